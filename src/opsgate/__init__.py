@@ -1,0 +1,95 @@
+"""opsgate's public API: all that a plugin or an embedding program imports. Every name here is a promise."""
+
+from opsgate.actions.context import Context, together
+from opsgate.actions.errors import (
+    Ambiguous,
+    CommandFailed,
+    ConfigError,
+    ConnectionLost,
+    Denied,
+    Failed,
+    InvalidInput,
+    MissingProgram,
+    NotFound,
+    OpsError,
+    OutcomeUnknown,
+    TimedOut,
+    Unreachable,
+    suggest,
+)
+from opsgate.actions.handler import Action, BaseHandler, load_actions
+from opsgate.actions.inputs import CommandLine, Content, HostInput, Input, Offset, Paged, Word, split_command
+from opsgate.actions.plans import Plan, Undo
+from opsgate.actions.reply import Reply
+from opsgate.actions.results import CommandOutput, HostResult, Page, Problem, Result, TextPage
+from opsgate.config.load import config_path
+from opsgate.config.settings import LocalPath, Settings
+from opsgate.config.yamlfile import read_yaml
+from opsgate.gateway import Gateway
+from opsgate.hosts.executor import EXTRA_PATH, Command, Completed, Executor, Feed, supervise
+from opsgate.hosts.host import Host, HostKeys, HostPaths
+from opsgate.hosts.local import LocalExecutor
+from opsgate.hosts.machine import Machine, RunOptions
+from opsgate.plugins import Check, Plugin
+from opsgate.safety.masking import MASK
+from opsgate.version import __version__
+
+__all__ = [
+    "EXTRA_PATH",
+    "MASK",
+    "Action",
+    "Ambiguous",
+    "BaseHandler",
+    "Check",
+    "Command",
+    "CommandFailed",
+    "CommandLine",
+    "CommandOutput",
+    "Completed",
+    "ConfigError",
+    "ConnectionLost",
+    "Content",
+    "Context",
+    "Denied",
+    "Executor",
+    "Failed",
+    "Feed",
+    "Gateway",
+    "Host",
+    "HostInput",
+    "HostKeys",
+    "HostPaths",
+    "HostResult",
+    "Input",
+    "InvalidInput",
+    "LocalExecutor",
+    "LocalPath",
+    "Machine",
+    "MissingProgram",
+    "NotFound",
+    "Offset",
+    "OpsError",
+    "OutcomeUnknown",
+    "Page",
+    "Paged",
+    "Plan",
+    "Plugin",
+    "Problem",
+    "Reply",
+    "Result",
+    "RunOptions",
+    "Settings",
+    "TextPage",
+    "TimedOut",
+    "Undo",
+    "Unreachable",
+    "Word",
+    "__version__",
+    "config_path",
+    "load_actions",
+    "read_yaml",
+    "split_command",
+    "suggest",
+    "supervise",
+    "together",
+]

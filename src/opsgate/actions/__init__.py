@@ -1,0 +1,1 @@
+"""What an action is, and the pipeline that every call passes through."""

@@ -1,0 +1,27 @@
+from opsgate.actions.context import Context
+from opsgate.actions.inputs import Input
+from opsgate.actions.results import Result
+from opsgate.builtin import gateway_tool
+from opsgate.plugins import PluginState
+from opsgate.version import __version__
+
+
+class Status(Result):
+    version: str
+    config: str | None
+    roots: list[str]
+    hosts: list[str]
+    plugins: list[PluginState]
+
+
+@gateway_tool.read("status")
+async def status(context: Context, params: Input) -> Status:
+    """The version, config file, local roots, hosts and plugins. It contacts no host."""
+    config = context.config
+    return Status(
+        version=__version__,
+        config=str(config.path) if config.path else None,
+        roots=list((await context.machine("local").roots()).roots),
+        hosts=[host.name for host in config.inventory.all],
+        plugins=config.plugins.states,
+    )

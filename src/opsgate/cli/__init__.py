@@ -1,0 +1,11 @@
+"""The `opsgate` command."""
+
+import gc
+
+
+def main() -> None:
+    # Start-up makes many objects and frees few, so collecting then only costs time. `open_gateway` resumes it.
+    gc.disable()
+    from opsgate.cli.app import app
+
+    app(prog_name="opsgate")

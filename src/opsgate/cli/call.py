@@ -1,0 +1,114 @@
+"""`opsgate call`: any action from a terminal or a script."""
+
+import asyncio
+import signal
+import sys
+from contextlib import suppress
+from typing import Any
+
+import click
+from click.shell_completion import CompletionItem
+
+from opsgate.actions.errors import OpsError
+from opsgate.actions.registry import WRITE_SUFFIX
+from opsgate.actions.reply import Reply
+from opsgate.cli.common import config_option, open_gateway
+from opsgate.gateway import Gateway
+
+TERMINAL_PAGE_BYTES = 2**20
+
+
+def _complete(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
+    try:
+        gateway = Gateway(context.obj)
+    except OpsError:
+        return []
+    tool, words = context.params.get("tool"), [word for word in context.params.get("words") or () if "=" not in word]
+    handler = gateway.registry.handlers.get((tool or "").removesuffix(WRITE_SUFFIX))
+    if handler is None:
+        offers = {name: known.description for name, known in gateway.registry.handlers.items()}
+    elif action := handler.actions.get(".".join(words)):
+        offers = {f"{name}=": p.field.description or "" for name, p in action.parameters.items()}
+        if (name := typed.partition("=")[0]) in action.parameters and "=" in typed:
+            hosts = [host.name for host in gateway.config.inventory.all] if name == "host" else []
+            offers = {f"{name}={value}": "" for value in action.parameters[name].schema.get("enum", hosts)}
+    elif words:
+        offers = {a.subaction: a.summary for a in handler.actions.values() if [a.action] == words and a.subaction}
+    else:
+        offers = {a.action: "" if a.subaction else a.summary for a in handler.actions.values()} | {"help": ""}
+    return [CompletionItem(offer, help=about) for offer, about in offers.items() if offer.startswith(typed)]
+
+
+@click.command()
+@click.argument("tool", shell_complete=_complete)
+@click.argument("words", nargs=-1, metavar="ACTION [SUBACTION] [KEY=VALUE]...", shell_complete=_complete)
+@click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON.")
+@click.option("--dry-run", is_flag=True, help="Show the plan and change nothing.")
+@click.option("--yes", "-y", is_flag=True, help="Approve the plan without being asked.")
+@config_option
+def call(tool: str, words: tuple[str, ...], as_json: bool, dry_run: bool, yes: bool) -> None:
+    """Run one action. Exits with 0, 1 if it failed, or 2 for bad input.
+
+    \b
+    opsgate call hug repo log count=5
+    opsgate call flux container list host=nas
+    opsgate call scout help peek
+
+    Repeat a key to make a list.
+    """
+    arguments = _arguments(words)
+    arguments |= {"response_format": "json"} if as_json else {}
+    arguments |= {"dry_run": True} if dry_run else {}
+    drawn = sys.stdout.isatty() and arguments.get("response_format") != "json"
+    gateway = open_gateway()
+    if tool in gateway.registry.handlers and gateway.registry.handlers[tool].has_help:
+        tool += WRITE_SUFFIX
+    # Between calls no loop runs, so Ctrl-C at the prompt is an ordinary KeyboardInterrupt.
+    with asyncio.Runner() as runner:
+        try:
+            reply = runner.run(_call(gateway, tool, arguments, drawn))
+            if reply.question and yes:
+                gateway.approve(reply.question.id)
+                reply = runner.run(_call(gateway, tool, arguments, drawn))
+            while reply.question and not yes and sys.stdin.isatty() and sys.stderr.isatty():
+                from opsgate.cli.terminal import ask
+
+                gateway.state.approvals.answer(reply.question.id, ask(reply.question))
+                reply = runner.run(_call(gateway, tool, arguments, drawn))
+        except asyncio.CancelledError:
+            sys.exit(128 + signal.SIGTERM)
+        finally:
+            runner.run(gateway.aclose())
+    if drawn:
+        from opsgate.cli.terminal import draw
+
+        draw(reply.blocks())
+    else:
+        with suppress(BrokenPipeError):
+            click.echo(reply.text, err=reply.is_error and not reply.as_json)
+    sys.exit(0 if reply.error is None else 2 if reply.error.kind == "invalid_input" else 1)
+
+
+async def _call(gateway: Gateway, tool: str, arguments: dict[str, Any], drawn: bool) -> Reply:
+    if task := asyncio.current_task():
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    if not drawn:
+        return await gateway.call(tool, arguments)
+    from opsgate.cli.terminal import spinner
+
+    async with spinner("Working") as progress:
+        return await gateway.call(tool, arguments, progress=progress, page_bytes=TERMINAL_PAGE_BYTES)
+
+
+def _arguments(words: tuple[str, ...]) -> dict[str, Any]:
+    names = [word for word in words if "=" not in word] if words else ["help"]
+    if names[:1] == ["help"]:
+        names = ["help", ".".join(names[1:])]
+    if len(names) > 2:
+        raise click.UsageError(f"{names[2]!r} is not KEY=VALUE. Quote a value that holds spaces.")
+    given: dict[str, list[str]] = {}
+    for key, _, value in (word.partition("=") for word in words if "=" in word):
+        given.setdefault(key, []).append(value)
+    named = dict(zip(("action", "subaction"), names, strict=False))
+    return named | {key: values if len(values) > 1 else values[0] for key, values in given.items()}

@@ -1,0 +1,50 @@
+"""What every command shares: `--config`, and a gateway built from it."""
+
+import gc
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from opsgate.gateway import Gateway
+from opsgate.safety.masking import Masker
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _remember(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+    if path:
+        context.obj = path
+
+
+def config_option(command: F) -> F:
+    """Taken before or after the command's name, and kept in the context's `obj`."""
+    return click.option(
+        "--config",
+        type=click.Path(path_type=Path),
+        expose_value=False,
+        is_eager=True,
+        callback=_remember,
+        help="The config file. Default: $OPSGATE_CONFIG, else config.yaml in your config folder.",
+    )(command)
+
+
+class _MaskedLog(logging.Formatter):
+    def __init__(self, masker: Masker) -> None:
+        super().__init__("%(name)s: %(message)s")
+        self._masker = masker
+
+    def format(self, record: logging.LogRecord) -> str:
+        return self._masker.text(super().format(record))
+
+
+def open_gateway() -> Gateway:
+    gateway = Gateway(click.get_current_context().obj)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_MaskedLog(gateway.masker))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    gc.freeze()
+    gc.enable()
+    return gateway

@@ -1,0 +1,94 @@
+import asyncio
+import os
+import sys
+
+import click
+
+from opsgate.actions.context import Context, together
+from opsgate.actions.errors import OpsError, as_ops_error
+from opsgate.actions.render import one_line
+from opsgate.cli.common import config_option, open_gateway
+from opsgate.config.load import config_path
+from opsgate.gateway import Gateway
+from opsgate.plugins import Check, Plugin
+
+COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+
+@click.command()
+@config_option
+def doctor() -> None:
+    """Check the config, plugins and hosts, and say how to fix each fault."""
+    try:
+        checks = asyncio.run(_checks(gateway := open_gateway()))
+        checks = gateway.masker.value(checks)
+    except OpsError as error:
+        checks = [Check(name="config", status="failed", detail=line) for line in error.message.split("\n")]
+        checks[-1].fix = error.hint
+    for check in checks:
+        click.echo(
+            f"{click.style(f'{check.status:8}', fg=COLOURS[check.status])}{check.name}: {one_line(check.detail)}"
+        )
+        if check.fix:
+            click.echo(f"{'':8}fix: {one_line(check.fix)}")
+    sys.exit(any(check.status == "failed" for check in checks))
+
+
+async def _checks(gateway: Gateway) -> list[Check]:
+    config = gateway.config
+    async with gateway:
+        found = await together(_plugin_checks(plugin, gateway.context()) for plugin in config.plugins.loaded.values())
+        state = _state(gateway)
+    where = str(config.path) if config.path else f"none at {config_path()}, so opsgate works on this machine only"
+    return [
+        Check(name="config", status="ok", detail=where),
+        state,
+        *(
+            Check(name="roots", status="warning", detail=f"{root} does not exist", fix="Correct it in the config.")
+            for root in config.roots
+            if not os.path.exists(root)
+        ),
+        *_idle_rules(gateway),
+        *(
+            Check(name=f"plugin {p.name}", status="failed", detail=p.problem, fix="Upgrade, disable or uninstall it.")
+            if p.problem
+            else Check(name=f"plugin {p.name}", status="ok", detail=f"{p.version} {p.state}")
+            for p in config.plugins.states
+        ),
+        *(check for checks in found for check in checks),
+    ]
+
+
+def _state(gateway: Gateway) -> Check:
+    try:
+        [(verdict,), *_] = gateway.state.database.run("PRAGMA quick_check")
+    except OpsError as error:
+        return Check(name="state", status="failed", detail=error.message, fix=error.hint)
+    path = gateway.state.database.path
+    if verdict != "ok":
+        return Check(
+            name="state", status="failed", detail=f"{path}: {verdict}", fix="Move it away; its undos are lost."
+        )
+    return Check(name="state", status="ok", detail=str(path))
+
+
+def _idle_rules(gateway: Gateway) -> list[Check]:
+    """A misspelt rule protects nothing, and says nothing either."""
+    actions = [
+        action.full_name for handler in gateway.registry.handlers.values() for action in handler.actions.values()
+    ]
+    hosts = [*gateway.config.inventory.all, gateway.config.inventory.get("local")]
+    return [
+        Check(name=f"rule {rule.match}", status="warning", detail=f"it matches no {what}", fix="Check its spelling.")
+        for rule in gateway.config.file.policy.rules
+        for what, used in (("action", any(map(rule.names, actions))), ("host", any(map(rule.covers, hosts))))
+        if not used
+    ]
+
+
+async def _plugin_checks(plugin: Plugin, context: Context) -> list[Check]:
+    try:
+        return list(await plugin.checks(context)) if plugin.checks else []
+    except Exception as raised:
+        error = as_ops_error(raised)
+        return [Check(name=plugin.name, status="failed", detail=error.message, fix=error.hint)]

@@ -1,0 +1,1 @@
+"""The config file: its keys, and how it is found, read and checked."""

@@ -1,0 +1,108 @@
+"""Finding the config, and loading it together with the plugins that it configures."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_config_path, user_state_path
+
+from opsgate.actions.errors import suggest
+from opsgate.config.hosts import read_hosts
+from opsgate.config.model import ConfigFile
+from opsgate.config.settings import Settings
+from opsgate.config.validation import validate
+from opsgate.config.variables import expand, secrets_in
+from opsgate.config.yamlfile import Document, read_yaml
+from opsgate.hosts.inventory import Inventory
+from opsgate.plugins import Plugin, Plugins, load_plugins
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path | None
+    file: ConfigFile
+    plugins: Plugins
+    settings: Mapping[str, Settings]
+    """By plugin name."""
+    inventory: Inventory
+    roots: Sequence[str]
+    state_dir: Path
+    private_paths: Sequence[str]
+    """Files that decide what the gateway may do, or hold what it did."""
+    secrets: frozenset[str]
+    secret_variables: frozenset[str]
+
+
+def config_path(given: str | os.PathLike[str] | None = None) -> Path:
+    """Where the config is, or would be. Never the working folder: a cloned repository could plant one there."""
+    named = given or os.environ.get("OPSGATE_CONFIG")
+    return Path(named).expanduser().absolute() if named else _usual_path()
+
+
+def _usual_path() -> Path:
+    return user_config_path("opsgate") / "config.yaml"
+
+
+def load_config(source: ConfigSource, given_plugins: Sequence[Plugin] | None = None) -> Config:
+    path, document = _read(source)
+    variables: dict[str, str] = {}
+    if isinstance(document.data, Mapping):  # x- keys are a place for anchors
+        document.data = {key: value for key, value in document.data.items() if not key.startswith("x-")}
+    data = expand(document, variables)
+    file = validate(ConfigFile, data, document, ())
+    plugins = load_plugins(given_plugins, [name for name, section in file.plugins.items() if not section.enabled])
+    settings = _plugin_settings(file, document, plugins)
+    hosts = read_hosts(file, document, plugins)
+    state_dir = file.state_dir or user_state_path("opsgate")
+
+    secrets = {*secrets_in([data, file, settings, variables, *(host._keys for host in hosts)])}
+    hidden = {name for name, value in variables.items() if value and any(value in secret for secret in secrets)}
+    # A short value may be an ordinary word, such as POSTGRES_PASSWORD=postgres.
+    secrets |= {value for value in secrets_in(os.environ) if len(value) >= 16}
+    private = [
+        *(path, _usual_path().parent, state_dir, user_state_path("opsgate")),
+        *(inventory for entry in file.inventories for inventory in entry.values()),
+        *(host.identity_file for host in hosts),
+    ]
+    return Config(
+        path=path,
+        file=file,
+        plugins=plugins,
+        settings=settings,
+        inventory=Inventory(hosts),
+        roots=_default_roots() if file.roots is None else [str(root) for root in file.roots],
+        state_dir=state_dir,
+        private_paths=list(dict.fromkeys(str(place) for place in private if place)),
+        secrets=frozenset(secrets),
+        secret_variables=frozenset(hidden - {"HOME", "USER", "PATH"}),
+    )
+
+
+def _read(source: ConfigSource) -> tuple[Path | None, Document]:
+    if isinstance(source, Mapping):
+        return None, Document("config", source)
+    path = config_path(source)
+    if source or os.environ.get("OPSGATE_CONFIG") or os.path.lexists(path):
+        return path, read_yaml(path)
+    return None, Document("config", {})
+
+
+def _plugin_settings(file: ConfigFile, document: Document, plugins: Plugins) -> dict[str, Settings]:
+    installed = [state.name for state in plugins.states]
+    for name, section in file.plugins.items():
+        if name not in installed and section.enabled:
+            raise document.error(("plugins", name), f"no such plugin is installed. {suggest(name, installed)}")
+    given = {name: section.model_extra for name, section in file.plugins.items()}
+    return {
+        name: validate(plugin.settings or Settings, given.get(name), document, ("plugins", name), ["enabled"])
+        for name, plugin in plugins.loaded.items()
+    }
+
+
+def _default_roots() -> list[str]:
+    """Desktop clients start their servers in /, which must not open the whole disk."""
+    return [folder for folder in (os.path.expanduser("~"), os.getcwd()) if os.path.realpath(folder) != "/"]

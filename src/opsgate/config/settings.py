@@ -1,0 +1,42 @@
+"""The base of every config section, and the types that its keys share."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+
+
+class Settings(BaseModel):
+    """A section of the config. Scalars arrive as the text that was typed, and each field's type converts them."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True, frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_absent(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: value for key, value in data.items() if value is not None}
+        return {} if data is None else data
+
+
+def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
+    folder = (info.context or {}).get("folder", ".")
+    return Path(os.path.abspath(os.path.join(folder, os.path.expanduser(path))))
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | os.PathLike) else value
+
+
+def _comma_listed(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+LocalPath = Annotated[Path, AfterValidator(_from_config_folder)]
+"""A path on the gateway's machine. `~` expands, and a relative one starts at the config file."""
+
+OneOrMore = BeforeValidator(_listed)
+"""Lets a list be written as its only item."""
+
+Names = Annotated[list[str], BeforeValidator(_comma_listed)]

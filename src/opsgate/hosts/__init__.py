@@ -1,0 +1,1 @@
+"""The machines that actions run on, and how commands reach them."""

@@ -1,0 +1,45 @@
+"""The configured hosts, and which of them a selector means."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opsgate.actions.errors import InvalidInput, NotFound, suggest
+from opsgate.hosts.host import Host
+
+
+@dataclass(frozen=True)
+class Selection:
+    hosts: list[Host]
+    named: frozenset[str]
+    """Those that were asked for by name, not through a glob, a tag or `all`."""
+    plural: bool
+    """Whether the selector could mean several hosts, however many it found."""
+
+
+class Inventory:
+    """`local` can always be named, but is part of `all` only when it is listed or nothing else is."""
+
+    def __init__(self, hosts: Sequence[Host]) -> None:
+        local = next((host for host in hosts if host.is_local), Host(name="local"))
+        self.all = list(hosts) or [local]
+        self._by_name = {"local": local} | {host.name: host for host in hosts}
+
+    def get(self, name: str) -> Host:
+        if name not in self._by_name:
+            raise NotFound(f"No host is named {name!r}.", suggest(name, self._by_name))
+        return self._by_name[name]
+
+    def select(self, selector: str) -> Selection:
+        terms = [term.strip() for term in selector.split(",") if term.strip()]
+        if not terms:
+            raise InvalidInput(f"host: {selector!r} names no host.", suggest("", self._by_name))
+        patterns = [term for term in terms if term == "all" or term.startswith("tag:") or set(term) & set("*?[")]
+        found = [host for term in terms for host in (self._matching(term) if term in patterns else [self.get(term)])]
+        named = frozenset(self.get(term).name for term in terms if term not in patterns)
+        return Selection(list({host.name: host for host in found}.values()), named, bool(patterns) or len(terms) > 1)
+
+    def _matching(self, term: str) -> list[Host]:
+        if hosts := [host for host in self.all if host.matches(term)]:
+            return hosts
+        tags = [f"tag:{tag}" for host in self.all for tag in host.tags]
+        raise NotFound(f"No host matches {term!r}.", suggest(term, tags if term.startswith("tag:") else self._by_name))

@@ -1,0 +1,90 @@
+"""The executor for the gateway's own machine."""
+
+import asyncio
+import os
+import signal
+from asyncio.subprocess import DEVNULL, PIPE
+from collections.abc import Collection
+from contextlib import suppress
+from typing import cast
+
+from opsgate.actions.errors import Failed, MissingProgram, NotFound
+from opsgate.hosts.executor import CHUNK, EXTRA_PATH, Command, Completed, Executor, supervise
+
+GRACE_SECONDS = 2
+"""Between SIGTERM and SIGKILL, so that git and uv can remove their lock files."""
+
+
+class LocalExecutor(Executor):
+    def __init__(self, hidden: Collection[str] = ()) -> None:
+        """`hidden` names environment variables that children do not inherit."""
+        self._hidden = hidden
+
+    async def run(self, command: Command) -> Completed:
+        path = os.pathsep.join([os.environ.get("PATH") or os.defpath, *map(os.path.expanduser, EXTRA_PATH)])
+        env = {**os.environ, "PATH": path, **dict.fromkeys(self._hidden), **command.env}
+        program = command.argv[0]
+        try:
+            # In its own session a child has no terminal to prompt on, and one signal reaches all that it starts.
+            child = await asyncio.create_subprocess_exec(
+                *command.argv,
+                cwd=command.cwd,
+                env={name: value for name, value in env.items() if value is not None},
+                stdin=PIPE if command.stdin else DEVNULL,
+                stdout=PIPE,
+                stderr=PIPE,
+                start_new_session=True,
+                limit=CHUNK,
+            )
+        except OSError as error:
+            if command.cwd is not None and error.filename == command.cwd:
+                raise NotFound(f"Cannot enter the folder {command.cwd}.", "Check the path.") from error
+            if isinstance(error, FileNotFoundError):
+                raise MissingProgram(f"{program} was not found.", "Install it, or put it on the PATH.") from error
+            raise Failed(f"Cannot start {program}: {error.strerror}.", "Check the program and its mode.") from error
+        return await supervise(command, _Child(child))
+
+    async def forward(self, socket: str) -> str:
+        return socket
+
+
+class _Child:
+    def __init__(self, child: asyncio.subprocess.Process) -> None:
+        self._child = child
+        self._stdin = cast(asyncio.StreamWriter, child.stdin)
+        self.stdout = cast(asyncio.StreamReader, child.stdout)
+        self.stderr = cast(asyncio.StreamReader, child.stderr)
+
+    async def write(self, data: bytes) -> None:
+        self._stdin.write(data)
+        await self._stdin.drain()
+
+    def end_input(self) -> None:
+        self._stdin.close()
+
+    async def wait(self) -> int:
+        code = await self._child.wait()
+        return 128 - code if code < 0 else code
+
+    async def stop(self) -> None:
+        self._signal(signal.SIGTERM)
+        try:
+            await self._drain(GRACE_SECONDS)
+        finally:
+            self._signal(signal.SIGKILL)
+        await self._drain(1)
+        # A child that left the group may hold the pipes for ever, and asyncio has no public way to close them.
+        self._child._transport.close()  # type: ignore[attr-defined]
+
+    async def _drain(self, seconds: float) -> None:
+        """asyncio reports the exit only once both pipes have been read to their end."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                for stream in (self.stdout, self.stderr):
+                    while await stream.read(CHUNK):
+                        pass
+                await self._child.wait()
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._child.pid, number)

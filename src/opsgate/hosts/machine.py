@@ -1,0 +1,162 @@
+"""`Machine`: one host, as an action sees it during one call."""
+
+import posixpath
+import shlex
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, cast
+
+from opsgate.actions.errors import CommandFailed, Denied, Failed, MissingProgram, NotFound, TimedOut
+from opsgate.hosts import files
+from opsgate.hosts.executor import MAX_OUTPUT, Command, Completed, Executor, Feed, Sink
+from opsgate.hosts.host import Host
+from opsgate.safety.roots import Roots
+
+if TYPE_CHECKING:
+    from opsgate.actions.context import Context
+
+T = TypeVar("T")
+
+
+class RunOptions(TypedDict, total=False):
+    cwd: str | None
+    env: Mapping[str, str | None]
+    stdin: bytes | Feed
+    timeout: float | None
+    """Seconds. Default: `limits.timeout`. Builds, pulls and syncs pass `limits.job_timeout`."""
+    ok: Collection[int] | None
+    """The exit codes that are answers; any other raises `CommandFailed`. Default: 0. None accepts all."""
+    sudo: bool
+    max_bytes: int
+    """Accept stdout with its middle cut out past this size. Without it, output too large to keep whole is an error."""
+    on_stdout: Sink | None
+    on_stderr: Sink | None
+
+
+@dataclass
+class Link:
+    """What the gateway keeps for a host between calls."""
+
+    executor: Executor
+    roots: Roots | None = None
+    kept: dict[Any, Any] = field(default_factory=dict)
+
+    async def aclose(self) -> None:
+        for thing in (*self.kept.values(), self.executor):
+            close: Callable[[], Awaitable[None]] | None = getattr(thing, "aclose", None)
+            if close:
+                await close()
+
+
+class Machine:
+    def __init__(self, context: "Context", host: Host, link: Link) -> None:
+        self.context = context
+        self.host = host
+        self.name = host.name
+        self.executor = link.executor
+        self.paths: set[str] = set()
+        """Every path that `confine` has passed, for `path` rules."""
+        self._link = link
+
+    async def run(self, argv: Sequence[str], **options: Unpack[RunOptions]) -> Completed:
+        """Run a program, with no shell in between."""
+        return await self._run(argv, shlex.join(argv), options)
+
+    async def shell(self, script: str, *arguments: str, **options: Unpack[RunOptions]) -> Completed:
+        """Run a fixed `sh` script. Values go in `arguments`, as "$1" and on, and never into its text."""
+        return await self._run(["sh", "-c", script, "sh", *arguments], shlex.join(["sh", "...", *arguments]), options)
+
+    async def confine(self, path: str, *, read_only: bool = False, sudo: bool = False) -> str:
+        """The real path, or `Denied` if it is outside the roots or holds secrets. Use what this returns.
+
+        `read_only` is for plain file reads, which may also go to the host's `read_roots`. A relative path
+        starts at the gateway's starting folder on `local`, and at the home folder elsewhere.
+        """
+        roots = await self.roots()
+        if not self.host.is_local or sudo:  # under sudo, $HOME is root's
+            start = roots.home if path.startswith("~") or not self.host.is_local else posixpath.abspath(".")
+            path = posixpath.join(start, "" if path == "~" else path.removeprefix("~/"))
+        [real] = await files.real_paths(self, [path], sudo=sudo)
+        if refusal := roots.refusal(real, read_only=read_only):
+            raise refusal
+        self.paths.add(real)
+        return real
+
+    async def may_read(self, real_path: str) -> bool:
+        """Whether a file met during a search may be shown. The path must hold no symlink."""
+        roots = await self.roots()
+        return roots.refusal(real_path, read_only=True) is None and self.context.allows_path(self, real_path)
+
+    async def roots(self) -> Roots:
+        """This host's home folder and roots. They are resolved once, so a link made later cannot move them."""
+        if self._link.roots is None:
+            config, host = self.context.config, self.host
+            usual = config.roots if host.is_local else ["~"]
+            roots = [*usual, *host.default_roots()] if host.roots is None else host.roots
+            read_roots = ([] if host.is_local else ["/"]) if host.read_roots is None else host.read_roots
+            groups = [["~"], roots, read_roots, config.private_paths if host.is_local else []]
+            real = iter(await files.real_paths(self, [path for group in groups for path in group]))
+            [home], roots, read_roots, private = ([next(real) for _ in group] for group in groups)
+            self._link.roots = Roots(self.name, home, list(dict.fromkeys(roots)), read_roots, private)
+        return self._link.roots
+
+    @property
+    def home(self) -> str:
+        """The home folder, once `roots` or `confine` has learnt it."""
+        return self._link.roots.home if self._link.roots else "~"
+
+    async def read_file(self, path: str, *, max_bytes: int = MAX_OUTPUT, sudo: bool = False) -> bytes | None:
+        """A whole regular file, or None if there is none. The path must come from `confine`."""
+        return await files.read_file(self, path, max_bytes, sudo)
+
+    async def write_file(self, path: str, data: bytes, *, sudo: bool = False) -> None:
+        """Replace a file in one step, keeping its mode. The path must come from `confine`."""
+        await files.write_file(self, path, data, sudo)
+
+    def keep(self, make: Callable[[Host, Executor], T]) -> T:
+        """`make(host, executor)`, called once per host and gateway: a client or a cache. Its `aclose` runs at exit."""
+        if make not in self._link.kept:
+            self._link.kept[make] = make(self.host, self.executor)
+        return cast(T, self._link.kept[make])
+
+    async def _run(self, argv: Sequence[str], shown: str, options: RunOptions) -> Completed:
+        command = Command(
+            argv,
+            cwd=options.get("cwd"),
+            env=options.get("env", {}),
+            stdin=options.get("stdin", b""),
+            timeout=options.get("timeout") or self.context.limits.timeout,
+            max_bytes=options.get("max_bytes", MAX_OUTPUT),
+            on_stdout=options.get("on_stdout"),
+            on_stderr=options.get("on_stderr"),
+        )
+        try:
+            done = await self.executor.run(self._with_sudo(command) if options.get("sudo") else command)
+        except (MissingProgram, NotFound, TimedOut) as error:
+            error.message = f"On {self.name}: {error.message}"
+            if error.result:
+                error.result = error.result.model_copy(update={"host": self.name, "command": shown})
+            raise
+        if options.get("sudo") and done.exit_code == 1 and done.stderr.startswith(b"sudo: "):
+            said = done.error_text.strip()
+            if said.endswith("command not found"):
+                raise MissingProgram(f"On {self.name}: {argv[0]} was not found.", "Install it, or put it on the PATH.")
+            if "password is required" in said:
+                raise Denied(f"On {self.name}: {said}", "opsgate types no passwords: allow this user NOPASSWD there.")
+        ok = options.get("ok", (0,))
+        if ok is not None and done.exit_code not in ok:
+            raise CommandFailed(
+                f"{posixpath.basename(argv[0])} exited with code {done.exit_code} on {self.name}.",
+                "Its output says why." if done.stdout or done.stderr else "It printed nothing.",
+                output=done.output().model_copy(update={"host": self.name, "command": shown}),
+            )
+        if done.cut and "max_bytes" not in options:
+            raise Failed(f"{argv[0]} printed more than {MAX_OUTPUT // 2**20} MiB on {self.name}.", "Narrow the call.")
+        return done
+
+    def _with_sudo(self, command: Command) -> Command:
+        if not self.host.sudo:
+            raise Denied(f"sudo is off for {self.name}.", "The user can set `sudo: true` on that host in the config.")
+        # sudo drops the environment. Without variables there is no `env`, so that a narrow sudoers rule can match.
+        variables = [f"{name}={value}" for name, value in command.env.items() if value is not None]
+        return replace(command, argv=["sudo", "-n", "--", *(["env", *variables] if variables else []), *command.argv])

@@ -1,0 +1,1 @@
+"""What may be done and what may be shown: policy, roots and masking."""

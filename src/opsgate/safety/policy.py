@@ -1,0 +1,131 @@
+"""Whether a call is allowed, must be approved, or is denied."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from opsgate.actions.inputs import CommandLine, split_command
+from opsgate.actions.results import Effect
+from opsgate.config.settings import Names, Settings
+from opsgate.hosts.host import Host
+
+Verdict = Literal["allow", "ask", "deny"]
+_STRICTNESS: tuple[Verdict, ...] = ("allow", "ask", "deny")
+
+
+def strictest(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=_STRICTNESS.index, default="allow")
+
+
+@dataclass(frozen=True)
+class Facts:
+    """One thing that a call does."""
+
+    action: str
+    effect: Effect
+    host: Host | None = None
+    path: str | None = None
+    command: Sequence[str] | None = None
+    home: str = "~"
+
+
+class Rule(Settings):
+    match: str = Field(description="A glob over tool.action.subaction; `flux.container` covers all below it")
+    do: Verdict = Field(description="allow, ask or deny")
+    hosts: Names | None = Field(None, description="Only on these hosts: names, globs, tag:NAME or all")
+    effect: Effect | None = Field(None, description="Only calls with this effect. Needed to allow a destroy")
+    command: CommandLine | None = Field(None, description="Only this command, word by word; a last * is any rest")
+    path: str | None = Field(None, description="Only paths that match this glob, or lie below one that does")
+
+    @field_validator("path")
+    @classmethod
+    def _is_anchored(cls, path: str | None) -> str | None:
+        if path and not path.startswith(("/", "~", "*")):
+            raise ValueError("must start with /, ~ or *, since it is compared with whole paths")
+        return path
+
+    def names(self, action: str) -> bool:
+        return fnmatchcase(action, self.match) or fnmatchcase(action, f"{self.match}.*")
+
+    def concerns(self, action: str, effect: Effect) -> bool:
+        if self.effect is None:
+            return self.names(action) and not (effect == "destroy" and self.do == "allow")
+        return self.names(action) and self.effect == effect
+
+    def covers(self, host: Host | None) -> bool:
+        return self.hosts is None or (host is not None and any(host.matches(term) for term in self.hosts))
+
+    def fits(self, facts: Facts) -> bool:
+        return (
+            self.concerns(facts.action, facts.effect)
+            and self.covers(facts.host)
+            and (self.command is None or _command_fits(split_command(self.command), facts.command))
+            and (self.path is None or _path_fits(self.path, facts))
+        )
+
+
+def _command_fits(pattern: list[str], argv: Sequence[str] | None) -> bool:
+    if argv is None:
+        return False
+    if pattern[-1] == "*":
+        pattern, argv = pattern[:-1], argv[: len(pattern) - 1]
+    return len(argv) == len(pattern) and all(map(fnmatchcase, argv, pattern))
+
+
+def _path_fits(pattern: str, facts: Facts) -> bool:
+    if facts.path is None:
+        return False
+    pattern = (facts.home + pattern[1:] if pattern.startswith("~") else pattern).rstrip("/") or "/"
+    path = PurePosixPath(facts.path)
+    return any(fnmatchcase(str(place), pattern) for place in (path, *path.parents))
+
+
+class Policy(Settings):
+    write: Verdict = Field("allow", description="What happens to a change that loses nothing")
+    destroy: Verdict | None = Field(
+        None, description="What happens to a risky change. Default: ask, or deny if write is"
+    )
+    rules: list[Rule] = Field(default_factory=list, description="Exceptions; the first that matches wins")
+
+    def decide(self, facts: Facts) -> Verdict:
+        return next((rule.do for rule in self.rules if rule.fits(facts)), self._default(facts.effect))
+
+    def denies_outright(self, action: str, effect: Effect, host: Host | None = None) -> bool:
+        """Whether the answer is deny whatever the path, the command and (unless it is given) the host."""
+        for rule in self.rules:
+            if rule.concerns(action, effect) and (host is None or rule.covers(host)):
+                if rule.do != "deny":
+                    return False
+                if rule.command is None and rule.path is None and (rule.hosts is None or host is not None):
+                    return True
+        return self._default(effect) == "deny"
+
+    def _default(self, effect: Effect) -> Verdict:
+        if effect == "destroy":
+            return self.destroy or strictest(["ask", self.write])
+        return self.write if effect == "write" else "allow"
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who is calling: the user at this machine, or a token. Its policy and tools can only narrow the config's."""
+
+    name: str = "local"
+    policy: Policy | None = None
+    tools: Sequence[str] | None = None
+    """Globs over listed tool names."""
+
+    def may_use(self, tool: str) -> bool:
+        return self.tools is None or any(fnmatchcase(tool, pattern) for pattern in self.tools)
+
+    @property
+    def owner(self) -> str | None:
+        """Whose jobs, undos and audit rows this caller sees. None is everyone's: the user owns the state file."""
+        return None if self == LOCAL else self.name
+
+
+LOCAL = Caller()

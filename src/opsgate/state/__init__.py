@@ -1,0 +1,1 @@
+"""What outlives a process: the audit trail, undo records, approvals and locks."""

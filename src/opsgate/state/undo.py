@@ -1,0 +1,58 @@
+"""Undo records. One change has one id, with a step for each plan that it applied."""
+
+import time
+from dataclasses import astuple, dataclass
+from typing import Any
+
+from opsgate.state.database import Database
+
+
+@dataclass
+class Step:
+    id: str
+    step: int
+    at: float
+    caller: str
+    action: str
+    host: str
+    summary: str
+    kind: str
+    state: str
+    """The plugin's `Undo`, as JSON. It may hold file contents, and is never shown."""
+    after: str | None = None
+    used: bool = False
+
+
+class UndoStore:
+    def __init__(self, database: Database, days: float) -> None:
+        self._database = database
+        self._days = days
+
+    def save(self, step: Step) -> None:
+        self._database.change("INSERT OR REPLACE INTO undo VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *astuple(step))
+        self._database.change("DELETE FROM undo WHERE at < ?", self._oldest())
+
+    def forget(self, step: Step) -> None:
+        self._database.change("DELETE FROM undo WHERE id = ? AND step = ?", step.id, step.step)
+
+    def mark_used(self, step: Step) -> None:
+        self._database.change("UPDATE undo SET used = 1, state = '' WHERE id = ? AND step = ?", step.id, step.step)
+
+    def steps(self, undo: str, owner: str | None) -> list[Step]:
+        """The last step comes first."""
+        return self._select("*", "id = ? AND caller = coalesce(?, caller) ORDER BY step DESC", undo, owner)
+
+    def unused(self, owner: str | None) -> list[Step]:
+        """Newest first, without their state."""
+        columns = "id, step, at, caller, action, host, summary, kind, '' AS state"
+        return self._select(columns, "NOT used AND caller = coalesce(?, caller) ORDER BY at DESC", owner)
+
+    def of_kind(self, kind: str, host: str) -> list[Step]:
+        return self._select("*", "NOT used AND kind = ? AND host = ?", kind, host)
+
+    def _select(self, columns: str, where: str, *values: Any) -> list[Step]:
+        rows = self._database.run(f"SELECT {columns} FROM undo WHERE at >= ? AND {where}", self._oldest(), *values)
+        return [Step(**row) for row in rows]
+
+    def _oldest(self) -> float:
+        return time.time() - self._days * 86400
