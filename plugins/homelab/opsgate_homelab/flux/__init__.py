@@ -1,0 +1,1 @@
+"""The actions of `flux`. Every module here is imported at start-up."""

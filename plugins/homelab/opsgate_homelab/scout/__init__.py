@@ -1,0 +1,1 @@
+"""The actions of `scout`. Every module here is imported at start-up."""

@@ -1,0 +1,17 @@
+"""This plugin's section of the config, and the keys that it adds to each host."""
+
+from pydantic import Field
+
+from opsgate import HostKeys, HostPaths, LocalPath, Settings
+
+
+class HomelabSettings(Settings):
+    ssh_config: LocalPath | None = Field(None, description="Read in place of ~/.ssh/config")
+    connect_timeout: float = Field(5, gt=0, le=600, description="Seconds to wait for a host to answer")
+
+
+class HomelabHost(HostKeys):
+    compose_paths: HostPaths = Field(default_factory=list, description="Folders to search for Compose projects")
+
+    def default_roots(self) -> list[str]:
+        return self.compose_paths

@@ -1,0 +1,101 @@
+"""One command on an SSH channel: the only place where an argv becomes shell text.
+
+Closing a channel leaves its command running, and sshd ignores signal requests for root. So the login shell runs
+a fixed wrapper, which reads the command from stdin as POSIX sh, whatever that shell is. A watcher then waits on
+the same stdin, and ends the process group when the channel or the whole link goes.
+"""
+
+import shlex
+from contextlib import suppress
+
+import asyncssh
+
+from opsgate import EXTRA_PATH, Command, ConnectionLost, Feed
+
+START = b"opsgate-start\n"
+NO_FOLDER = b"opsgate-no-folder\n"
+NO_PROGRAM = b"opsgate-no-program\n"
+
+WRAPPER = 'exec sh -c \'IFS= read -r c; eval "$(printf %b "$c")"\''
+
+_WATCH = 'trap "" TERM; read x; kill -TERM 0; sleep 2; kill -KILL 0'
+_PLAIN = "({watch}) <&3 >/dev/null 2>&1 & ({run}) </dev/null 3<&-; r=$?; kill -KILL $!; exit $r"
+# Input has a stated length and no EOF, since EOF is the signal to stop. The watcher passes it on, after its own pid.
+_FED = "(sh -c {watch} <&3 2>/dev/null &) | {{ read w; ({run}) 3<&-; r=$?; kill -KILL $w; exit $r; }}"
+
+
+def script(command: Command) -> bytes:
+    """The line that `WRAPPER` reads."""
+    extra_path = ":".join(EXTRA_PATH).replace("~", "$HOME")
+    steps = [f'export PATH="$PATH:{extra_path}"']
+    for name, value in command.env.items():
+        steps.append(f"unset {shlex.quote(name)}" if value is None else f"export {shlex.quote(f'{name}={value}')}")
+    if command.cwd is not None:
+        folder = shlex.quote(command.cwd if command.cwd.startswith("/") else f"./{command.cwd}")
+        steps.append(f"CDPATH= cd -P {folder} 2>/dev/null || {_give_up(NO_FOLDER)}")
+    program = command.argv[0]
+    argv = [f"./{program}" if program.startswith("-") else program, *command.argv[1:]]  # bash's exec takes options
+    found = "[ -e {} ]" if "/" in argv[0] else "command -v {} >/dev/null"
+    steps += [f"{found.format(shlex.quote(argv[0]))} || {_give_up(NO_PROGRAM)}", f"exec {shlex.join(argv)}"]
+    run = "; ".join(steps)
+    if command.stdin:
+        size = command.stdin.size if isinstance(command.stdin, Feed) else len(command.stdin)
+        body = _FED.format(watch=shlex.quote(f"echo $$; head -c {size}; exec >&-; {_WATCH}"), run=run)
+    else:
+        body = _PLAIN.format(watch=_WATCH, run=run)
+    text = f"echo {START.decode().strip()}; exec 3<&0; {body}"
+    return text.replace("\\", "\\\\").replace("\n", "\\n").encode(errors="surrogateescape") + b"\n"
+
+
+def _give_up(mark: bytes) -> str:
+    return f"{{ echo {mark.decode().strip()} >&2; exit 127; }}"
+
+
+class Stream:
+    """Output, without what a login script printed before `start`."""
+
+    def __init__(self, reader: asyncssh.SSHReader[bytes], start: bytes = b"") -> None:
+        self._reader = reader
+        self._start = start
+        self.started = not start
+        self.skipped = b""
+
+    async def read(self, n: int) -> bytes:
+        with suppress(asyncssh.Error, OSError):  # a lost link shows as a missing exit status
+            while not self.started and (chunk := await self._reader.read(n)):
+                self.skipped, mark, rest = (self.skipped[-2000:] + chunk).partition(self._start)
+                self.started = bool(mark)
+                if rest:
+                    return rest
+            return await self._reader.read(n)
+        return b""
+
+
+class RemoteProcess:
+    def __init__(self, process: asyncssh.SSHClientProcess[bytes], host: str) -> None:
+        self._process = process
+        self._host = host
+        self.stdout = Stream(process.stdout, START)
+        self.stderr = Stream(process.stderr)
+
+    async def write(self, data: bytes) -> None:
+        try:
+            self._process.stdin.write(data)
+            await self._process.stdin.drain()
+        except asyncssh.Error as error:
+            raise BrokenPipeError from error
+
+    def end_input(self) -> None:
+        """The wrapper counts the bytes instead."""
+
+    async def wait(self) -> int:
+        await self._process.wait_closed()
+        code = self._process.returncode
+        if code is None:
+            raise ConnectionLost(f"The connection to {self._host} broke.", "Check that the host is still up.")
+        return 128 - code if code < 0 else code
+
+    async def stop(self) -> None:
+        with suppress(OSError):
+            self._process.terminate()  # for a watcher that is still passing on input which nobody reads
+        self._process.channel.abort()

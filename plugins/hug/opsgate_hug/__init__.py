@@ -1,0 +1,5 @@
+"""The hug plugin."""
+
+from opsgate import Plugin
+
+plugin = Plugin("hug")

@@ -1,0 +1,1 @@
+"""The actions of `hug`. Every module here is imported at start-up."""

@@ -1,0 +1,5 @@
+"""The uv plugin."""
+
+from opsgate import Plugin
+
+plugin = Plugin("uv")

@@ -1,0 +1,1 @@
+"""The actions of `uv`. Every module here is imported at start-up."""
