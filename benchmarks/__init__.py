@@ -1,0 +1,1 @@
+"""Speed, as ratios measured in turns in one run. See `python -m benchmarks --help`."""

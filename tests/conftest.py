@@ -1,0 +1,14 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest_plugins = ["opsgate.testing", "tests.support.sshd", "tests.support.lab"]
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_home(home):
+    """No test meets the user's own home."""

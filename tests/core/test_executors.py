@@ -1,0 +1,145 @@
+"""One contract, held by the local executor, by SSH to the tests' own server, and by SSH to the lab's OpenSSH."""
+
+import asyncio
+import hashlib
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from opsgate import Command, Failed, Feed, MissingProgram, NotFound, TimedOut
+
+
+@pytest.fixture(params=["local", "ssh", pytest.param("openssh", marks=pytest.mark.lab)])
+def machine(request, make_gateway):
+    if request.param == "local":
+        return make_gateway().gateway.context().machine("local")
+    if request.param == "ssh":
+        return make_gateway({"hosts": [request.getfixturevalue("sshd").name]}).gateway.context().machine("box")
+    lab = request.getfixturevalue("lab")
+    return make_gateway(lab.config()).gateway.context().machine(lab.one)
+
+
+@pytest.fixture
+async def folder(machine):
+    path = (await machine.run(["mktemp", "-d"])).text.strip()
+    yield (await machine.run(["pwd", "-P"], cwd=path)).text.strip()
+    await machine.run(["rm", "-rf", path])
+
+
+def sh(script, **options):
+    return Command(["sh", "-c", script], **options)
+
+
+async def test_c10_only_the_exit_status_decides(machine):
+    noisy = await machine.executor.run(sh("echo out; echo err >&2"))
+    assert (noisy.exit_code, noisy.stdout, noisy.stderr) == (0, b"out\n", b"err\n")
+    silent = await machine.executor.run(sh("exit 3"))
+    assert (silent.exit_code, silent.stdout, silent.stderr) == (3, b"", b"")
+
+
+async def test_a_signal_shows_in_the_exit_code(machine):
+    assert (await machine.executor.run(sh("kill -KILL $$"))).exit_code == 137
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(
+        st.text(st.sampled_from("'\"\\$`;&|<>*?!#~%{}()\n\r\t -ncé0") | st.characters(codec="utf-8", min_codepoint=1)),
+        min_size=1,
+    )
+)
+async def test_any_argument_stays_text(machine, words):
+    done = await machine.executor.run(Command(["printf", r"%s\0", *words]))
+    assert done.stdout.decode().split("\0")[:-1] == words
+
+
+async def test_folder_and_environment(machine, folder):
+    odd = f"{folder}/a 'b' $c"
+    await machine.run(["mkdir", odd])
+    done = await machine.executor.run(sh('pwd -P; echo "$A ${HOME-unset}"', cwd=odd, env={"A": "$x 'y'", "HOME": None}))
+    assert done.text == f"{odd}\n$x 'y' unset\n"
+
+
+async def test_missing_program_and_folder(machine):
+    with pytest.raises(MissingProgram, match="no-such-program"):
+        await machine.executor.run(Command(["no-such-program"]))
+    with pytest.raises(NotFound, match="/no/such"):
+        await machine.executor.run(Command(["true"], cwd="/no/such"))
+    assert (await machine.executor.run(sh("exit 127"))).exit_code == 127
+
+
+async def test_input_is_empty_unless_given(machine):
+    assert (await machine.executor.run(Command(["cat"]))).stdout == b""
+    data = bytes(range(256)) * 4000
+    assert (await machine.executor.run(Command(["cat"], stdin=data))).stdout == data
+    assert (await machine.executor.run(sh("exit 4", stdin=data))).exit_code == 4
+
+
+async def test_streams_in_and_out(machine):
+    async def chunks():
+        for _ in range(50):
+            yield b"x" * 100_000
+
+    seen = hashlib.sha256()
+
+    async def sink(chunk):
+        seen.update(chunk)
+
+    done = await machine.executor.run(Command(["cat"], stdin=Feed(5_000_000, chunks()), on_stdout=sink, max_bytes=100))
+    assert done.cut and seen.digest() == hashlib.sha256(b"x" * 5_000_000).digest()
+
+
+async def test_a_sink_that_raises_stops_the_command(machine):
+    async def sink(chunk):
+        raise Failed("enough")
+
+    with pytest.raises(Failed, match="enough"):
+        await machine.executor.run(Command(["yes"], on_stdout=sink))
+
+
+async def test_long_output_keeps_its_start_and_end(machine):
+    done = await machine.executor.run(Command(["seq", "500000"], max_bytes=1000))
+    assert done.cut and len(done.stdout) < 1100
+    assert done.text.startswith("1\n2\n") and done.text.endswith("499999\n500000\n") and "bytes cut" in done.text
+
+
+async def test_c11_time_out_and_cancellation_stop_the_children(machine, folder):
+    script = "echo begun; (sleep 3; touch {0}) & sleep 3; touch {0}"
+    begun = asyncio.Event()
+
+    async def sink(chunk):
+        begun.set()
+
+    cancelled = asyncio.create_task(machine.executor.run(sh(script.format("cancelled"), cwd=folder, on_stdout=sink)))
+    await begun.wait()
+    cancelled.cancel()
+    with pytest.raises(TimedOut) as timed_out:
+        await machine.executor.run(sh(script.format("late"), cwd=folder, timeout=1, stdin=b"unread"))
+    assert timed_out.value.result.stdout == "begun\n"
+    await asyncio.sleep(3.5)
+    assert cancelled.cancelled() and (await machine.run(["ls", folder])).text == ""
+
+
+async def test_c15_bad_bytes_harm_nothing(machine):
+    other, bad = await asyncio.gather(
+        machine.executor.run(sh("sleep 0.3; echo fine")), machine.executor.run(Command(["printf", r"ok \375\377 end"]))
+    )
+    assert (other.text, bad.text) == ("fine\n", "ok \ufffd\ufffd end")
+
+
+async def test_c12_calls_wait_their_turn(machine):
+    done = await asyncio.gather(*(machine.executor.run(sh(f"sleep 1; echo {n}")) for n in range(25)))
+    assert [d.text for d in done] == [f"{n}\n" for n in range(25)]
+
+
+async def test_files_round_trip_and_keep_their_mode(machine, folder):
+    path = f"{folder}/-odd name\n"
+    assert await machine.read_file(path) is None
+    await machine.write_file(path, b"")
+    await machine.run(["chmod", "751", path])
+    await machine.write_file(path, b"\0\xff\n")
+    assert await machine.read_file(path) == b"\0\xff\n"
+    assert (await machine.run(["ls", "-l", path])).text.startswith("-rwxr-x--x")
+    with pytest.raises(Failed, match="larger than 2 bytes"):
+        await machine.read_file(path, max_bytes=2)
