@@ -1,4 +1,4 @@
-"""What every benchmark shares. A benchmark is a module `bench_NAME` with `async def measure(bench)` that yields ratios."""
+"""What every benchmark shares. Each is a module `bench_NAME` whose `async def measure(bench)` yields ratios."""
 
 import asyncio
 import json

@@ -8,6 +8,10 @@ import pytest
 
 SCRIPT = Path(__file__).parent.parent / "lab" / "lab"
 IMAGE = "localhost:5000/busybox:1"
+# Found on import, before any test has moved the home folder.
+FOLDER = Path(
+    os.environ.get("LAB_DIR") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "opsgate-lab")
+)
 
 
 def pytest_addoption(parser):
@@ -30,7 +34,7 @@ class Lab:
     def __init__(self, names):
         self.names = names
         self.one, self.two = names[0], names[-1]
-        self.folder = Path(subprocess.check_output([SCRIPT, "dir"], text=True).strip())
+        self.folder = FOLDER
         self.ssh_config = self.folder / "ssh_config"
         self._env = {**os.environ, "LAB_DIR": str(self.folder)}
 
