@@ -1,0 +1,43 @@
+"""A Linux host's mount table. Reading it touches no filesystem, so a hung one cannot stall it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+# An overlay's options can run to thousands of characters.
+READ_TABLE = "cut -c 1-2000 /proc/mounts"
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: str
+    path: str
+    type: str
+    options: tuple[str, ...]
+
+    @property
+    def is_zfs(self) -> bool:
+        return self.type in ("zfs", "fuse.zfs")
+
+
+def parse_mounts(lines: Iterable[str]) -> list[Mount]:
+    """Where several are stacked on one path, only the top one counts."""
+    mounts = {}
+    for fields in (line.split(" ") for line in lines):
+        if len(fields) >= 4 and fields[1].startswith("/"):
+            source, path = map(_unescape, fields[:2])
+            mounts[path] = Mount(source, path, fields[2], tuple(fields[3].split(",")))
+    return list(mounts.values())
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def mount_of(path: str, mounts: Iterable[Mount]) -> Mount | None:
+    """The mount that holds a real path."""
+    return max((mount for mount in mounts if is_within(path, mount.path)), key=lambda m: len(m.path), default=None)
+
+
+def _unescape(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda found: chr(int(found[1], 8)), field)

@@ -1,0 +1,245 @@
+"""systemd's units: looking them up, and telling them what to do."""
+
+import asyncio
+import re
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Annotated, ClassVar, Literal, NoReturn
+
+from pydantic import AfterValidator, Field
+
+from opsgate import CommandFailed, Completed, Denied, Failed, HostResult, Machine, MissingProgram, NotFound, suggest
+
+Verb = Literal["start", "stop", "restart", "reload", "enable", "disable"]
+State = Literal["running", "active", "starting", "restarting", "stopping", "stopped", "failed"]
+
+SETTLE_SECONDS = 1
+"""`systemctl start` succeeds as soon as a simple service has forked, even if it dies a moment later."""
+
+_PROPERTIES = (
+    "Id,Names,Description,LoadState,ActiveState,SubState,UnitFileState,Result,MainPID,ExecMainStatus,NRestarts,"
+    "StateChangeTimestamp,MemoryCurrent,FragmentPath,CanReload,NeedDaemonReload,ConditionResult,ConditionTimestamp,"
+    "TriggeredBy,RequiredBy,BoundBy,ConsistsOf"
+)
+_ENV = {"TZ": "UTC", "LC_ALL": "C"}
+_REFUSED = re.compile(r"Access denied|authentication required|Permission denied", re.IGNORECASE)
+_UNSET = 2**64 - 1
+
+
+def _unit_name(name: str) -> str:
+    # systemctl would expand a glob, and read a path as a mount or a file to link.
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9:_.@\\-]*", name):
+        raise ValueError("must be one unit's name, such as caddy or backup.timer")
+    return name
+
+
+UnitName = Annotated[str, Field(max_length=255), AfterValidator(_unit_name)]
+
+
+class Unit(HostResult):
+    json_only: ClassVar = ("active_state", "sub_state", "load_state", "can_reload")
+
+    unit: str
+    description: str
+    state: State
+    active_state: str
+    sub_state: str
+    load_state: str
+    startup: str
+    """enabled, disabled, static, masked and so on."""
+    since: datetime | None
+    failure: str | None
+    """How its last run went wrong."""
+    pid: int | None
+    restarts: int | None
+    memory_bytes: int | None
+    path: str
+    triggered_by: list[str]
+    can_reload: bool
+    names: list[str] = Field(exclude=True)
+    dependents: list[str] = Field(exclude=True)
+    """The units that stop when it does."""
+    file_changed: bool = Field(exclude=True)
+    condition_failed: bool = Field(exclude=True)
+
+    @property
+    def is_up(self) -> bool:
+        return self.state in ("running", "active", "starting")
+
+    @property
+    def is_broken(self) -> bool:
+        return self.state == "failed" or (self.state == "restarting" and self.failure is not None)
+
+    @property
+    def reload_verb(self) -> Verb:
+        """What `reload_unit` does to it."""
+        return "reload" if self.can_reload and self.is_up else "restart"
+
+
+class UnitStatus(Unit):
+    log: str = ""
+
+
+class UnitRow(HostResult):
+    json_only: ClassVar = ("active_state", "sub_state")
+
+    unit: str
+    state: State
+    active_state: str
+    sub_state: str
+    description: str
+
+
+def state_of(active: str, sub: str) -> State:
+    if sub.startswith("auto-restart"):
+        return "restarting"
+    if active in ("active", "reloading", "refreshing"):
+        return "active" if active == "active" and sub != "running" else "running"
+    states: dict[str, State] = {"failed": "failed", "activating": "starting", "deactivating": "stopping"}
+    return states.get(active, "stopped")
+
+
+def list_command(*options: str) -> list[str]:
+    return ["systemctl", "list-units", "--plain", "--no-legend", "--no-pager", "--full", *options]
+
+
+def parse_list(lines: Iterable[str]) -> list[UnitRow]:
+    """A unit that is only mentioned by another is left out, unless it failed before its file went."""
+    # A JOB column appears before the description while any unit has a job.
+    row = re.compile(r"(?:[●*] +)?(\S+\.[a-z]+) +(\S+) +(\S+) +(\S+) *(?:(?:start|stop|restart|reload) +)?(.*)")
+    found = (match.groups() for line in lines if (match := row.fullmatch(line.strip())))
+    return [
+        UnitRow(unit=unit, state=state_of(active, sub), active_state=active, sub_state=sub, description=description)
+        for unit, load, active, sub, description in found
+        if load != "not-found" or active != "inactive"
+    ]
+
+
+async def list_units(machine: Machine, *options: str) -> list[UnitRow]:
+    return parse_list((await _ask(machine, list_command(*options))).splitlines())
+
+
+async def show_units(machine: Machine, names: Sequence[str]) -> list[Unit]:
+    shown = await _ask(machine, ["systemctl", "show", f"--property={_PROPERTIES}", "--", *names])
+    return [_parse_unit(block) for block in shown.strip().split("\n\n")]
+
+
+async def find_unit(machine: Machine, name: str) -> Unit:
+    """Raises `NotFound`, or `MissingProgram` on a host without systemd."""
+    if re.search(r"@(\.[a-z]+)?$", name):
+        raise NotFound(f"{name} is a template, not a unit.", "Put an instance's name after the @.")
+    [unit] = await show_units(machine, [name])
+    # `systemctl show` exits 0 and says "inactive" for a unit that does not exist.
+    if unit.load_state == "not-found" and unit.state == "stopped":
+        known = [row.unit.removesuffix(".service") for row in await list_units(machine, "--all", "--type=service")]
+        nearest = suggest(name.removesuffix(".service"), known).partition("Choose from")[0]
+        raise NotFound(f"There is no unit {unit.unit} on {machine.name}.", f"{nearest}flux host.services lists them.")
+    return unit
+
+
+async def with_log(machine: Machine, unit: Unit, lines: int = 10) -> UnitStatus:
+    """The unit, and the end of its journal."""
+    log = ""
+    if lines:
+        argv = ["journalctl", "--no-pager", "--utc", "--output=short-iso", f"--lines={lines}", f"--unit={unit.unit}"]
+        done = await machine.run(argv, ok=None, max_bytes=20_000)
+        if _hides_journal(done) and machine.host.sudo:
+            done = await machine.run(argv, ok=None, max_bytes=20_000, sudo=True)
+        if _hides_journal(done):
+            machine.context.note(f"{machine.name}: this user cannot read the journal; add it to systemd-journal.")
+        log = "\n".join(line for line in done.text.splitlines() if not line.startswith("-- "))
+    return UnitStatus(**dict(unit), log=log)
+
+
+async def control(machine: Machine, verb: Verb, name: str) -> Unit:
+    """Do it, with sudo where the host allows that, and check that what should now be up has stayed up."""
+    argv = ["systemctl", verb, "--no-ask-password", "--", name]
+    done = await machine.run(argv, sudo=machine.host.sudo, ok=None, timeout=machine.context.limits.job_timeout)
+    said = done.error_text.strip().partition("\nSee ")[0]
+    if done.exit_code and _REFUSED.search(said):
+        raise Denied(
+            f"On {machine.name}: {said}",
+            "This user may not manage units. The user can set `sudo: true` on that host in the config.",
+        )
+    [unit] = await show_units(machine, [name])
+    starts = verb in ("start", "restart", "reload")
+    if starts and not done.exit_code and unit.state == "running":
+        await asyncio.sleep(SETTLE_SECONDS)
+        first, [unit] = unit, await show_units(machine, [name])
+        if (unit.restarts or 0) > (first.restarts or 0):
+            await _fail(machine, unit, f"{name} died after the {verb}, and systemd started it again")
+    if done.exit_code:
+        await _fail(machine, unit, said or f"systemctl {verb} exited with code {done.exit_code}")
+    if starts and unit.is_broken:
+        await _fail(machine, unit, f"{name} did not stay up after the {verb}: {unit.failure}")
+    if starts and unit.condition_failed and not unit.is_up:
+        await _fail(machine, unit, f"{name} was skipped, because a Condition in its unit file is not met")
+    return unit
+
+
+async def reload_unit(machine: Machine, unit: Unit) -> Unit:
+    """Make a unit read its config again: a reload where it has one and is up, else a restart."""
+    return await control(machine, unit.reload_verb, unit.unit)
+
+
+def lacks_systemd(said: str) -> bool:
+    return "not been booted with systemd" in said
+
+
+async def _ask(machine: Machine, argv: list[str]) -> str:
+    missing = MissingProgram(f"{machine.name} does not run systemd.", "scout ps lists its processes.")
+    try:
+        return (await machine.run(argv, env=_ENV)).text
+    except MissingProgram:
+        raise missing from None
+    except CommandFailed as error:
+        if lacks_systemd(error.output.stderr):
+            raise missing from None
+        error.message = f"systemctl failed on {machine.name}: {error.output.stderr.strip()}"
+        raise
+
+
+async def _fail(machine: Machine, unit: Unit, cause: str) -> NoReturn:
+    status = await with_log(machine, unit)
+    raise Failed(f"On {machine.name}: {cause.removesuffix('.')}.", "Its state and log follow.", result=status)
+
+
+def _hides_journal(done: Completed) -> bool:
+    return "insufficient permissions" in done.error_text or "not seeing messages" in done.error_text
+
+
+def _parse_unit(block: str) -> Unit:
+    values = dict(line.partition("=")[::2] for line in block.split("\n"))
+
+    def number(name: str) -> int | None:
+        value = values.get(name, "")
+        return int(value) if value.isdigit() and 0 < int(value) < _UNSET else None
+
+    def words(*names: str) -> list[str]:
+        # A name that holds a backslash is printed in quotes, with the backslash doubled.
+        return [word.strip('"').replace("\\\\", "\\") for name in names for word in values.get(name, "").split()]
+
+    result, status = values.get("Result", "success"), number("ExecMainStatus")
+    ways = {"exit-code": f"exit code {status}", "signal": f"signal {status}"} if status else {}
+    changed = re.search(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", values.get("StateChangeTimestamp", ""))
+    return Unit(
+        unit=values["Id"],
+        description=values.get("Description", ""),
+        state=state_of(values["ActiveState"], values["SubState"]),
+        active_state=values["ActiveState"],
+        sub_state=values["SubState"],
+        load_state=values["LoadState"],
+        startup=values.get("UnitFileState", ""),
+        since=datetime.fromisoformat(changed[0]).replace(tzinfo=UTC) if changed else None,
+        failure=None if result == "success" else ways.get(result, result),
+        pid=number("MainPID"),
+        restarts=number("NRestarts"),
+        memory_bytes=number("MemoryCurrent"),
+        path=values.get("FragmentPath", ""),
+        triggered_by=words("TriggeredBy"),
+        can_reload=values.get("CanReload") == "yes",
+        names=words("Names"),
+        dependents=words("RequiredBy", "BoundBy", "ConsistsOf"),
+        file_changed=values.get("NeedDaemonReload") == "yes",
+        condition_failed=values.get("ConditionResult") == "no" and bool(values.get("ConditionTimestamp")),
+    )
