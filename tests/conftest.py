@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["opsgate.testing", "tests.support.sshd", "tests.support.lab"]
+pytest_plugins = ["opsgate.testing", "tests.support.sshd", "tests.support.lab", "tests.support.containers"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from opsgate import HostKeys, HostPaths, LocalPath, Settings
+from opsgate_homelab.docker_address import DockerAddress, DockerKey
 
 
 class HomelabSettings(Settings):
@@ -12,6 +13,9 @@ class HomelabSettings(Settings):
 
 class HomelabHost(HostKeys):
     compose_paths: HostPaths = Field(default_factory=list, description="Folders to search for Compose projects")
+    docker: DockerKey = Field(
+        default_factory=DockerAddress, description="The engine's socket, {address, certs} for TLS, or false"
+    )
 
     def default_roots(self) -> list[str]:
         return self.compose_paths

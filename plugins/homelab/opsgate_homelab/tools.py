@@ -1,8 +1,15 @@
 """The two tools. Their actions get a `Machine`, and cover every host unless the call names some."""
 
-from opsgate import BaseHandler, Machine
+from opsgate import Action, BaseHandler, Host, Machine
+from opsgate_homelab.settings import HomelabHost
 
-flux: BaseHandler[Machine] = BaseHandler(
+
+class Flux(BaseHandler[Machine]):
+    def covers(self, host: Host, action: Action) -> bool:
+        return not (action.action in ("container", "compose", "docker") and host.keys(HomelabHost).docker.is_off)
+
+
+flux = Flux(
     "flux",
     "Docker, Compose, systemd and host state. Without host, reads cover all hosts and a name is looked up on all.",
     scope="each",

@@ -1,0 +1,179 @@
+"""The parts of the engine's answers that actions use."""
+
+import re
+from typing import Any, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_pascal
+
+PROJECT_LABEL = "com.docker.compose.project"
+
+
+def short_id(full: str) -> str:
+    return full.removeprefix("sha256:")[:12]
+
+
+class Answer(BaseModel):
+    model_config = ConfigDict(alias_generator=to_pascal, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """Go writes an empty list or map as null."""
+        return {key: value for key, value in data.items() if value is not None}
+
+
+class Port(Answer):
+    ip: str = Field("", alias="IP")
+    private_port: int
+    public_port: int = 0
+    type: str = "tcp"
+
+
+class Mount(Answer):
+    type: str = ""
+    name: str = ""
+    source: str = ""
+    destination: str
+    writable: bool = Field(True, alias="RW")
+
+
+class Endpoint(Answer):
+    network_id: str = Field("", alias="NetworkID")
+    ip_address: str = Field("", alias="IPAddress")
+
+
+class NetworkSettings(Answer):
+    networks: dict[str, Endpoint] = Field(default_factory=dict)
+
+
+class HostConfig(Answer):
+    network_mode: str = ""
+    auto_remove: bool = False
+
+
+class ContainerSummary(Answer):
+    """A row of `docker ps`."""
+
+    id: str
+    names: list[str] = Field(default_factory=list)
+    image: str = ""
+    """As it was asked for, or the id once that tag has moved to another image."""
+    image_id: str = Field("", alias="ImageID")
+    state: str = ""
+    status: str = ""
+    """As `docker ps` words it: `Up 2 hours (unhealthy)`, `Exited (1) 3 days ago`."""
+    created: int = 0
+    ports: list[Port] = Field(default_factory=list)
+    labels: dict[str, str] = Field(default_factory=dict)
+    mounts: list[Mount] = Field(default_factory=list)
+    host_config: HostConfig = Field(default_factory=HostConfig)
+    network_settings: NetworkSettings = Field(default_factory=NetworkSettings)
+
+    @property
+    def name(self) -> str:
+        """A legacy link adds names of the form /other/alias."""
+        return min(self.names, key=lambda name: name.count("/"), default=short_id(self.id)).removeprefix("/")
+
+
+class Probe(Answer):
+    exit_code: int = 0
+    output: str = ""
+
+
+class Health(Answer):
+    status: str = ""
+    """starting, healthy or unhealthy; empty without a health check."""
+    failing_streak: int = 0
+    log: list[Probe] = Field(default_factory=list)
+
+
+class State(Answer):
+    status: str
+    running: bool = False
+    paused: bool = False
+    restarting: bool = False
+    oom_killed: bool = Field(False, alias="OOMKilled")
+    exit_code: int = 0
+    error: str = ""
+    started_at: str = ""
+    finished_at: str = ""
+    health: Health = Field(default_factory=Health)
+
+
+class Config(Answer):
+    image: str = ""
+    env: list[str] = Field(default_factory=list)
+    labels: dict[str, str] = Field(default_factory=dict)
+    stop_timeout: int | None = None
+
+
+class Inspected(Answer):
+    id: str
+    created: str = ""
+    config: Config = Field(default_factory=Config)
+    raw: dict[str, Any] = Field(alias="raw", repr=False)
+    """The engine's whole answer."""
+
+    @classmethod
+    def of(cls, raw: dict[str, Any]) -> Self:
+        return cls.model_validate({**raw, "raw": raw})
+
+
+class Container(Inspected):
+    """What `docker inspect` says. `config.image` is the image as it was asked for."""
+
+    path_name: str = Field(alias="Name")
+    image_id: str = Field(alias="Image")
+    state: State
+    restart_count: int = 0
+    mounts: list[Mount] = Field(default_factory=list)
+    host_config: HostConfig = Field(default_factory=HostConfig)
+    network_settings: NetworkSettings = Field(default_factory=NetworkSettings)
+
+    @property
+    def name(self) -> str:
+        return self.path_name.removeprefix("/")
+
+
+class ImageSummary(Answer):
+    """A row of `docker images`."""
+
+    id: str
+    parent_id: str = ""
+    repo_tags: list[str] = Field(default_factory=list)
+    repo_digests: list[str] = Field(default_factory=list)
+    created: int = 0
+    size: int = 0
+
+    @property
+    def tags(self) -> list[str]:
+        """Engines before 24 list an untagged image under this stand-in."""
+        return [tag for tag in self.repo_tags if tag != "<none>:<none>"]
+
+
+class Image(Inspected):
+    repo_tags: list[str] = Field(default_factory=list)
+    repo_digests: list[str] = Field(default_factory=list)
+    size: int = 0
+
+
+class Reference(NamedTuple):
+    """An image's name: `repository[:tag][@digest]`."""
+
+    repository: str
+    tag: str
+    digest: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        name, _, digest = text.partition("@")
+        repository, colon, tag = name.rpartition(":")
+        if not colon or "/" in tag:  # that colon came before a registry's port
+            repository, tag = name, "" if digest else "latest"
+        return cls(repository, tag, digest)
+
+    @staticmethod
+    def is_id(text: str) -> bool:
+        """Whether this is an image's id, which no registry knows."""
+        return re.fullmatch(r"(sha256:)?[0-9a-f]{12,64}", text) is not None

@@ -1,0 +1,1 @@
+"""`flux docker`: the engine, and its images, networks and volumes."""
