@@ -69,6 +69,10 @@ class Context:
         """Add a line to the answer: something left out, or not checked."""
         self.notes[text] = None
 
+    def mask(self, text: str) -> str:
+        """Text as an answer would show it. Search and cut this, or a match or a cut may give a secret away."""
+        return self.gateway.masker.text(text)
+
     async def progress(self, message: str) -> None:
         """Tell whoever is waiting what happens now."""
         self.job.record(f"{message}\n".encode(errors="replace"))

@@ -66,17 +66,22 @@ class Machine:
         """Run a fixed `sh` script. Values go in `arguments`, as "$1" and on, and never into its text."""
         return await self._run(["sh", "-c", script, "sh", *arguments], shlex.join(["sh", "...", *arguments]), options)
 
-    async def confine(self, path: str, *, read_only: bool = False, sudo: bool = False) -> str:
+    async def confine(self, path: str, *, read_only: bool = False, sudo: bool = False, follow: bool = True) -> str:
         """The real path, or `Denied` if it is outside the roots or holds secrets. Use what this returns.
 
         `read_only` is for plain file reads, which may also go to the host's `read_roots`. A relative path
-        starts at the gateway's starting folder on `local`, and at the home folder elsewhere.
+        starts at the gateway's starting folder on `local`, and at the home folder elsewhere. Without `follow`,
+        a path that ends in a symlink means the link itself.
         """
         roots = await self.roots()
         if not self.host.is_local or sudo:  # under sudo, $HOME is root's
             start = roots.home if path.startswith("~") or not self.host.is_local else posixpath.abspath(".")
             path = posixpath.join(start, "" if path == "~" else path.removeprefix("~/"))
-        [real] = await files.real_paths(self, [path], sudo=sudo)
+        folder, name = posixpath.split(path.rstrip("/"))
+        if follow or name in ("", ".", "..", "~"):
+            folder, name = path, ""
+        [real] = await files.real_paths(self, [folder or "."], sudo=sudo)
+        real = posixpath.join(real, name) if name else real
         if refusal := roots.refusal(real, read_only=read_only):
             raise refusal
         self.paths.add(real)
