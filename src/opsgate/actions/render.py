@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import ByteSize
+
 from opsgate.actions.results import Outcome, Page, Result, TextPage, fields_of, to_json
 
 # Control characters and direction overrides could redraw a terminal or disguise a plan.
@@ -88,7 +90,11 @@ def _page_end(page: Page[Any], empty: bool) -> Iterator[str]:
 def _shown(result: Result) -> dict[str, Any]:
     inner = result.result if isinstance(result, Outcome) else None
     hidden = result.json_only + (inner.json_only if inner else ())
-    return {name: value for name, value in fields_of(result).items() if name not in hidden}
+    return dict(_readable(name, value) for name, value in fields_of(result).items() if name not in hidden)
+
+
+def _readable(name: str, value: Any) -> tuple[str, Any]:
+    return (name.removesuffix("_bytes"), value.human_readable()) if isinstance(value, ByteSize) else (name, value)
 
 
 def _fields(result: Result, skip: Sequence[str] = ()) -> Iterator[Block]:

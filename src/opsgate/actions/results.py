@@ -10,7 +10,10 @@ Effect = Literal["read", "write", "destroy"]
 
 
 class Result(BaseModel):
-    """What an action returns. Its fields are the JSON keys; the text form follows from them."""
+    """What an action returns. Its fields are the JSON keys; the text form follows from them.
+
+    A field such as `size_bytes: pydantic.ByteSize` is an exact number in JSON, and `size: 1.5GiB` in text.
+    """
 
     # Validators are built on first use, so that a model costs next to nothing at start-up.
     model_config = ConfigDict(defer_build=True)

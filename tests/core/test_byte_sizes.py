@@ -1,0 +1,18 @@
+import json
+
+from pydantic import ByteSize
+
+from opsgate import Page, Result
+from opsgate.actions.render import as_text
+from opsgate.actions.results import to_json
+
+
+class File(Result):
+    name: str
+    size_bytes: ByteSize | None
+
+
+def test_a_byte_size_is_exact_in_json_and_short_in_text():
+    page = Page(items=[File(name="a", size_bytes=1536), File(name="b", size_bytes=None)])
+    assert as_text(page).splitlines() == ["name | size", "a | 1.5KiB", "b |"]
+    assert json.dumps(to_json(page)["items"][0]) == '{"name": "a", "size_bytes": 1536}'
