@@ -22,6 +22,7 @@ from opsgate.actions.inputs import CommandLine, Content, HostInput, Input, Offse
 from opsgate.actions.plans import Plan, Undo
 from opsgate.actions.reply import Reply
 from opsgate.actions.results import CommandOutput, HostResult, Page, Problem, Result, TextPage
+from opsgate.actions.times import Time, parse_time
 from opsgate.config.load import config_path
 from opsgate.config.settings import LocalPath, Settings
 from opsgate.config.yamlfile import read_yaml
@@ -80,6 +81,7 @@ __all__ = [
     "RunOptions",
     "Settings",
     "TextPage",
+    "Time",
     "TimedOut",
     "Undo",
     "Unreachable",
@@ -87,6 +89,7 @@ __all__ = [
     "__version__",
     "config_path",
     "load_actions",
+    "parse_time",
     "read_yaml",
     "split_command",
     "suggest",

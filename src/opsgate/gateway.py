@@ -62,19 +62,20 @@ class Gateway:
         caller: Caller = LOCAL,
         progress: Progress | None = None,
         wait: bool = True,
-        reads_only: bool = False,
+        in_batch: bool = False,
         page_bytes: int | None = None,
     ) -> Reply:
         """Make one call. A failure comes back in the reply, never as an exception.
 
         Unless `wait` is set, a call that outlasts `limits.inline_seconds` is answered with a job's id.
+        A call `in_batch` may only read.
         """
         limits = self.config.file.limits
         job = Job(caller.name, progress)
-        call = Call(Context(self, caller, job), tool, arguments or {}, page_bytes or limits.page_bytes, reads_only)
+        call = Call(Context(self, caller, job, in_batch), tool, arguments or {}, page_bytes or limits.page_bytes)
         if reply := await self.jobs.run(job, call.run(), None if wait else limits.inline_seconds):
             return reply
-        note = f"Still running. For its result, call gateway with action=job subaction=get id={job.id}."
+        note = f"Still running. For its result, call gateway with action=job subaction=get id={job.id} wait_seconds=40."
         return Reply(job=job.id, notes=[note], as_json=call.window.as_json)
 
     def approve(self, question: str, *, standing: bool = False) -> None:

@@ -1,8 +1,9 @@
 """What a plugin offers, and loading plugins so that a bad one harms nothing else."""
 
+import os
 import sys
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from importlib.metadata import entry_points
@@ -71,7 +72,7 @@ class Plugins:
 
     def add(self, name: str, version: str, load: Callable[[], object]) -> None:
         try:
-            with redirect_stdout(sys.stderr):
+            with _stdout_to_stderr():
                 plugin = self._checked(name, load())
         except (Exception, SystemExit) as error:
             problem = f"{type(error).__name__}: {error}"
@@ -97,6 +98,19 @@ class Plugins:
         for tool in plugin.tools:
             input_schema(list(tool.actions.values()))  # raises if a parameter has two types
         return plugin
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Stdout may carry the protocol. The descriptor moves too, for child processes and C libraries."""
+    saved = os.dup(1)
+    try:
+        os.dup2(2, 1)
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def _claims(plugin: Plugin) -> list[str]:

@@ -47,7 +47,7 @@ class Change:
         proposal = await self._propose()
         while self._cleared(proposal, spend=False):
             held = proposal.locks
-            async with hold(self.context.gateway.state.locks, held, proposal.made_ns, self._waiting) as stale:
+            async with hold(self.context.gateway.state.lock_folder(), held, proposal.made_ns, self._waiting) as stale:
                 if stale:
                     proposal = await self._propose()
                 if proposal.locks <= held and self._cleared(proposal, spend=True):

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from opsgate.actions.errors import ConnectionLost, Denied, OpsError, as_ops_error
@@ -29,14 +30,16 @@ PROGRESS_SECONDS = 0.25
 class Context:
     """Plugins may rely on `limits` and the methods above `verdict`. The rest serves the pipeline."""
 
-    def __init__(self, gateway: "Gateway", caller: Caller, job: Job) -> None:
+    def __init__(self, gateway: "Gateway", caller: Caller, job: Job, in_batch: bool = False) -> None:
         self.gateway = gateway
         self.config = gateway.config
         self.limits = gateway.config.file.limits
         self.caller = caller
         self.job = job
+        self.in_batch = in_batch
         self.entry = Entry(caller.name, "")
         self.effect: Effect = "read"
+        self.as_json = False
         self.machines: dict[str, Machine] = {}
         self.notes: dict[str, None] = {}
         self._reported = 0.0
@@ -100,6 +103,10 @@ class Context:
         verdict = self._decide("read", machine, path, None)
         return verdict == "allow" or verdict == self.verdict("read", machine) == "ask"
 
+    @cached_property
+    def rule_stems(self) -> set[str]:
+        return {rule.stem for policy in self.gateway.registry.policies(self.caller) for rule in policy.rules} - {""}
+
     def is_closed(self, host: Host) -> bool:
         policies = self.gateway.registry.policies(self.caller)
         return any(policy.denies_outright(self.entry.action, self.effect, host) for policy in policies)
@@ -133,8 +140,8 @@ class Context:
     def _decide(
         self, effect: Effect, machine: Machine | None, path: str | None, command: Sequence[str] | None
     ) -> Verdict:
-        host, home = (machine.host, machine.home) if machine else (None, "~")
-        facts = Facts(self.entry.action, effect, host, path, command, home)
+        host, stems = (machine.host, self.gateway.link(machine.host).real_stems) if machine else (None, {})
+        facts = Facts(self.entry.action, effect, host, path, command, stems)
         return strictest(policy.decide(facts) for policy in self.gateway.registry.policies(self.caller))
 
     async def _report(self, message: str) -> None:

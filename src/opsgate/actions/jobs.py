@@ -23,6 +23,7 @@ class Job:
         self.caller = caller
         self.action = ""
         self.started = time.time()
+        self.ended: float | None = None
         self.progress = progress
         self.output = bytearray()
         """The end of what it has reported so far, not yet masked."""
@@ -46,7 +47,7 @@ class Jobs:
         # A task is cancelled once, unlike an anyio scope, so clean-up in an action's `finally` can still await.
         job.task = asyncio.create_task(work)
         self._running.add(job)
-        job.task.add_done_callback(lambda _: self._running.discard(job))
+        job.task.add_done_callback(lambda _: self._ended(job))
         try:
             await asyncio.wait([job.task], timeout=inline_seconds)
             if job.stays_inline and not job.task.done():
@@ -62,6 +63,10 @@ class Jobs:
             del self.detached[finished.id]
         self.detached[job.id] = job
         return None
+
+    def _ended(self, job: Job) -> None:
+        job.ended = time.time()
+        self._running.discard(job)
 
     async def cancel(self, job: Job) -> None:
         """Returns once it has cleaned up."""

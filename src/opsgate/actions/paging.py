@@ -81,7 +81,7 @@ class Window:
             if more and (line_end := part.rfind("\n") + 1) > length // 2:
                 part = part[:line_end]
             shown = page.model_copy(update={"content": part, "next_offset": offset + len(part) if more else None})
-            if self.size(shown) <= self.page_bytes or length < 200:
+            if self.size(shown) <= self.page_bytes or length < 50:
                 return shown
             length = length * 7 // 8
 

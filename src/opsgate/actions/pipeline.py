@@ -37,13 +37,13 @@ class Call:
     tool: str
     arguments: Mapping[str, Any]
     page_bytes: int
-    reads_only: bool = False
 
     def __post_init__(self) -> None:
         self._handler: BaseHandler[Any] | None = None
         # synapse-mcp's help takes `format`.
         asked = self.arguments.get("response_format") or (self._is_help and self.arguments.get("format"))
-        self.window = Window(self.page_bytes, as_json=asked == "json")
+        self.context.as_json = asked == "json"
+        self.window = Window(self.page_bytes, self.context.as_json)
 
     @property
     def _is_help(self) -> bool:
@@ -84,7 +84,7 @@ class Call:
             raise Denied(f"This token may not use {listed}.", "Only the user can change that, in opsgate's config.")
         if not registry.is_open(action, context.caller):
             raise context.denial()
-        if action.effect != "read" and (self.reads_only or (listed != self.tool and listed.endswith(WRITE_SUFFIX))):
+        if action.effect != "read" and (context.in_batch or (listed != self.tool and listed.endswith(WRITE_SUFFIX))):
             raise InvalidInput(f"{action.name} is a change, and this call only reads.", f"Send it to {listed}.")
         if action.effect != "read":
             return await Change(handler, request, context).run()

@@ -43,7 +43,11 @@ class Reply:
     @property
     def text(self) -> str:
         """The answer in the format that the call asked for."""
-        return dumps(self.data) if self.as_json else "\n".join(map(str, self.blocks()))
+        return dumps(self.data) if self.as_json else self.markdown
+
+    @property
+    def markdown(self) -> str:
+        return "\n".join(map(str, self.blocks()))
 
     def blocks(self) -> Iterator[Block]:
         for part in (self.error, self.result):

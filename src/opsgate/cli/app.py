@@ -13,6 +13,7 @@ from opsgate.cli.call import call
 from opsgate.cli.client import client
 from opsgate.cli.common import config_option
 from opsgate.cli.doctor import doctor
+from opsgate.cli.plugins import plugins
 from opsgate.cli.serve import serve
 from opsgate.plugins import load_plugins
 from opsgate.safety.masking import Masker
@@ -46,7 +47,9 @@ class App(click.Group):
 
 
 @click.group(
-    cls=App, commands=[approve, call, client, doctor, serve], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=App,
+    commands=[approve, call, client, doctor, plugins, serve],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="opsgate %(version)s")
 @config_option

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import sys
-from contextlib import suppress
+from contextlib import redirect_stdout
 from typing import Any
 
 import click
@@ -12,7 +12,7 @@ from click.shell_completion import CompletionItem
 from opsgate.actions.errors import OpsError
 from opsgate.actions.registry import WRITE_SUFFIX
 from opsgate.actions.reply import Reply
-from opsgate.cli.common import config_option, open_gateway
+from opsgate.cli.common import config_option, open_gateway, show
 from opsgate.gateway import Gateway
 
 TERMINAL_PAGE_BYTES = 2**20
@@ -64,7 +64,7 @@ def call(tool: str, words: tuple[str, ...], as_json: bool, dry_run: bool, yes: b
     if tool in gateway.registry.handlers and gateway.registry.handlers[tool].has_help:
         tool += WRITE_SUFFIX
     # Between calls no loop runs, so Ctrl-C at the prompt is an ordinary KeyboardInterrupt.
-    with asyncio.Runner() as runner:
+    with asyncio.Runner() as runner, redirect_stdout(sys.stderr):  # a plugin's print must not spoil JSON
         try:
             reply = runner.run(_call(gateway, tool, arguments, drawn))
             if reply.question and yes:
@@ -79,13 +79,7 @@ def call(tool: str, words: tuple[str, ...], as_json: bool, dry_run: bool, yes: b
             sys.exit(128 + signal.SIGTERM)
         finally:
             runner.run(gateway.aclose())
-    if drawn:
-        from opsgate.cli.terminal import draw
-
-        draw(reply.blocks())
-    else:
-        with suppress(BrokenPipeError):
-            click.echo(reply.text, err=reply.is_error and not reply.as_json)
+    show(reply)
     sys.exit(0 if reply.error is None else 2 if reply.error.kind == "invalid_input" else 1)
 
 

@@ -2,12 +2,14 @@
 
 import gc
 import logging
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from opsgate.actions.reply import Reply
 from opsgate.gateway import Gateway
 from opsgate.safety.masking import Masker
 
@@ -48,3 +50,13 @@ def open_gateway() -> Gateway:
     gc.freeze()
     gc.enable()
     return gateway
+
+
+def show(reply: Reply) -> None:
+    """Drawn on a terminal. In a pipe it is the plain text that a model would get, and a failure goes to stderr."""
+    if sys.stdout.isatty() and not reply.as_json:
+        from opsgate.cli.terminal import draw
+
+        draw(reply.blocks())
+    else:
+        click.echo(reply.text, err=reply.is_error and not reply.as_json)

@@ -31,8 +31,6 @@ class PluginSection(Settings):
     enabled: bool = Field(True, description="false keeps the plugin from loading")
 
 
-# A bare ~ is YAML's null.
-Root = Annotated[LocalPath, BeforeValidator(lambda path: "~" if path is None else path)]
 # A bare name stands for {name: ...}.
 HostEntry = Annotated[
     dict[str, Any], BeforeValidator(lambda entry: {"name": entry} if isinstance(entry, str) else entry)
@@ -40,7 +38,7 @@ HostEntry = Annotated[
 
 
 class ConfigFile(Settings):
-    roots: Annotated[list[Root], OneOrMore] | None = Field(
+    roots: Annotated[list[LocalPath], OneOrMore] | None = Field(
         None, description="Where actions may go on this machine. Default: home and the starting folder"
     )
     hosts: list[HostEntry] = Field(default_factory=list, description="The machines to manage")

@@ -96,7 +96,7 @@ class _Builder:
                     raise self._error(event, f"aliases expand to more than {MAX_VALUES} values", "Use fewer.")
                 return value
             case "Scalar":
-                value = None if not event.style and event.value in ("", "~", "null", "Null", "NULL") else event.value
+                value = None if not event.style and _is_null(event.value, at) else event.value
             case "SequenceStart":
                 value = [self._value(item, (*at, n)) for n, item in enumerate(self._until("SequenceEnd"))]
             case _:
@@ -132,3 +132,9 @@ class _Builder:
 
 def _kind(event: object) -> str:
     return type(event).__name__.removesuffix("Event")
+
+
+def _is_null(text: str, at: Location) -> bool:
+    """A bare ~ is YAML's null, but among paths people mean their home folder, and no roots would mean wider ones."""
+    among_paths = any(str(key).endswith(("roots", "paths")) for key in at[-2:])
+    return text in ("", "null", "Null", "NULL") or (text == "~" and not among_paths)

@@ -39,19 +39,24 @@ cat >"$t" && [ $(wc -c <"$t") -eq "$2" ] && mv -f "$t" "$1"
 """
 
 
-async def real_paths(machine: "Machine", paths: Sequence[str], *, sudo: bool = False) -> list[str]:
-    """Absolute paths with every symlink followed. Their last parts need not exist."""
+async def real_paths(machine: "Machine", paths: Sequence[str], *, sudo: bool = False, strict: bool = True) -> list[str]:
+    """Absolute paths with every symlink followed. Their last parts need not exist.
+
+    Unless `strict`, a path that cannot be resolved stays as it is: one broken root must not close the others.
+    """
     if machine.host.is_local and not sudo:
         # In a thread, since a dead network mount can block for minutes.
         return await asyncio.to_thread(lambda: [os.path.realpath(os.path.expanduser(path)) for path in paths])
     parts = (await machine.shell(_RESOLVE, *paths, sudo=sudo)).text.split("\0")
     found = []
     for path, real, rest in zip(paths, parts[0::2], parts[1::2], strict=False):
-        if not real or ".." in rest.split("/"):
-            raise NotFound(
-                f"{path} on {machine.name} goes through a broken link or a missing folder.", "Give the real path."
-            )
-        found.append(posixpath.normpath(real.rstrip("/") + rest or "/"))
+        if real and ".." not in rest.split("/"):
+            found.append(posixpath.normpath(real.rstrip("/") + rest or "/"))
+        elif strict:
+            hint = "Give the real path."
+            raise NotFound(f"{path} on {machine.name} goes through a broken link or a missing folder.", hint)
+        else:
+            found.append(path)
     return found
 
 

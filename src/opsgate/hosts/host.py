@@ -12,8 +12,6 @@ from opsgate.config.settings import LocalPath, Names, OneOrMore, Settings
 
 
 def _host_path(path: Any) -> Any:
-    if path is None:  # a bare ~ is YAML's null
-        return "~"
     return os.fspath(path) if isinstance(path, os.PathLike) else path
 
 

@@ -39,6 +39,7 @@ class Link:
 
     executor: Executor
     roots: Roots | None = None
+    real_stems: dict[str, str] = field(default_factory=dict)
     kept: dict[Any, Any] = field(default_factory=dict)
 
     async def aclose(self) -> None:
@@ -100,9 +101,11 @@ class Machine:
             roots = [*usual, *host.default_roots()] if host.roots is None else host.roots
             read_roots = ([] if host.is_local else ["/"]) if host.read_roots is None else host.read_roots
             groups = [["~"], roots, read_roots, config.private_paths if host.is_local else []]
-            real = iter(await files.real_paths(self, [path for group in groups for path in group]))
+            real = iter(await files.real_paths(self, [path for group in groups for path in group], strict=False))
             [home], roots, read_roots, private = ([next(real) for _ in group] for group in groups)
             self._link.roots = Roots(self.name, home, list(dict.fromkeys(roots)), read_roots, private)
+        if stems := sorted(self.context.rule_stems - self._link.real_stems.keys()):
+            self._link.real_stems |= zip(stems, await files.real_paths(self, stems, strict=False), strict=True)
         return self._link.roots
 
     @property

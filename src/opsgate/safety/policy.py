@@ -1,7 +1,9 @@
 """Whether a call is allowed, must be approved, or is denied."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import glob
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import Literal
@@ -30,7 +32,8 @@ class Facts:
     host: Host | None = None
     path: str | None = None
     command: Sequence[str] | None = None
-    home: str = "~"
+    real_stems: Mapping[str, str] = field(default_factory=dict)
+    """Where the `stem` of each rule really is on that host."""
 
 
 class Rule(Settings):
@@ -48,6 +51,12 @@ class Rule(Settings):
             raise ValueError("must start with /, ~ or *, since it is compared with whole paths")
         return path
 
+    @property
+    def stem(self) -> str:
+        """The folders of `path` before its first wildcard. They may lead through a symlink."""
+        fixed, *wild = re.split(r"[*?\[]", self.path or "", maxsplit=1)
+        return fixed.rpartition("/")[0] if wild else fixed.rstrip("/")
+
     def names(self, action: str) -> bool:
         return fnmatchcase(action, self.match) or fnmatchcase(action, f"{self.match}.*")
 
@@ -64,8 +73,16 @@ class Rule(Settings):
             self.concerns(facts.action, facts.effect)
             and self.covers(facts.host)
             and (self.command is None or _command_fits(split_command(self.command), facts.command))
-            and (self.path is None or _path_fits(self.path, facts))
+            and (self.path is None or self._path_fits(self.path, facts))
         )
+
+    def _path_fits(self, pattern: str, facts: Facts) -> bool:
+        if facts.path is None:
+            return False
+        real = glob.escape(facts.real_stems.get(self.stem, self.stem))
+        pattern = (real.rstrip("/") + pattern.removeprefix(self.stem)).rstrip("/") or "/"
+        path = PurePosixPath(facts.path)
+        return any(fnmatchcase(str(place), pattern) for place in (path, *path.parents))
 
 
 def _command_fits(pattern: list[str], argv: Sequence[str] | None) -> bool:
@@ -74,14 +91,6 @@ def _command_fits(pattern: list[str], argv: Sequence[str] | None) -> bool:
     if pattern[-1] == "*":
         pattern, argv = pattern[:-1], argv[: len(pattern) - 1]
     return len(argv) == len(pattern) and all(map(fnmatchcase, argv, pattern))
-
-
-def _path_fits(pattern: str, facts: Facts) -> bool:
-    if facts.path is None:
-        return False
-    pattern = (facts.home + pattern[1:] if pattern.startswith("~") else pattern).rstrip("/") or "/"
-    path = PurePosixPath(facts.path)
-    return any(fnmatchcase(str(place), pattern) for place in (path, *path.parents))
 
 
 class Policy(Settings):

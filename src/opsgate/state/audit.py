@@ -1,11 +1,16 @@
 """The audit trail: one row for each call."""
 
+import json
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from opsgate.state.database import Database
 
 PRUNE_EVERY = 3600
+
+_FAILED = "outcome NOT IN ('ok', 'planned', 'unchanged', 'started', 'cancelled', 'approval_required')"
 
 
 @dataclass
@@ -27,6 +32,44 @@ class Entry:
     id: int | None = None
 
 
+@dataclass(frozen=True)
+class Filter:
+    """Conditions on rows. None is no condition."""
+
+    owner: str | None = None
+    caller: str | None = None
+    since: float | None = None
+    until: float | None = None
+    action: str | None = None
+    """A glob, which as in a rule also covers what is below it."""
+    outcome: str | None = None
+    """`error` is any failure."""
+    hosts: Sequence[str] | None = None
+
+    def where(self) -> tuple[str, list[Any]]:
+        conditions = [
+            ("caller = ?", self.owner),
+            ("caller = ?", self.caller),
+            ("at >= ?", self.since),
+            ("at <= ?", self.until),
+            ("(action GLOB ? OR action GLOB ? || '.*')", self.action),
+            (f"(outcome = ? OR (? = 'error' AND {_FAILED}))", self.outcome),
+            (
+                "EXISTS (SELECT 1 FROM json_each(?) WHERE instr(',' || hosts || ',', ',' || value || ','))",
+                self.hosts and json.dumps(self.hosts),
+            ),
+        ]
+        given = [(sql, value) for sql, value in conditions if value is not None]
+        values = [value for sql, value in given for _ in range(sql.count("?"))]
+        return " AND ".join(["TRUE", *(sql for sql, _ in given)]), values
+
+
+class Timing(NamedTuple):
+    action: str
+    seconds: float
+    failed: bool
+
+
 class Audit:
     def __init__(self, database: Database, days: float) -> None:
         self._database = database
@@ -43,3 +86,17 @@ class Audit:
         if entry.at - self._pruned > PRUNE_EVERY:
             self._pruned = entry.at
             self._database.change("DELETE FROM audit WHERE at < ?", entry.at - self._days * 86400)
+
+    def find(self, wanted: Filter, limit: int, offset: int) -> tuple[list[Entry], int]:
+        """One page, newest first, and how many rows match in all."""
+        where, values = wanted.where()
+        [(total,)] = self._database.run(f"SELECT count(*) FROM audit WHERE {where}", *values)
+        page = f"SELECT * FROM audit WHERE {where} ORDER BY at DESC LIMIT ? OFFSET ?"
+        rows = [dict(row) for row in self._database.run(page, *values, limit, offset)]
+        return [Entry(hosts=row.pop("hosts").replace(",", " ").split(), **row) for row in rows], total
+
+    def timings(self, wanted: Filter) -> list[Timing]:
+        """Of finished calls, by action and then from quick to slow."""
+        where, values = wanted.where()
+        query = f"SELECT action, seconds, {_FAILED} FROM audit WHERE seconds NOT NULL AND {where} ORDER BY 1, 2"
+        return [Timing(*row) for row in self._database.run(query, *values)]

@@ -24,7 +24,7 @@ async def hold(
     stale = False
     with ExitStack() as stack:
         for name in sorted(set(names)):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
             file = os.open(folder / hashlib.sha256(name.encode()).hexdigest()[:32], os.O_RDWR | os.O_CREAT, 0o600)
             stack.callback(os.close, file)
             if not _try(file):

@@ -17,4 +17,7 @@ class State:
         self.approvals = Approvals(self.database)
         self.undos = UndoStore(self.database, limits.undo_days)
         self.outputs = Outputs(self.database)
-        self.locks = folder / "locks"
+
+    def lock_folder(self) -> Path:
+        self.database.run("SELECT 1")  # makes the state folder, or says why it cannot
+        return self.database.folder / "locks"

@@ -1,0 +1,65 @@
+import math
+import re
+from collections import Counter
+
+from pydantic import Field
+
+from opsgate.actions.context import Context
+from opsgate.actions.handler import Action
+from opsgate.actions.inputs import Paged
+from opsgate.actions.results import Effect, Result
+from opsgate.builtin import gateway_tool
+
+_FILLER = {"a", "an", "and", "are", "do", "for", "how", "i", "in", "is", "it", "my", "of", "on", "or", "the", "to"}
+
+
+class Find(Paged):
+    query: str = Field(max_length=500)
+    limit: int = Field(8, ge=1, le=100)
+
+
+class Match(Result):
+    tool: str
+    action: str
+    subaction: str | None
+    effect: Effect
+    required: list[str]
+    description: str
+
+
+@gateway_tool.read("find")
+async def find(context: Context, params: Find) -> list[Match]:
+    """The actions of every tool that fit a few words, best first."""
+    registry = context.gateway.registry
+    actions = [
+        pair for handler in registry.handlers.values() for pair in registry.open_actions(handler, context.caller)
+    ]
+    weights = [_weights(action, registry.handlers[action.tool].description) for action, _ in actions]
+    spread = Counter(stem for weight in weights for stem in weight)
+    wanted = _stems(params.query)
+    # A word that few actions have says more.
+    scores = [sum(w[stem] * math.log(1 + len(actions) / spread[stem]) for stem in wanted & w.keys()) for w in weights]
+    ranked = sorted(zip(scores, actions, strict=True), key=lambda scored: -scored[0])
+    return [
+        Match(
+            tool=tool,
+            action=action.action,
+            subaction=action.subaction,
+            effect=action.effect,
+            required=[name for name, parameter in action.parameters.items() if parameter.required],
+            description=action.summary,
+        )
+        for score, (action, tool) in ranked
+        if score > ranked[0][0] / 3
+    ]
+
+
+def _weights(action: Action, about_tool: str) -> dict[str, float]:
+    places = {about_tool: 0.5, " ".join([action.doc, *action.parameters]): 1, action.summary: 2, action.full_name: 3}
+    return {stem: weight for text, weight in places.items() for stem in _stems(text)}
+
+
+def _stems(text: str) -> set[str]:
+    """Enough stemming that "staging", "staged" and "stage" meet."""
+    words = set(re.findall("[a-z0-9]+", text.lower())) - _FILLER
+    return {re.sub(r"(?<=...)(ies|ing|ed|es|[sey])$", "", word) for word in words}

@@ -1,0 +1,110 @@
+import json
+from datetime import UTC, datetime
+from itertools import groupby
+from typing import Any
+
+from pydantic import Field
+
+from opsgate.actions.context import Context
+from opsgate.actions.inputs import HostInput, Paged, Word
+from opsgate.actions.results import Page, Result
+from opsgate.actions.times import Time, parse_time
+from opsgate.builtin import gateway_tool
+from opsgate.state.audit import Filter
+
+
+class Calls(HostInput, Paged):
+    since: Time | None = Field(None, description="An age such as 2h, or ISO 8601")
+    until: Time | None = None
+    match: Word | None = Field(None, description="Actions, as a glob such as flux.container.*")
+    outcome: Word | None = Field(
+        None, description="ok, planned, unchanged, cancelled, started, error, or an error kind"
+    )
+    caller: Word | None = Field(None, description="local, or a token's name")
+
+    def filter(self, context: Context) -> Filter:
+        return Filter(
+            owner=context.caller.owner,
+            caller=self.caller,
+            since=parse_time(self.since).timestamp() if self.since else None,
+            until=parse_time(self.until).timestamp() if self.until else None,
+            action=self.match,
+            outcome=self.outcome,
+            hosts=_host_names(context, self.host) if self.host else None,
+        )
+
+
+def _host_names(context: Context, selector: str) -> list[str]:
+    """A plain name counts even if that host has since left the config."""
+    terms = [term.strip() for term in selector.split(",")]
+    hosts = context.hosts()
+    return [*terms, *(host.name for host in hosts if any(map(host.matches, terms)))]
+
+
+class PastCall(Result):
+    at: datetime
+    caller: str
+    action: str
+    effect: str
+    hosts: list[str]
+    outcome: str
+    ms: int | None
+    arguments: dict[str, Any]
+    message: str
+    undo: str | None
+    approval: str | None
+
+
+@gateway_tool.read("audit")
+async def audit(context: Context, params: Calls) -> Page[PastCall]:
+    """Past calls, newest first.
+
+    A token sees only its own. A change whose outcome is `started` is still running, or its gateway was killed.
+    """
+    entries, total = context.gateway.state.audit.find(params.filter(context), params.limit, params.offset)
+    calls = [
+        PastCall(
+            at=datetime.fromtimestamp(int(entry.at), UTC),
+            caller=entry.caller,
+            action=entry.action,
+            effect=entry.effect,
+            hosts=entry.hosts,
+            outcome=entry.outcome,
+            ms=None if entry.seconds is None else round(entry.seconds * 1000),
+            arguments=json.loads(entry.arguments),
+            message=entry.message,
+            undo=entry.undo,
+            approval=entry.approval,
+        )
+        for entry in entries
+    ]
+    return Page(items=calls, total=total, start=params.offset)
+
+
+class ActionMetrics(Result):
+    action: str
+    calls: int
+    errors: int
+    median_ms: float
+    p95_ms: float
+    max_ms: float
+
+
+@gateway_tool.read("metrics")
+async def metrics(context: Context, params: Calls) -> list[ActionMetrics]:
+    """Calls, errors and latency by action, most used first. They come from the audit trail, and take its filters."""
+    rows = []
+    for action, group in groupby(context.gateway.state.audit.timings(params.filter(context)), lambda row: row.action):
+        timings = list(group)
+        ms = [round(timing.seconds * 1000, 1) for timing in timings]
+        rows.append(
+            ActionMetrics(
+                action=action,
+                calls=len(ms),
+                errors=sum(timing.failed for timing in timings),
+                median_ms=ms[len(ms) // 2],
+                p95_ms=ms[len(ms) * 95 // 100],
+                max_ms=ms[-1],
+            )
+        )
+    return sorted(rows, key=lambda row: -row.calls)

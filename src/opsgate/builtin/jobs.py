@@ -1,0 +1,103 @@
+import asyncio
+import time
+from typing import Any, Literal
+
+from pydantic import Field
+
+from opsgate.actions.context import Context
+from opsgate.actions.errors import Failed, NotFound
+from opsgate.actions.inputs import Input, Paged, Word
+from opsgate.actions.jobs import Job
+from opsgate.actions.plans import Plan
+from opsgate.actions.render import Quoted
+from opsgate.actions.results import Result
+from opsgate.builtin import gateway_tool
+
+SHOWN_OUTPUT = 4000
+
+
+class JobRow(Result):
+    id: str
+    action: str
+    state: Literal["running", "done", "failed", "cancelled"]
+    seconds: int
+
+
+class JobState(JobRow):
+    output: str = ""
+    """The end of what it has reported, until there is a result."""
+    result: dict[str, Any] | None = None
+    """What the call itself would have answered."""
+    answer: str = Field("", exclude=True)
+
+    def text(self) -> str:
+        below = self.answer or (str(Quoted("output so far", self.output.rstrip("\n"))) if self.output else "")
+        return f"job {self.id} ({self.action}): {self.state} after {self.seconds} s\n{below}".rstrip()
+
+
+def _row(job: Job) -> JobRow:
+    state: Literal["running", "done", "failed", "cancelled"] = "running"
+    if job.task.done():
+        state = "cancelled" if job.task.cancelled() else "failed" if job.task.result().is_error else "done"
+    return JobRow(id=job.id, action=job.action, state=state, seconds=round((job.ended or time.time()) - job.started))
+
+
+def _own_jobs(context: Context) -> dict[str, Job]:
+    return {
+        key: job for key, job in context.gateway.jobs.detached.items() if context.caller.owner in (None, job.caller)
+    }
+
+
+def _job(context: Context, key: str) -> Job:
+    if job := _own_jobs(context).get(key):
+        return job
+    hint = "job.list shows them. Jobs end with the gateway's process; gateway audit shows how a change ended."
+    raise NotFound(f"There is no job {key}.", hint)
+
+
+@gateway_tool.read("job", "list")
+async def list_jobs(context: Context, params: Paged) -> list[JobRow]:
+    """The calls that went on in the background, newest first."""
+    return [_row(job) for job in reversed(_own_jobs(context).values())]
+
+
+class JobId(Input):
+    id: Word
+
+
+class GetJob(JobId):
+    wait_seconds: int = Field(0, ge=0, le=3600, description="Wait this long for it to end")
+
+
+@gateway_tool.read("job", "get")
+async def get_job(context: Context, params: GetJob) -> JobState:
+    """A job's result, or its output so far.
+
+    It waits no longer than `limits.inline_seconds`, and fails if the job did.
+    """
+    job = _job(context, params.id)
+    context.job.stays_inline = True
+    await asyncio.wait([job.task], timeout=min(params.wait_seconds, context.limits.inline_seconds))
+    state = JobState(**dict(_row(job)))
+    if state.state in ("running", "cancelled"):
+        state.output = context.gateway.masker.text(job.output.decode(errors="replace"))[-SHOWN_OUTPUT:]
+        return state
+    reply = job.task.result()
+    state.result, state.answer = reply.data, reply.markdown
+    if reply.error:
+        failure = Failed(f"The job {job.id} failed.", result=state)
+        failure.kind = reply.error.kind
+        raise failure
+    return state
+
+
+@gateway_tool.change("job", "cancel")
+async def cancel_job(context: Context, params: JobId) -> Plan:
+    """Stop a job, and end its processes on every host. What it has already changed keeps its undo."""
+    job = _job(context, params.id)
+
+    async def apply() -> JobRow:
+        await context.gateway.jobs.cancel(job)
+        return _row(job)
+
+    return Plan([] if job.task.done() else [f"stop job {job.id} ({job.action})"], apply, result=_row(job))
