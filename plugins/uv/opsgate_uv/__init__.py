@@ -1,5 +1,8 @@
-"""The uv plugin."""
+"""The uv plugin: Python projects, environments, interpreters and tools, on any host."""
 
-from opsgate import Plugin
+from opsgate import Plugin, load_actions
+from opsgate_uv.tool import tool
 
-plugin = Plugin("uv")
+load_actions("opsgate_uv.actions")
+
+plugin = Plugin("uv", [tool])

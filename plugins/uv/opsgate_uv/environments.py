@@ -1,0 +1,89 @@
+"""A project's .venv, read from its files so that none of its programs runs."""
+
+import posixpath
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from opsgate import Machine
+from opsgate_uv.inputs import canonical
+
+_READ = r"""
+v=$1/.venv
+[ -e "$v" ] || [ -L "$v" ] || exit 3
+[ -L "$v" ] && echo "linked = yes"
+[ -f "$v/pyvenv.cfg" ] || exit 4
+[ -f "$1/.git/index" ] && grep -qF .venv/pyvenv.cfg "$1/.git/index" && echo "committed = yes"
+while read -r key _ value || [ -n "$key" ]; do
+  case $key in home) home=$value; echo "home = $value" ;; version | version_info) echo "version = $value" ;; esac
+done <"$v/pyvenv.cfg"
+set --
+for p in "$v/bin/python" "$v/bin/python3"; do
+  [ -f "$p" ] || continue
+  if [ ! -L "$p" ]; then for base in "$home"/python*; do cmp -s "$p" "$base" && p=$base && break; done; fi
+  [ "$p" -ef "${1-}" ] || set -- "$@" "$p"
+done
+[ -x "$v/bin/python" ] && for p do printf 'python = '; readlink -f "$p"; done
+for site in "$v"/lib/*/site-packages; do
+  cd "$site" 2>/dev/null && printf 'package = %s\n' *.dist-info *.egg-info
+done
+exit 0
+"""
+_PACKAGE = re.compile(r"([\w.]+)-([^-]+)(-py.*)?\.(dist|egg)-info")
+_INTERPRETER = re.compile(r"(python|pypy|graalpy)[^/]*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Environment:
+    path: str
+    state: Literal["ok", "missing", "broken", "foreign"]
+    """`foreign`: it is no virtual environment, so uv will not replace it."""
+    fault: str = ""
+    python_version: str = ""
+    packages: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def python(self) -> str:
+        return f"{self.path}/bin/python"
+
+
+def is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def is_outside_python(path: str, root: str, home: str) -> bool:
+    """Whether a real path is an interpreter that the project itself cannot have supplied."""
+    supplied = is_within(path, root) and not is_within(home, root)
+    return not supplied and bool(_INTERPRETER.fullmatch(posixpath.basename(path)))
+
+
+async def read_environment(machine: Machine, root: str) -> Environment:
+    path = posixpath.join(root, ".venv")
+    done = await machine.shell(_READ, root, ok=(0, 3, 4))
+    facts: dict[str, list[str]] = {}
+    for line in done.text.splitlines():
+        key, _, value = line.partition(" = ")
+        facts.setdefault(key, []).append(value)
+    if "linked" in facts:
+        await machine.confine(path)
+    if done.exit_code == 3:
+        return Environment(path, "missing", f"{path} does not exist")
+    if done.exit_code == 4:
+        return Environment(path, "foreign", f"{path} has no pyvenv.cfg, so it is not a virtual environment")
+    found = filter(None, map(_PACKAGE.fullmatch, facts.get("package", ())))
+    packages = dict(sorted((canonical(match[1]), match[2]) for match in found))
+    version = ".".join(facts.get("version", [""])[-1].split(".")[:3])
+    fault = _fault(facts, root, machine.home)
+    return Environment(path, "broken" if fault else "ok", fault and f"{path} {fault}", version, packages)
+
+
+def _fault(facts: dict[str, list[str]], root: str, home: str) -> str:
+    if "committed" in facts:
+        return "is committed to git, so it may have been made elsewhere and is not run"
+    if "python" not in facts:
+        return f"has lost its Python, which was in {facts.get('home', ['an unknown folder'])[-1]}"
+    # Python loads its standard library from beside `home`.
+    for python in [*facts["python"], *(posixpath.normpath(f"{base}/python") for base in facts.get("home", ()))]:
+        if not python.startswith("/") or not is_outside_python(python, root, home):
+            return f"would run {python}, which is not a Python from outside the project"
+    return ""

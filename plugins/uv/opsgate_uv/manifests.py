@@ -1,0 +1,136 @@
+"""What pyproject.toml, a script's inline metadata and uv.lock say."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from opsgate_uv.inputs import canonical, name_of
+
+MAIN = "main"
+
+_INLINE = re.compile(r"^# /// script\r?\n((?:#(?: .*)?\r?\n)*?)# ///\r?$", re.MULTILINE)
+_LOCKED = re.compile(
+    r'^\[\[package\]\]\s+name = "([^"]+)"\s+(?:version = "([^"]+)"\s+)?source = \{ (\w+) = "([^"]*)"', re.MULTILINE
+)
+_MEMBERS = re.compile(r"^members = \[([^\]]*)\]", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Declared:
+    requirement: str
+    section: str
+    """`main`, `group:NAME` or `extra:NAME`."""
+
+    @property
+    def name(self) -> str:
+        return name_of(self.requirement)
+
+
+def section_flag(section: str) -> list[str]:
+    """How `uv add` and `uv remove` name a section."""
+    kind, _, name = section.partition(":")
+    return [] if section == MAIN else [f"--{'optional' if kind == 'extra' else 'group'}={name}"]
+
+
+class Manifest:
+    """A parsed pyproject.toml. Values of the wrong type read as absent; uv reports them when it runs."""
+
+    def __init__(self, data: bytes = b"", *, script: bool = False) -> None:
+        import tomllib
+
+        self.error = ""
+        self._tables: dict[str, Any] = {}
+        try:
+            text = data.decode("utf-8-sig")
+            if script:
+                block = _INLINE.search(text)
+                text = re.sub(r"^# ?", "", block[1], flags=re.MULTILINE) if block else ""
+            tables = tomllib.loads(text)
+            self._tables = {"project": tables, "tool": tables.get("tool")} if script else tables
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+            self.error = str(error)
+
+    def get(self, *keys: str) -> Any:
+        value: Any = self._tables
+        for key in keys:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    def text(self, *keys: str) -> str | None:
+        value = self.get(*keys)
+        return value if isinstance(value, str) else None
+
+    def strings(self, *keys: str) -> list[str]:
+        value = self.get(*keys)
+        return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+
+    def names(self, *keys: str) -> list[str]:
+        value = self.get(*keys)
+        return list(value) if isinstance(value, dict) else []
+
+    def declared(self) -> list[Declared]:
+        places: list[tuple[str, tuple[str, ...]]] = [
+            (MAIN, ("project", "dependencies")),
+            ("group:dev", ("tool", "uv", "dev-dependencies")),
+        ]
+        for kind, table in (("extra", ("project", "optional-dependencies")), ("group", ("dependency-groups",))):
+            places += [(f"{kind}:{canonical(name)}", (*table, name)) for name in self.names(*table)]
+        return [Declared(requirement, section) for section, keys in places for requirement in self.strings(*keys)]
+
+    def sections_in_use(self, installed: Mapping[str, str]) -> list[str]:
+        """The `uv sync` flags for the extras and groups whose packages are all installed. uv keeps no record."""
+        sections: dict[str, list[Declared]] = {}
+        for declared in self.declared():
+            sections.setdefault(declared.section, []).append(declared)
+        sections.pop(MAIN, None)
+        conflicts = canonical(str(self.get("tool", "uv", "conflicts")))
+        return [
+            f"--{section.replace(':', '=')}"
+            for section, members in sections.items()
+            if any(member.name in installed for member in members)
+            and all(member.name in installed or ";" in member.requirement for member in members)
+            and repr(section.partition(":")[2]) not in conflicts
+        ]
+
+    def has_member(self, relative: str) -> bool:
+        """Whether this workspace root includes the folder at that path below it."""
+
+        def matches(key: str) -> bool:
+            return any(_glob(pattern, relative) for pattern in self.strings("tool", "uv", "workspace", key))
+
+        return matches("members") and not matches("exclude")
+
+
+def _glob(pattern: str, path: str) -> bool:
+    from fnmatch import fnmatchcase
+
+    pattern = pattern.removeprefix("./").rstrip("/")
+    if "**" in pattern:
+        return fnmatchcase(path, pattern.replace("**/", "*"))
+    return pattern.count("/") == path.count("/") and fnmatchcase(path, pattern)
+
+
+class Lock:
+    """The packages of a uv.lock. Only their headings are read: parsing a large one whole takes seconds."""
+
+    def __init__(self, data: bytes | None) -> None:
+        text = (data or b"").decode(errors="replace")
+        listed = _MEMBERS.search(text)
+        self.members = set(re.findall(r'"([^"]+)"', listed[1] if listed else ""))
+        self.sources: dict[str, str] = {}
+        """The URL or path of each package that comes neither from an index nor from the workspace."""
+        self.versions: dict[str, list[str]] = {}
+        """A package has several where they differ by platform or Python."""
+        for name, version, kind, where in _LOCKED.findall(text):
+            if where == ".":
+                self.members.add(name)
+            elif kind != "registry" and name not in self.members:
+                self.sources[name] = where
+            self.versions.setdefault(name, []).append(version or "dynamic")
+
+    def labels(self) -> dict[str, str]:
+        return {
+            name: ", ".join(versions) + (f" from {self.sources[name]}" if name in self.sources else "")
+            for name, versions in self.versions.items()
+        }

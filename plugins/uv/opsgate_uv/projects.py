@@ -1,0 +1,228 @@
+"""Finding the project that a path means, as uv would, without leaving the roots."""
+
+import posixpath
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from opsgate import Completed, Denied, InvalidInput, Machine, NotFound
+from opsgate_uv.environments import Environment, is_outside_python, read_environment
+from opsgate_uv.manifests import Manifest
+from opsgate_uv.program import Uv
+
+MAX_MANIFEST = 4 * 2**20
+
+# Describes the folder that the path means, and then the next one above it with a pyproject.toml, which alone can be
+# its workspace's root. Each is: path, the files it has, those that are links, its Python pins, its manifest.
+_SURVEY = r"""
+describe() {
+  printf '%s\0' "${1:-/}"
+  for f in pyproject.toml uv.lock requirements.txt; do [ -f "$1/$f" ] && printf '%s ' "$f"; done
+  [ -f "$1/uv.toml" ] && grep -qE 'PYTHONHASHSEED|\\[uUx]' "$1/uv.toml" && printf build-variables
+  printf '\0'
+  for f in pyproject.toml uv.lock uv.toml .python-version .python-versions; do [ -L "$1/$f" ] && printf '%s ' "$f"; done
+  printf '\0'
+  for f in "$1/.python-version" "$1/.python-versions"; do
+    [ -f "$f" ] && while read -r line || [ -n "$line" ]; do printf '%s\n' "$line"; done <"$f"
+  done
+  printf '\0'
+  [ -f "$1/pyproject.toml" ] && tr -d '\000' <"$1/pyproject.toml"
+  printf '\0'
+}
+climb() { while [ -n "$d" ] && [ ! -f "$d/pyproject.toml" ]; do d=${d%/*}; done; }
+[ -f "$1" ] && { describe "${1%/*}"; exit 4; }
+[ -d "$1" ] || exit 3
+d=${1%/}
+[ -f "$d/requirements.txt" ] || [ -f "$d/.venv/pyvenv.cfg" ] || climb
+[ -n "$d" ] || [ -f /pyproject.toml ] || d=${1%/}
+describe "$d"
+[ -f "$d/pyproject.toml" ] && d=${d%/*} && climb && [ -n "$d" ] && describe "$d"
+exit 0
+"""
+_PLAIN_PIN = re.compile(r"\d+(\.\d+){0,2}t?")
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: str
+    files: list[str]
+    links: list[str]
+    pins: list[str]
+    manifest: Manifest
+
+    @property
+    def overrides_build_guard(self) -> bool:
+        return "build-variables" in self.files or _sets_seed(self.manifest)
+
+
+@dataclass
+class Project:
+    uv: Uv
+    kind: Literal["project", "script", "requirements", "none"]
+    folder: str
+    """Where uv runs: the project's folder, which may be a member of the workspace at `root`."""
+    root: str
+    manifest_path: str
+    manifest: Manifest
+    root_manifest: Manifest
+    has_lock: bool
+    pin: str | None
+    overrides_build_guard: bool
+    """Whether its `extra-build-variables` could let a build backend start during a read."""
+    _environment: Environment | None = field(default=None, init=False)
+
+    @property
+    def machine(self) -> Machine:
+        return self.uv.machine
+
+    @property
+    def is_script(self) -> bool:
+        return self.kind == "script"
+
+    @property
+    def path(self) -> str:
+        """What answers call it, and what finds it again."""
+        return self.manifest_path if self.is_script else self.folder
+
+    @property
+    def lock_path(self) -> str:
+        return f"{self.manifest_path}.lock" if self.is_script else posixpath.join(self.root, "uv.lock")
+
+    @property
+    def definition(self) -> list[str]:
+        """The files that uv may rewrite."""
+        outer = [] if self.root == self.folder else [posixpath.join(self.root, "pyproject.toml")]
+        return [self.manifest_path, *outer, self.lock_path]
+
+    @property
+    def target(self) -> list[str]:
+        return [f"--script={posixpath.basename(self.manifest_path)}"] if self.is_script else []
+
+    @property
+    def locks(self) -> list[str]:
+        return [f"uv project:{self.path if self.is_script else self.root}"]
+
+    async def environment(self, *, again: bool = False) -> Environment:
+        if again or self._environment is None:
+            self._environment = await read_environment(self.machine, self.root)
+        return self._environment
+
+    async def working_environment(self) -> Environment:
+        if self.is_script:
+            raise InvalidInput(f"{self.path} is a script, which has no .venv.", "deps tree shows what it needs.")
+        environment = await self.environment()
+        if environment.state != "ok":
+            maker = "env repair" if self.kind == "project" else "env create"
+            raise NotFound(f"{environment.fault}.", f"{maker} makes a working one.")
+        return environment
+
+    async def look(
+        self, *words: str, under: str = "", env: Mapping[str, str] | None = None, ok: Collection[int] = (0,)
+    ) -> Completed:
+        """`Uv.look` in this project, or in its copy `under` a folder. uv is kept from a .venv that is unfit to run."""
+        environment = await self.environment()
+        path = environment.path if environment.state == "ok" else posixpath.join(self.root, ".venv-absent")
+        variables = {} if self.is_script else {"UV_PROJECT_ENVIRONMENT": path}
+        return await self.uv.look(*words, cwd=under + self.folder, env={**variables, **(env or {})}, ok=ok)
+
+    async def do(self, *words: str) -> Completed:
+        return await self.uv.do(*words, cwd=self.folder)
+
+    def syntax_error(self) -> str | None:
+        if self.manifest.error:
+            where = "The inline metadata of " if self.is_script else ""
+            return f"{where}{self.manifest_path} is not valid TOML: {self.manifest.error}"
+        return None
+
+
+async def locate(uv: Uv, path: str) -> Project:
+    """Whatever is at the path, even if it is no project or a broken one."""
+    machine = uv.machine
+    real = await machine.confine(path)
+    if posixpath.basename(real) in ("pyproject.toml", "uv.lock", "requirements.txt"):
+        real = posixpath.dirname(real)
+    done = await machine.shell(_SURVEY, real, ok=(0, 3, 4), max_bytes=MAX_MANIFEST)
+    if done.exit_code == 3:
+        raise NotFound(f"{real} does not exist on {machine.name}.", "Check project_path. project init makes a project.")
+    if done.cut:
+        raise InvalidInput(f"The pyproject.toml of {real} is larger than {MAX_MANIFEST} bytes.", "Check that file.")
+    fields = done.stdout.split(b"\0")
+    own, *above = (_folder(*fields[start : start + 5]) for start in range(0, len(fields) - 1, 5))
+    root = own
+    if above and own.manifest.get("tool", "uv", "workspace") is None:
+        root = above[0] if above[0].manifest.has_member(posixpath.relpath(own.path, above[0].path)) else own
+    for folder in (own,) if root is own else (own, root):
+        await _check(machine, folder, real)
+    if done.exit_code == 4:
+        return await _script(uv, real, own)
+    kind: Literal["project", "requirements", "none"]
+    kind = "project" if "pyproject.toml" in own.files else "requirements" if "requirements.txt" in own.files else "none"
+    manifest_path = posixpath.join(own.path, "pyproject.toml")
+    has_lock = "uv.lock" in root.files
+    pin, overrides = next(iter(own.pins + root.pins), None), root.overrides_build_guard
+    return Project(uv, kind, own.path, root.path, manifest_path, own.manifest, root.manifest, has_lock, pin, overrides)
+
+
+async def open_project(uv: Uv, path: str, *, scripts: bool = True) -> Project:
+    """A project or script that uv can work on."""
+    project = await locate(uv, path)
+    if project.kind == "requirements":
+        raise NotFound(
+            f"{project.folder} has a requirements.txt but no pyproject.toml.",
+            "env repair with migrate=true converts it. The pip actions work on it as it is.",
+        )
+    if project.kind == "none":
+        raise NotFound(f"There is no pyproject.toml in {project.folder} or above it.", "project init makes one.")
+    if error := project.syntax_error():
+        raise InvalidInput(f"{error}.", "Correct that line.")
+    if project.is_script and not scripts:
+        raise InvalidInput(f"{project.path} is a script, and this action needs a project.", "Give a project's folder.")
+    return project
+
+
+def _folder(path: bytes, files: bytes, links: bytes, pins: bytes, manifest: bytes) -> Folder:
+    lines = (line.strip() for line in pins.decode("utf-8-sig", errors="replace").splitlines())
+    requests = [line for line in lines if line and not line.startswith("#")]
+    return Folder(
+        path.decode(errors="replace"), files.decode().split(), links.decode().split(), requests, Manifest(manifest)
+    )
+
+
+async def _check(machine: Machine, folder: Folder, confined: str) -> None:
+    if folder.path != confined:
+        await machine.confine(folder.path)
+    for name in folder.links:
+        await machine.confine(posixpath.join(folder.path, name))
+    # uv runs a pin that names a file or a folder, to ask it for its version.
+    for pin in (pin for pin in folder.pins[:20] if not _PLAIN_PIN.fullmatch(pin)):
+        found = await machine.shell('[ -e "$1" ] && readlink -f -- "$1"', pin, cwd=folder.path, ok=None)
+        if found.text and not is_outside_python(found.text.rstrip("\n"), folder.path, machine.home):
+            raise Denied(
+                f"The .python-version in {folder.path} names {pin}, which uv would run, and is not a Python from "
+                "outside the project.",
+                "Put a version in that file, such as 3.13.",
+            )
+
+
+async def _script(uv: Uv, path: str, folder: Folder) -> Project:
+    if not path.endswith(".py"):
+        raise InvalidInput(f"{path} is neither a folder nor a .py script.", "Give the project's folder.")
+    machine = uv.machine
+    manifest = Manifest(await machine.read_file(path, max_bytes=MAX_MANIFEST) or b"", script=True)
+    has_lock = await exists(machine, await machine.confine(f"{path}.lock"))
+    pin, overrides = next(iter(folder.pins), None), folder.overrides_build_guard or _sets_seed(manifest)
+    return Project(uv, "script", folder.path, folder.path, path, manifest, manifest, has_lock, pin, overrides)
+
+
+def _sets_seed(manifest: Manifest) -> bool:
+    return "PYTHONHASHSEED" in str(manifest.get("tool", "uv", "extra-build-variables"))
+
+
+async def exists(machine: Machine, path: str) -> bool:
+    return (await machine.shell('[ -e "$1" ]', path, ok=(0, 1))).exit_code == 0
+
+
+async def confine_from(machine: Machine, folder: str, path: str) -> str:
+    """`Machine.confine` for a path that, if relative, starts at a folder."""
+    return await machine.confine(path if path.startswith("~") else posixpath.join(folder, path))
