@@ -143,3 +143,18 @@ async def test_files_round_trip_and_keep_their_mode(machine, folder):
     assert (await machine.run(["ls", "-l", path])).text.startswith("-rwxr-x--x")
     with pytest.raises(Failed, match="larger than 2 bytes"):
         await machine.read_file(path, max_bytes=2)
+
+
+async def test_connect_reaches_a_port_on_the_host(machine, request, closed_port):
+    async def answer(reader, writer):
+        writer.write(b"HTTP/1.0 200 OK\r\n" if await reader.readline() else b"")
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.1") as server:
+        in_lab = request.node.get_closest_marker("lab")
+        reader, writer = await machine.executor.connect(5000 if in_lab else server.sockets[0].getsockname()[1])
+        writer.write(b"GET / HTTP/1.0\r\n\r\n")
+        assert await reader.readline() == b"HTTP/1.0 200 OK\r\n"
+        writer.close()
+    with pytest.raises(OSError):
+        await machine.executor.connect(closed_port)

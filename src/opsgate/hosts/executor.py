@@ -84,6 +84,10 @@ class Executor(ABC):
         """A Unix socket on the gateway's machine that leads to `socket` on the host. Ask again before each use."""
         raise Failed(f"{type(self).__name__} cannot reach sockets on its host.", "Use a host that is reached by SSH.")
 
+    async def connect(self, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """A TCP connection to a port on the host's own loopback. Raises `OSError` if nothing accepts it."""
+        raise Failed(f"{type(self).__name__} cannot reach ports on its host.", "Use a host that is reached by SSH.")
+
     async def aclose(self) -> None:  # noqa: B027 (most executors hold nothing)
         """Release connections and files."""
 

@@ -47,6 +47,9 @@ class LocalExecutor(Executor):
     async def forward(self, socket: str) -> str:
         return socket
 
+    async def connect(self, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        return await asyncio.open_connection("localhost", port)
+
 
 class _Child:
     def __init__(self, child: asyncio.subprocess.Process) -> None:
