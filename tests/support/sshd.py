@@ -16,8 +16,10 @@ from opsgate_homelab.ssh import asyncssh
 class SSHServer:
     """`name` is its alias in ~/.ssh/config, and `home` is the home folder of its commands."""
 
-    def __init__(self, name, folder, user_home):
+    def __init__(self, name, folder, user_home, **options):
+        """`options` go to `asyncssh.listen`."""
         self.name = name
+        self.forwards_ports = True
         self.home = folder / f"{name}-home"
         self.home.mkdir()
         self.connections = []
@@ -27,7 +29,7 @@ class SSHServer:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self._listener = self._wait(self._listen())
+        self._listener = self._wait(self._listen(0, options))
         self.port = self._listener.get_port()
 
         ssh = user_home / ".ssh"
@@ -51,6 +53,16 @@ class SSHServer:
 
         self._wait(drop())
 
+    def restart(self, **options):
+        """On the same port, with these options for `asyncssh.listen`."""
+
+        async def again():
+            self._listener.close()
+            return await self._listen(self.port, options)
+
+        self.cut()
+        self._listener = self._wait(again())
+
     def close(self):
         async def finish():
             self._listener.close()
@@ -66,28 +78,33 @@ class SSHServer:
     def _wait(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result(30)
 
-    async def _listen(self):
-        connections = self.connections
+    async def _listen(self, port, options):
+        owner = self
 
         class Server(asyncssh.SSHServer):
             def connection_made(self, connection):
-                connections.append(connection)
+                owner.connections.append(connection)
 
             def unix_connection_requested(self, path):
                 return True
 
             def connection_requested(self, host, *_):
+                if not owner.forwards_ports:
+                    raise asyncssh.ChannelOpenError(asyncssh.OPEN_ADMINISTRATIVELY_PROHIBITED, "open failed")
                 return host in ("127.0.0.1", "localhost")
 
+        keys = {
+            "server_host_keys": [self.host_key],
+            "authorized_client_keys": asyncssh.import_authorized_keys(self.client_key.export_public_key().decode()),
+        }
         return await asyncssh.listen(
             "127.0.0.1",
-            0,
+            port,
             server_factory=Server,
-            server_host_keys=[self.host_key],
-            authorized_client_keys=asyncssh.import_authorized_keys(self.client_key.export_public_key().decode()),
             process_factory=self._session,
             encoding=None,
             config=None,
+            **keys | options,
         )
 
     async def _session(self, session):
@@ -129,8 +146,8 @@ def make_sshd(tmp_path, home):
     """`make_sshd("box")` starts a server, which `{"hosts": ["box"]}` then reaches."""
     servers = []
 
-    def make(name):
-        servers.append(SSHServer(name, tmp_path.resolve(), home))
+    def make(name, **options):
+        servers.append(SSHServer(name, tmp_path.resolve(), home, **options))
         return servers[-1]
 
     yield make

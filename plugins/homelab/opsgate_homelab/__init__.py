@@ -1,8 +1,14 @@
-"""The homelab plugin: the tools `flux` and `scout`, and the SSH transport."""
+"""The homelab plugin: the tools `flux` and `scout`, the SSH transport, inventories and their commands."""
 
-from opsgate import Executor, Host, Plugin, load_actions
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from opsgate import Check, Context, Executor, Host, Plugin, load_actions
 from opsgate_homelab import tools
 from opsgate_homelab.settings import HomelabHost, HomelabSettings
+
+if TYPE_CHECKING:
+    import click
 
 load_actions("opsgate_homelab.flux")
 load_actions("opsgate_homelab.scout")
@@ -14,6 +20,24 @@ def _transport(host: Host, settings: HomelabSettings) -> Executor:
     return SSHExecutor(host, settings)
 
 
+def _commands() -> "Sequence[click.Command]":
+    from opsgate_homelab.commands.trust import trust
+
+    return [trust]
+
+
+async def _checks(context: Context) -> Sequence[Check]:
+    from opsgate_homelab.checks import check_hosts
+
+    return await check_hosts(context)
+
+
 plugin = Plugin(
-    "homelab", [tools.flux, tools.scout], settings=HomelabSettings, host_keys=HomelabHost, transport=_transport
+    "homelab",
+    [tools.flux, tools.scout],
+    settings=HomelabSettings,
+    host_keys=HomelabHost,
+    transport=_transport,
+    commands=_commands,
+    checks=_checks,
 )

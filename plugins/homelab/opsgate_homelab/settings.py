@@ -1,9 +1,13 @@
 """This plugin's section of the config, and the keys that it adds to each host."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from opsgate import HostKeys, HostPaths, LocalPath, Settings
 from opsgate_homelab.docker_address import DockerAddress, DockerKey
+
+SSHOption = Annotated[str, Field(pattern=r"^\w+[ =].+$")]
 
 
 class HomelabSettings(Settings):
@@ -16,6 +20,8 @@ class HomelabHost(HostKeys):
     docker: DockerKey = Field(
         default_factory=DockerAddress, description="The engine's socket, {address, certs} for TLS, or false"
     )
+    ssh_config: LocalPath | None = Field(None, description="Read in place of plugins.homelab.ssh_config")
+    ssh_options: list[SSHOption] = Field(default_factory=list, description="As for `ssh -o`, such as ProxyJump=gate")
 
     def default_roots(self) -> list[str]:
         return self.compose_paths

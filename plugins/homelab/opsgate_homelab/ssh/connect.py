@@ -1,33 +1,197 @@
-"""Opening a connection, and saying why one could not be opened."""
+"""Opening a connection hop by hop, and saying why one could not be opened."""
 
+import asyncio
 import os
+import socket
+import time
+from collections.abc import Callable
 from typing import Any
 
 import asyncssh
+from asyncssh.encryption import get_encryption_algs
+from asyncssh.kex import get_kex_algs
+from asyncssh.mac import get_mac_algs
+from asyncssh.public_key import get_default_certificate_algs, get_default_public_key_algs
 
 from opsgate import Host, Unreachable
 from opsgate_homelab.settings import HomelabSettings
+from opsgate_homelab.ssh.hostkeys import KnownHost, UntrustedKey
+from opsgate_homelab.ssh.identities import agent_path, identities
+from opsgate_homelab.ssh.proxy import Proxy
+from opsgate_homelab.sshconfig.target import Target, route
+from opsgate_homelab.turns import turns
+
+Connection = asyncssh.SSHClientConnection
+
+LOGINS_AT_ONCE = 6
+"""To one server. By default sshd starts to drop connections when ten have not logged in yet."""
 
 
-async def connect(host: Host, settings: HomelabSettings) -> asyncssh.SSHClientConnection:
-    config = settings.ssh_config or os.path.expanduser("~/.ssh/config")
-    given: dict[str, Any] = {"username": host.user, "port": host.port}
-    given["client_keys"] = [str(host.identity_file)] if host.identity_file else None
-    try:
-        return await asyncssh.connect(
-            host.address or host.name,
-            config=[config] if os.path.exists(config) else None,
-            connect_timeout=settings.connect_timeout,
-            keepalive_interval=settings.connect_timeout,
-            keepalive_count_max=2,
-            **{key: value for key, value in given.items() if value is not None},
+class NoAnswer(Unreachable):
+    """A failure that takes long to find out, and so is worth remembering."""
+
+
+async def connect(host: Host, settings: HomelabSettings, on_answer: Callable[[], None] = lambda: None) -> Connection:
+    """`on_answer` is called once the host itself has proved who it is. Closing the connection closes its hops."""
+    hops = await route(host, settings)
+    connection: Connection | None = None
+    for number, target in enumerate(hops, 1):
+        login = _Login(host.name, target, connection, on_answer if number == len(hops) else lambda: None)
+        server = tuple((hop.address, hop.port, hop.get("proxycommand")) for hop in hops[:number])
+        queue, queued_at = turns(server, LOGINS_AT_ONCE), time.monotonic()
+        try:
+            async with queue:
+                if queue.failed_at > queued_at:
+                    raise _silence(target, settings.connect_timeout)
+                try:
+                    connection = await login.run(settings.connect_timeout)
+                except NoAnswer:
+                    queue.failed_at = time.monotonic()
+                    raise
+        except BaseException:
+            login.release()
+            raise
+    assert connection
+    return connection
+
+
+class _Login(asyncssh.SSHClient):
+    """One hop, which owns the jump connection or the ProxyCommand that carries it."""
+
+    def __init__(self, host: str, target: Target, jump: Connection | None, on_answer: Callable[[], None]) -> None:
+        self._host = host
+        self._target = target
+        self._jump = jump
+        self._on_answer = on_answer
+        self._proxy: Proxy | None = None
+        self._refused: asyncssh.SSHKey | None = None
+        self._verified = False
+
+    def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
+        """asyncssh asks only about a key that is not among the known ones."""
+        self._refused = key
+        return False
+
+    def begin_auth(self, username: str) -> None:
+        self._verified = True
+        self._on_answer()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.release()
+
+    def release(self) -> None:
+        if self._jump:
+            self._jump.close()
+        if self._proxy:
+            self._proxy.close()
+
+    async def run(self, seconds: float) -> Connection:
+        target, known = self._target, KnownHost(self._target)
+        try:
+            async with asyncio.timeout(seconds), identities(target) as offered:
+                if command := target.get("proxycommand"):
+                    self._proxy = Proxy(target.expand(command))
+                return await asyncssh.connect(
+                    target.address,
+                    target.port,
+                    tunnel=self._jump,
+                    sock=self._proxy.socket if self._proxy else None,
+                    client_factory=lambda: self,
+                    client_keys=offered.pairs or None,
+                    **_verification(known),
+                    **_options(target, seconds),
+                )
+        except TimeoutError as error:
+            if self._verified:
+                hint = "Check that the SSH agent is not waiting for a person, or raise plugins.homelab.connect_timeout."
+                raise Unreachable(f"The login to {target.label} took over {seconds:g} s.", hint) from error
+            raise _silence(target, seconds) from error
+        except asyncssh.HostKeyNotVerifiable as error:
+            if self._refused:
+                raise UntrustedKey(self._host, known, self._refused) from error
+            hint = f"Check the @revoked and @cert-authority lines in {known.user_files[0]}, and the host's certificate."
+            raise Unreachable(f"The host key of {target.label} is refused: {error.reason}.", hint) from error
+        except (asyncssh.Error, OSError, ValueError) as error:
+            if isinstance(error, asyncssh.PermissionDenied) or "authentication failures" in str(error):
+                raise offered.refusal() from error
+            raise self._failure(error) from error
+
+    def _failure(self, error: Exception) -> Unreachable:
+        self.release()
+        target = self._target
+        cause = str(error)
+        if self._proxy:
+            cause = f"its ProxyCommand ended. {self._proxy.said}".strip()
+        elif isinstance(error, socket.gaierror):
+            cause = "no address has that name"
+        elif isinstance(error, OSError) and error.errno:
+            cause = os.strerror(error.errno)
+        # "No route to host" comes only after seconds of unanswered ARP, and a jump host waits as long.
+        slow = isinstance(error, OSError | asyncssh.ChannelOpenError) and "refused" not in cause.lower()
+        return (NoAnswer if slow else Unreachable)(
+            f"Cannot connect to {target.label} at {target.address}:{target.port}: {cause.rstrip('.')}.",
+            f"Check that it is up, and that `ssh {target.alias}` works.",
         )
-    except TimeoutError as error:
-        hint = "Check that it is up, or raise plugins.homelab.connect_timeout."
-        raise Unreachable(f"{host.name} did not answer within {settings.connect_timeout:g} s.", hint) from error
-    except asyncssh.HostKeyNotVerifiable as error:
-        hint = f"Ask the user to check it and run `opsgate trust {host.name}`."
-        raise Unreachable(f"The host key of {host.name} is unknown or has changed.", hint) from error
-    except (asyncssh.Error, OSError, ValueError) as error:
-        hint = f"Check that `ssh {host.address or host.name}` works."
-        raise Unreachable(f"Cannot connect to {host.name}: {error}", hint) from error
+
+
+def _silence(target: Target, seconds: float) -> NoAnswer:
+    return NoAnswer(
+        f"{target.label} did not answer within {seconds:g} s.",
+        "Check that it is up, or raise plugins.homelab.connect_timeout.",
+    )
+
+
+def _verification(known: KnownHost) -> dict[str, Any]:
+    """A server shows the first kind of key that it has, so kinds that are known go first."""
+    keys, authorities = known.keys(), known.keys("cert-authority")
+    algorithms = [
+        *(get_default_certificate_algs() if authorities else []),
+        *(algorithm for key in keys for algorithm in key.sig_algorithms),
+        b"ssh-ed25519",
+        *get_default_public_key_algs(),
+    ]
+    return {
+        "known_hosts": (keys, authorities, known.keys("revoked")),
+        "host_key_alias": known.target.get("hostkeyalias"),
+        "server_host_key_algs": [algorithm.decode() for algorithm in dict.fromkeys(algorithms)],
+        "x509_trusted_certs": None,
+    }
+
+
+def _options(target: Target, seconds: float) -> dict[str, Any]:
+    families = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
+    options: dict[str, Any] = {
+        "config": None,
+        "username": target.user,
+        "preferred_auth": ["publickey"],
+        "gss_host": None,
+        "agent_path": None,
+        "agent_forwarding": _forwarded_agent(target) or False,
+        "family": families.get(target.get("addressfamily") or "", socket.AF_UNSPEC),
+        "local_addr": (address, 0) if (address := target.get("bindaddress")) else None,
+        "compression_algs": ["zlib@openssh.com", "none"] if target.is_on("compression") else ["none"],
+        "env": target.options.get("setenv", []),
+        "keepalive_interval": target.get("serveraliveinterval") if _sets_keepalive(target) else max(seconds, 5),
+        "keepalive_count_max": max(1, int(target.get("serveralivecountmax") or 3)),
+    }
+    for keyword, name, supported in (
+        ("kexalgorithms", "kex_algs", get_kex_algs()),
+        ("ciphers", "encryption_algs", get_encryption_algs()),
+        ("macs", "mac_algs", get_mac_algs()),
+    ):
+        if listed := target.get(keyword):
+            usable = [algorithm for algorithm in listed.split(",") if algorithm.encode() in supported]
+            # In asyncssh, AES-GCM moves data several times faster than OpenSSH's first choice.
+            options[name] = listed if listed[0] in "+-^" else sorted(usable, key=lambda name: "-gcm@" not in name)
+    return options
+
+
+def _sets_keepalive(target: Target) -> bool:
+    return target.get("serveraliveinterval") not in (None, "0")
+
+
+def _forwarded_agent(target: Target) -> str | None:
+    if target.is_on("forwardagent"):
+        return agent_path(target)
+    named = target.get("forwardagent")
+    return str(target.path(named)) if named and named.lower() not in ("no", "false") else None

@@ -1,39 +1,51 @@
 """The executor for hosts that are reached over SSH: one connection each, shared by all calls."""
 
 import asyncio
+import itertools
 import os
 import shutil
 import tempfile
+import time
+from socket import socketpair
+from typing import Any, cast
 
 import asyncssh
+from asyncssh.forward import SSHForwarder
 
-from opsgate import Command, Completed, Executor, Host, MissingProgram, NotFound, Unreachable, supervise
+from opsgate import Command, Completed, Executor, Failed, Host, MissingProgram, NotFound, Unreachable, supervise
 from opsgate_homelab.settings import HomelabSettings
-from opsgate_homelab.ssh.connect import connect
-from opsgate_homelab.ssh.remote import NO_FOLDER, NO_PROGRAM, WRAPPER, RemoteProcess, script
+from opsgate_homelab.ssh.connect import Connection
+from opsgate_homelab.ssh.line import Line
+from opsgate_homelab.ssh.remote import NO_FOLDER, NO_PROGRAM, WRAPPER, RemoteProcess, link_broke, script
+
+Channel = asyncssh.SSHClientProcess[bytes]
 
 MAX_CHANNELS = 9
 """sshd allows ten sessions on a connection by default."""
 RETRY_SECONDS = 0.02
+STALL_SECONDS = 0.5
+"""A channel that takes longer to open raises the question whether the host still answers."""
 
 
 class SSHExecutor(Executor):
     def __init__(self, host: Host, settings: HomelabSettings) -> None:
         self._host = host
         self._settings = settings
-        self._connecting: asyncio.Task[asyncssh.SSHClientConnection] | None = None
+        self._line = Line(host, settings)
         self._channels = asyncio.Semaphore(MAX_CHANNELS)
         self._folder: str | None = None
-        self._forwards: dict[str, tuple[asyncssh.SSHClientConnection, str]] = {}
+        self._forwards: dict[str, tuple[Connection, str]] = {}
         self._forwarding = asyncio.Lock()
+        self._numbers = itertools.count()
 
     async def run(self, command: Command) -> Completed:
-        await self._connection()
+        await self._line.connection()
         async with self._channels:
             channel = await self._open(command.timeout)
             process = RemoteProcess(channel, self._host.name)
             channel.stdin.write(script(command))
             done = await supervise(command, process)
+        self._line.heard()
         if not process.stdout.started:
             said = (process.stdout.skipped + done.stderr).decode(errors="replace").strip()[-300:]
             raise Unreachable(f"The account on {self._host.name} cannot run `sh`: {said}", "Give it a login shell.")
@@ -44,42 +56,65 @@ class SSHExecutor(Executor):
         return done
 
     async def forward(self, socket: str) -> str:
-        connection = await self._connection()
+        connection = await self._line.connection()
         async with self._forwarding:
             if self._forwards.get(socket, (None,))[0] is not connection:
                 await self.run(Command(["true"]))  # until a session has run, OpenSSH 9.6 delays forwarded data by 40 ms
                 self._folder = self._folder or tempfile.mkdtemp(prefix="opsgate-")
-                path = os.path.join(self._folder, f"{len(os.listdir(self._folder))}.sock")
+                path = os.path.join(self._folder, f"{next(self._numbers)}.sock")
                 await connection.forward_local_path(path, socket)
                 self._forwards[socket] = connection, path
             return self._forwards[socket][1]
 
+    async def connect(self, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        connection = await self._line.connection()
+        near, far = socketpair()
+        _, relay = await asyncio.get_running_loop().create_connection(SSHForwarder, sock=far)
+        try:
+            await connection.create_connection(lambda: cast(Any, SSHForwarder(relay)), "localhost", port)
+        except BaseException as error:
+            relay.close()
+            near.close()
+            if not isinstance(error, asyncssh.ChannelOpenError):
+                raise
+            if connection.is_closed():
+                raise link_broke(self._host.name) from error
+            if error.code == asyncssh.OPEN_CONNECT_FAILED:
+                raise ConnectionRefusedError(error.reason) from error
+            hint = "Set AllowTcpForwarding to `local` in its sshd_config, or run curl there with scout exec."
+            raise Failed(f"The sshd of {self._host.name} does not forward connections.", hint) from error
+        return await asyncio.open_connection(sock=near)
+
     async def aclose(self) -> None:
-        if self._connecting:
-            self._connecting.cancel()
-            [connection] = await asyncio.gather(self._connecting, return_exceptions=True)
-            if not isinstance(connection, BaseException):
-                connection.close()
-                await connection.wait_closed()
+        await self._line.aclose()
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    async def _connection(self) -> asyncssh.SSHClientConnection:
-        """Calls that arrive together share one attempt, and so its failure."""
-        task = self._connecting
-        if task is None or (task.done() and (task.cancelled() or task.exception() or task.result().is_closed())):
-            task = self._connecting = asyncio.create_task(connect(self._host, self._settings))
-        return await asyncio.shield(task)
-
-    async def _open(self, seconds: float) -> asyncssh.SSHClientProcess[bytes]:
+    async def _open(self, seconds: float) -> Channel:
         """Nothing has run until the wrapper gets its line, so trying again is safe even for a change."""
+        give_up_at = time.monotonic() + max(seconds, self._settings.connect_timeout)
+        while True:
+            connection = await self._line.connection()
+            if time.monotonic() > give_up_at:
+                raise Unreachable(f"{self._host.name} does not start commands.", "Check its load and its sshd.")
+            try:
+                return await self._open_on(connection, give_up_at)
+            except (asyncssh.Error, OSError):  # sshd frees a session's slot late, or the link has gone
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def _open_on(self, connection: Connection, give_up_at: float) -> Channel:
+        # Cancelling asyncssh midway would leave the channel open for good, in one of sshd's ten slots.
+        opening = asyncio.ensure_future(connection.create_process(WRAPPER, encoding=None, request_pty=False))
         try:
-            async with asyncio.timeout(max(seconds, self._settings.connect_timeout)):
-                while True:
-                    connection = await self._connection()
-                    try:
-                        return await connection.create_process(WRAPPER, encoding=None, request_pty=False)
-                    except (asyncssh.Error, OSError):  # sshd frees a session's slot late, or the link has gone
-                        await asyncio.sleep(RETRY_SECONDS)
-        except TimeoutError:
-            raise Unreachable(f"{self._host.name} does not start commands.", "Check its load and its sshd.") from None
+            while not (await asyncio.wait([opening], timeout=STALL_SECONDS))[0]:
+                if await self._line.connection() is not connection or time.monotonic() > give_up_at:
+                    raise TimeoutError
+            return opening.result()
+        except BaseException:
+            opening.add_done_callback(_discard)
+            raise
+
+
+def _discard(opening: asyncio.Future[Channel]) -> None:
+    if not opening.cancelled() and not opening.exception():
+        opening.result().channel.abort()

@@ -51,6 +51,10 @@ def _give_up(mark: bytes) -> str:
     return f"{{ echo {mark.decode().strip()} >&2; exit 127; }}"
 
 
+def link_broke(host: str) -> ConnectionLost:
+    return ConnectionLost(f"The connection to {host} broke.", "Check that the host is still up.")
+
+
 class Stream:
     """Output, without what a login script printed before `start`."""
 
@@ -92,7 +96,7 @@ class RemoteProcess:
         await self._process.wait_closed()
         code = self._process.returncode
         if code is None:
-            raise ConnectionLost(f"The connection to {self._host} broke.", "Check that the host is still up.")
+            raise link_broke(self._host)
         return 128 - code if code < 0 else code
 
     async def stop(self) -> None:
