@@ -32,6 +32,7 @@ from opsgate.hosts.host import Host, HostKeys, HostPaths
 from opsgate.hosts.local import LocalExecutor
 from opsgate.hosts.machine import Machine, RunOptions
 from opsgate.plugins import Check, Plugin
+from opsgate.prompts import Prompt
 from opsgate.safety.masking import MASK
 from opsgate.version import __version__
 
@@ -76,6 +77,7 @@ __all__ = [
     "Plan",
     "Plugin",
     "Problem",
+    "Prompt",
     "Reply",
     "Result",
     "RunOptions",

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from opsgate.actions.context import Context
 from opsgate.actions.errors import Unreachable
-from opsgate.actions.handler import load_actions
+from opsgate.actions.handler import BaseHandler, load_actions
 from opsgate.actions.jobs import Job, Jobs, Progress
 from opsgate.actions.pipeline import Call
 from opsgate.actions.registry import Registry
@@ -21,7 +21,11 @@ from opsgate.hosts.machine import Link
 from opsgate.plugins import Plugin
 from opsgate.safety.masking import Masker
 from opsgate.safety.policy import LOCAL, Caller
+from opsgate.state.audit import Entry
 from opsgate.state.store import State
+
+if TYPE_CHECKING:
+    from opsgate.upstreams.pool import Upstreams
 
 
 class Gateway:
@@ -48,11 +52,26 @@ class Gateway:
         self.masker = Masker(self.config.secrets)
         self.state = State(self.config.state_dir, file.limits)
         self.jobs = Jobs()
+        self.observers: list[Callable[[Entry], None]] = []
+        """Each sees every call as it ends. A call of no known tool has the action `unknown`."""
+        self.upstreams: Upstreams | None = None
+        if file.upstreams:
+            from opsgate.upstreams import pool
+
+            self.upstreams = pool.Upstreams(file.upstreams, self.registry)
         self._executor = executor
         self._links: dict[str, Link] = {}
 
     def tools(self, caller: Caller = LOCAL) -> list[ToolListing]:
         return list(self.registry.listings(caller))
+
+    async def start_upstreams(self, seconds: float | None = None) -> None:
+        """Start the other MCP servers and wait for them, by default a few seconds, so that `tools` lists theirs.
+
+        A call starts the one that it needs by itself.
+        """
+        if self.upstreams:
+            await self.upstreams.settled(seconds)
 
     async def call(
         self,
@@ -93,6 +112,8 @@ class Gateway:
     async def aclose(self, *, finish_changes: bool = False) -> None:
         """Cancel what is running, or with `finish_changes` first wait for the changes that have begun."""
         await self.jobs.aclose(finish_changes)
+        if self.upstreams:
+            await self.upstreams.aclose()
         links, self._links = self._links, {}
         await asyncio.gather(*(link.aclose() for link in links.values()))
         self.state.database.close()
@@ -102,6 +123,10 @@ class Gateway:
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+    async def handler(self, tool: str, caller: Caller) -> BaseHandler[Any]:
+        proxy = await self.upstreams.handler(tool, self.config.file.limits.timeout) if self.upstreams else None
+        return proxy or self.registry.handler(tool, caller)
 
     def link(self, host: Host) -> Link:
         if host.name not in self._links:

@@ -16,6 +16,7 @@ from opsgate.actions.schema import input_schema
 from opsgate.config.settings import Settings
 from opsgate.hosts.executor import Executor
 from opsgate.hosts.host import Host, HostKeys
+from opsgate.prompts import Prompt
 
 if TYPE_CHECKING:
     import click
@@ -55,6 +56,7 @@ class Plugin:
     commands: "Callable[[], Sequence[click.Command]] | None" = None
     """CLI commands. Their `click.get_current_context().obj` is the config file's path, or None."""
     checks: "Callable[[Context], Awaitable[Sequence[Check]]] | None" = None
+    prompts: Sequence[Prompt] = ()
 
 
 class PluginState(Result):
@@ -118,6 +120,7 @@ def _claims(plugin: Plugin) -> list[str]:
         f"name {plugin.name}",
         *(f"tool {tool.name}" for tool in plugin.tools),
         *(f"host key {key}" for key in (plugin.host_keys.model_fields if plugin.host_keys else ())),
+        *(f"prompt {prompt.name}" for prompt in plugin.prompts),
         *(f"inventory kind {kind}" for kind in plugin.inventories),
     ]
 

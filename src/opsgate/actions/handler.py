@@ -54,6 +54,8 @@ class Action:
     scope: Scope | Callable[[Any], Scope]
     model: type[Input]
     function: Callable[[Any, Any], Awaitable[Any]]
+    listed_as: str | None = None
+    """For an action that is a listed tool by itself, as another MCP server's are."""
 
     @property
     def name(self) -> str:

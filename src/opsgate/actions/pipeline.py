@@ -71,7 +71,7 @@ class Call:
 
     async def _answer(self) -> Reply:
         context, registry = self.context, self.context.gateway.registry
-        handler = self._handler = registry.handler(self.tool, context.caller)
+        handler = self._handler = await context.gateway.handler(self.tool, context.caller)
         if self._is_help and handler.has_help:
             return self._help(handler)
         request = handler.validate_input(self.arguments)
@@ -167,6 +167,8 @@ class Call:
         entry.action = gateway.masker.text(entry.action).encode(errors="replace").decode()
         entry.message = entry.message.encode(errors="replace").decode()
         entry.hosts = entry.hosts or list(self.context.machines)
+        for observe in gateway.observers:
+            observe(entry if self._handler else replace(entry, action="unknown"))
         try:
             gateway.state.audit.save(entry)
         except OpsError as error:

@@ -12,6 +12,13 @@ from opsgate.safety.policy import Caller, Policy
 WRITE_SUFFIX = "_write"
 
 
+class SelfListed(BaseHandler[Any]):
+    """A tool of one action that brings its own schema."""
+
+    def listing(self) -> ToolListing:
+        raise NotImplementedError
+
+
 class Registry:
     def __init__(self, handlers: Iterable[BaseHandler[Any]], policy: Policy, split: bool) -> None:
         self.handlers = {handler.name: handler for handler in handlers}
@@ -20,12 +27,13 @@ class Registry:
 
     def handler(self, tool: str, caller: Caller) -> BaseHandler[Any]:
         """NAME_write is taken in either layout, and for reads too."""
-        if found := self.handlers.get(tool) or self.handlers.get(tool.removesuffix(WRITE_SUFFIX)):
+        found = self.handlers.get(tool) or self.handlers.get(tool.removesuffix(WRITE_SUFFIX))
+        if found and (found.name == tool or not isinstance(found, SelfListed)):
             return found
         raise InvalidInput(f"No tool is named {tool[:100]!r}.", suggest(tool, (t.name for t in self.listings(caller))))
 
     def listed_name(self, action: Action) -> str:
-        return action.tool + (WRITE_SUFFIX if self._split and action.effect != "read" else "")
+        return action.listed_as or action.tool + (WRITE_SUFFIX if self._split and action.effect != "read" else "")
 
     def policies(self, caller: Caller) -> list[Policy]:
         return [self._policy, caller.policy] if caller.policy else [self._policy]
@@ -44,6 +52,9 @@ class Registry:
 
     def listings(self, caller: Caller) -> Iterator[ToolListing]:
         for handler in self.handlers.values():
+            if isinstance(handler, SelfListed):
+                yield from (handler.listing() for _ in self.open_actions(handler, caller))
+                continue
             tools: dict[str, list[Action]] = {}
             for action, name in self.open_actions(handler, caller):
                 tools.setdefault(name, []).append(action)

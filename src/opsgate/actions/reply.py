@@ -27,6 +27,10 @@ class Reply:
     job: str | None = None
     question: Question | None = None
     as_json: bool = False
+    parts: list[dict[str, Any]] | None = None
+    """From another MCP server: `result` as MCP content blocks, images included."""
+    structured: Any = None
+    """From another MCP server: its structured content."""
 
     @property
     def is_error(self) -> bool:

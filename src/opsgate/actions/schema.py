@@ -1,7 +1,7 @@
 """What clients are told about a tool: one flat schema and a short description, both derived from its actions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from opsgate.actions.handler import Action, Options
@@ -20,6 +20,9 @@ class ToolListing:
     schema: dict[str, Any]
     read_only: bool
     destructive: bool
+    title: str | None = None
+    annotations: dict[str, Any] = field(default_factory=dict)
+    """Another MCP server's own, as it sent them."""
 
 
 def input_schema(actions: Sequence[Action]) -> dict[str, Any]:

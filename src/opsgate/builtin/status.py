@@ -3,6 +3,7 @@ from opsgate.actions.inputs import Input
 from opsgate.actions.results import Result
 from opsgate.builtin import gateway_tool
 from opsgate.plugins import PluginState
+from opsgate.upstreams import UpstreamState
 from opsgate.version import __version__
 
 
@@ -12,11 +13,12 @@ class Status(Result):
     roots: list[str]
     hosts: list[str]
     plugins: list[PluginState]
+    upstreams: list[UpstreamState]
 
 
 @gateway_tool.read("status")
 async def status(context: Context, params: Input) -> Status:
-    """The version, config file, local roots, hosts and plugins. It contacts no host."""
+    """The version, config file, local roots, hosts, plugins and other MCP servers. It contacts no host."""
     config = context.config
     return Status(
         version=__version__,
@@ -24,4 +26,5 @@ async def status(context: Context, params: Input) -> Status:
         roots=list((await context.machine("local").roots()).roots),
         hosts=[host.name for host in config.inventory.all],
         plugins=config.plugins.states,
+        upstreams=context.gateway.upstreams.states() if context.gateway.upstreams else [],
     )

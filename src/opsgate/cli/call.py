@@ -14,6 +14,7 @@ from opsgate.actions.registry import WRITE_SUFFIX
 from opsgate.actions.reply import Reply
 from opsgate.cli.common import config_option, open_gateway, show
 from opsgate.gateway import Gateway
+from opsgate.upstreams import SEPARATOR
 
 TERMINAL_PAGE_BYTES = 2**20
 
@@ -53,10 +54,11 @@ def call(tool: str, words: tuple[str, ...], as_json: bool, dry_run: bool, yes: b
     opsgate call hug repo log count=5
     opsgate call flux container list host=nas
     opsgate call scout help peek
+    opsgate call SERVER__TOOL key=value
 
     Repeat a key to make a list.
     """
-    arguments = _arguments(words)
+    arguments = _arguments(words, takes_action=SEPARATOR not in tool)
     arguments |= {"response_format": "json"} if as_json else {}
     arguments |= {"dry_run": True} if dry_run else {}
     drawn = sys.stdout.isatty() and arguments.get("response_format") != "json"
@@ -95,8 +97,10 @@ async def _call(gateway: Gateway, tool: str, arguments: dict[str, Any], drawn: b
         return await gateway.call(tool, arguments, progress=progress, page_bytes=TERMINAL_PAGE_BYTES)
 
 
-def _arguments(words: tuple[str, ...]) -> dict[str, Any]:
-    names = [word for word in words if "=" not in word] if words else ["help"]
+def _arguments(words: tuple[str, ...], takes_action: bool) -> dict[str, Any]:
+    names = [word for word in words if "=" not in word] if words or not takes_action else ["help"]
+    if names and not takes_action:
+        raise click.UsageError(f"{names[0]!r} is not KEY=VALUE. Another MCP server's tool takes no action.")
     if names[:1] == ["help"]:
         names = ["help", ".".join(names[1:])]
     if len(names) > 2:

@@ -37,7 +37,8 @@ def doctor() -> None:
 async def _checks(gateway: Gateway) -> list[Check]:
     config = gateway.config
     async with gateway:
-        found = await together(_plugin_checks(plugin, gateway.context()) for plugin in config.plugins.loaded.values())
+        of_plugins = [_plugin_checks(plugin, gateway.context()) for plugin in config.plugins.loaded.values()]
+        found = await together([*of_plugins, _upstream_checks(gateway)])
         state = _state(gateway)
     where = str(config.path) if config.path else f"none at {config_path()}, so opsgate works on this machine only"
     return [
@@ -77,12 +78,30 @@ def _idle_rules(gateway: Gateway) -> list[Check]:
     actions = [
         action.full_name for handler in gateway.registry.handlers.values() for action in handler.actions.values()
     ]
+    for upstream in gateway.upstreams.by_prefix.values() if gateway.upstreams else ():
+        actions += [upstream.resources.action.full_name, upstream.prompts.action.full_name]
     hosts = [*gateway.config.inventory.all, gateway.config.inventory.get("local")]
     return [
         Check(name=f"rule {rule.match}", status="warning", detail=f"it matches no {what}", fix="Check its spelling.")
         for rule in gateway.config.file.policy.rules
         for what, used in (("action", any(map(rule.names, actions))), ("host", any(map(rule.covers, hosts))))
         if not used
+    ]
+
+
+async def _upstream_checks(gateway: Gateway) -> list[Check]:
+    seconds = gateway.config.file.limits.timeout
+    await gateway.start_upstreams(seconds)
+    return [
+        Check(name=f"upstream {upstream.name}", status="ok", detail=f"{upstream.tools} tools")
+        if upstream.state == "running"
+        else Check(
+            name=f"upstream {upstream.name}",
+            status="failed",
+            detail=upstream.problem or f"it gave no answer within {seconds:g} s",
+            fix="Check its entry under `upstreams`: run its command yourself, or try its url and headers.",
+        )
+        for upstream in (gateway.upstreams.states() if gateway.upstreams else ())
     ]
 
 

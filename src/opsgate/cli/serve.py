@@ -1,19 +1,42 @@
 import asyncio
 import logging
+import re
 
 import click
 
 from opsgate.cli.common import config_option, open_gateway
 
+log = logging.getLogger("opsgate")
+
+
+def _address(context: click.Context, parameter: click.Parameter, given: str | None) -> tuple[str, int] | None:
+    if given is None:
+        return None
+    found = re.fullmatch(r"(?:(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^:/]+))?:)?(?P<port>[0-9]{1,5})", given)
+    if not found or int(found["port"]) > 65535:
+        raise click.BadParameter(f"{given!r} is not PORT or HOST:PORT, such as 8765, 0.0.0.0:8765 or [::1]:8765.")
+    return found["v6"] or found["host"] or "127.0.0.1", int(found["port"])
+
 
 @click.command()
+@click.option(
+    "--http",
+    metavar="[HOST:]PORT",
+    callback=_address,
+    help="Serve Streamable HTTP at /mcp instead, to the holders of http.tokens. HOST is 127.0.0.1 by default.",
+)
 @config_option
-def serve() -> None:
-    """Serve MCP on stdin and stdout."""
-    from opsgate.server.stdio import serve_stdio
+def serve(http: tuple[str, int] | None) -> None:
+    """Serve MCP on stdin and stdout, or over HTTP."""
+    # The SDK is imported before `open_gateway` lets the garbage collector run again.
+    if http:
+        from opsgate.server.http import serve_http
+    else:
+        from opsgate.server.stdio import serve_stdio
 
     gateway = open_gateway()
+    log.setLevel(logging.INFO)
     for plugin in gateway.config.plugins.states:
         if plugin.problem:
-            logging.getLogger("opsgate").warning("the plugin %s was skipped: %s", plugin.name, plugin.problem)
-    asyncio.run(serve_stdio(gateway))
+            log.warning("the plugin %s was skipped: %s", plugin.name, plugin.problem)
+    asyncio.run(serve_http(gateway, *http) if http else serve_stdio(gateway))

@@ -56,6 +56,7 @@ def load_config(source: ConfigSource, given_plugins: Sequence[Plugin] | None = N
     file = validate(ConfigFile, data, document, ())
     plugins = load_plugins(given_plugins, [name for name, section in file.plugins.items() if not section.enabled])
     settings = _plugin_settings(file, document, plugins)
+    _check_upstream_names(file, document, plugins)
     hosts = read_hosts(file, document, plugins)
     state_dir = file.state_dir or user_state_path("opsgate")
 
@@ -67,6 +68,7 @@ def load_config(source: ConfigSource, given_plugins: Sequence[Plugin] | None = N
         *(path, _usual_path().parent, state_dir, user_state_path("opsgate")),
         *(inventory for entry in file.inventories for inventory in entry.values()),
         *(host.identity_file for host in hosts),
+        file.http.tls.key if file.http and file.http.tls else None,
     ]
     return Config(
         path=path,
@@ -101,6 +103,14 @@ def _plugin_settings(file: ConfigFile, document: Document, plugins: Plugins) -> 
         name: validate(plugin.settings or Settings, given.get(name), document, ("plugins", name), ["enabled"])
         for name, plugin in plugins.loaded.items()
     }
+
+
+def _check_upstream_names(file: ConfigFile, document: Document, plugins: Plugins) -> None:
+    tools = {"gateway", *(tool.name for plugin in plugins.loaded.values() for tool in plugin.tools)}
+    for name in file.upstreams:
+        if (tool := name.partition(".")[0]) in tools:
+            issue = f"{tool} is already a tool, and policy rules could not tell the two apart"
+            raise document.error(("upstreams", name), issue, f"Give the server another name, such as {tool}-mcp.")
 
 
 def _default_roots() -> list[str]:

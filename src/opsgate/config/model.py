@@ -4,7 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
+from opsgate.config.http import Http
 from opsgate.config.settings import LocalPath, OneOrMore, Settings
+from opsgate.config.upstreams import UpstreamSettings
 from opsgate.safety.policy import Policy
 
 
@@ -47,4 +49,6 @@ class ConfigFile(Settings):
     tools: Tools = Field(default_factory=Tools, description="How tools are listed")
     limits: Limits = Field(default_factory=Limits, description="Times and sizes")
     plugins: dict[str, PluginSection] = Field(default_factory=dict, description="Each plugin's own settings")
+    upstreams: dict[str, UpstreamSettings] = Field(default_factory=dict, description="Other MCP servers, by name")
+    http: Http | None = Field(None, description="Tokens and limits for `opsgate serve --http`")
     state_dir: LocalPath | None = Field(None, description="Where the audit trail, undos and approvals are kept")

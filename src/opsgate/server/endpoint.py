@@ -1,17 +1,27 @@
 """A gateway as an MCP server, on any transport."""
 
 from collections.abc import Callable
-from itertools import count
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import mcp_types as t
-from mcp.server import Server
+from mcp import MCPError
+from mcp.server import NotificationOptions, Server
+from mcp.server.models import InitializationOptions
 from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
 
+from opsgate.actions.errors import suggest
 from opsgate.actions.reply import Reply
+from opsgate.actions.schema import ToolListing
 from opsgate.gateway import Gateway
+from opsgate.prompts import Prompt, offered, written
 from opsgate.safety.policy import LOCAL, Caller
-from opsgate.server import asking
+from opsgate.server.asking import Request
+from opsgate.server.calling import answer
 from opsgate.version import __version__
+
+if TYPE_CHECKING:
+    from opsgate.server.relay import Relay
 
 INSTRUCTIONS = (
     "opsgate does git (hug), Python projects (uv), and Docker and SSH hosts (flux, scout). "
@@ -19,61 +29,108 @@ INSTRUCTIONS = (
     "A change that returns `undo: ID` is taken back by gateway's undo apply. "
     "action=help explains any tool. Secrets appear as [masked]."
 )
-
-MAX_QUESTIONS = 3
-"""A plan that keeps changing while a person reads it is not put to them for ever."""
+UPSTREAM_INSTRUCTIONS = " A tool named SERVER__TOOL is another server's: it has no help and no undo."
 
 
-def build_server(gateway: Gateway, who: Callable[[], Caller] = lambda: LOCAL) -> Server[object]:
-    async def list_tools(request: asking.Request, params: t.PaginatedRequestParams | None) -> t.ListToolsResult:
-        return t.ListToolsResult(
-            tools=[
-                t.Tool(
-                    name=tool.name,
-                    description=tool.description,
-                    input_schema=tool.schema,
-                    annotations=t.ToolAnnotations(read_only_hint=tool.read_only, destructive_hint=tool.destructive),
-                )
-                for tool in gateway.tools(who())
-            ]
+class Endpoint(Server[object]):
+    """`who` gives the caller of the request that is being handled."""
+
+    def __init__(self, gateway: Gateway, who: Callable[[], Caller] = lambda: LOCAL) -> None:
+        super().__init__(
+            "opsgate",
+            version=__version__,
+            instructions=INSTRUCTIONS + (UPSTREAM_INSTRUCTIONS if gateway.upstreams else ""),
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+            on_list_prompts=self._list_prompts,
+            on_get_prompt=self._get_prompt,
+            # Without this, the SDK lists every tool before each HTTP call, to find parameters sent as headers.
+            get_tool_input_schema=lambda name: getattr(gateway.registry.handlers.get(name), "schema", None),
         )
+        self.middleware.append(RequestStateBoundary(RequestStateSecurity.ephemeral(), default_audience="opsgate"))
+        self._gateway = gateway
+        self._who = who
+        self.relay: Relay | None = None
+        if gateway.upstreams:
+            from opsgate.server import relay
 
-    async def call_tool(
-        request: asking.Request, params: t.CallToolRequestParams
+            self.relay = relay.Relay(self, gateway, gateway.upstreams, who)
+
+    def create_initialization_options(
+        self, notification_options: NotificationOptions | None = None, *more: Any, **named: Any
+    ) -> InitializationOptions:
+        """Over HTTP the SDK calls this itself, with no way to say that lists change."""
+        change = self.relay is not None
+        return super().create_initialization_options(NotificationOptions(change, change, change), *more, **named)
+
+    async def _list_tools(self, request: Request, params: t.PaginatedRequestParams | None) -> t.ListToolsResult:
+        await self._gateway.start_upstreams()
+        return t.ListToolsResult(tools=[_tool(listing) for listing in self._gateway.tools(self._who())])
+
+    async def _call_tool(
+        self, request: Request, params: t.CallToolRequestParams
     ) -> t.CallToolResult | t.InputRequiredResult:
-        steps = count(1)
+        reply = await answer(self._gateway, self._who(), request, params, params.name, params.arguments or {})
+        return _result(reply) if isinstance(reply, Reply) else reply
 
-        async def progress(message: str) -> None:
-            await request.session.report_progress(next(steps), None, message)
+    async def _list_prompts(self, request: Request, params: t.PaginatedRequestParams | None) -> t.ListPromptsResult:
+        own = [
+            t.Prompt(
+                name=prompt.name,
+                description=prompt.description,
+                arguments=[t.PromptArgument(name=name, description=about) for name, about in prompt.arguments.items()],
+            )
+            for prompt in self._prompts().values()
+        ]
+        return t.ListPromptsResult(prompts=own + (await self.relay.list_prompts() if self.relay else []))
 
-        async def call() -> Reply:
-            return await gateway.call(params.name, params.arguments, caller=who(), progress=progress, wait=False)
+    async def _get_prompt(
+        self, request: Request, params: t.GetPromptRequestParams
+    ) -> t.GetPromptResult | t.InputRequiredResult:
+        prompts, given = self._prompts(), params.arguments or {}
+        if (prompt := prompts.get(params.name)) is None:
+            if self.relay and (relayed := await self.relay.get_prompt(request, params)):
+                return relayed
+            raise MCPError(
+                t.INVALID_PARAMS, f"No prompt is named {params.name[:100]!r}. {suggest(params.name, prompts)}"
+            )
+        if unknown := min(given.keys() - prompt.arguments.keys(), default=None):
+            issue = f"{prompt.name} has no argument {unknown[:100]!r}. {suggest(unknown, prompt.arguments)}"
+            raise MCPError(t.INVALID_PARAMS, issue)
+        text = t.TextContent(type="text", text=written(prompt, self._gateway.registry, given))
+        return t.GetPromptResult(description=prompt.description, messages=[t.PromptMessage(role="user", content=text)])
 
-        may_ask = asking.can_ask(request)
-        if params.request_state:
-            may_ask &= asking.record(gateway, params.request_state, (params.input_responses or {}).get("ok"))
-        reply = await call()
-        for _ in range(MAX_QUESTIONS):
-            if reply.question is None or not may_ask:
-                break
-            if asking.asks_by_reply(request):
-                return asking.as_result(reply.question)
-            if not asking.record(gateway, reply.question.id, await asking.ask_now(request, reply.question)):
-                break
-            reply = await call()
-        return _result(reply)
+    def _prompts(self) -> dict[str, Prompt]:
+        gateway, caller = self._gateway, self._who()
+        every = [prompt for plugin in gateway.config.plugins.loaded.values() for prompt in plugin.prompts]
+        return {prompt.name: prompt for prompt in every if offered(prompt, gateway.registry, caller)}
 
-    server: Server[object] = Server(
-        "opsgate", version=__version__, instructions=INSTRUCTIONS, on_list_tools=list_tools, on_call_tool=call_tool
+
+def _tool(listing: ToolListing) -> t.Tool:
+    hints = listing.annotations | {"readOnlyHint": listing.read_only, "destructiveHint": listing.destructive}
+    return t.Tool(
+        name=listing.name,
+        title=listing.title,
+        description=listing.description,
+        input_schema=listing.schema,
+        annotations=t.ToolAnnotations.model_validate(hints),
     )
-    server.middleware.append(RequestStateBoundary(RequestStateSecurity.ephemeral(), default_audience="opsgate"))
-    return server
 
 
 def _result(reply: Reply) -> t.CallToolResult:
-    # Given structured content, some clients drop the text, so it is sent only when JSON was asked for.
-    return t.CallToolResult(
-        content=[t.TextContent(type="text", text=reply.text)],
-        structured_content=reply.data if reply.as_json else None,
-        is_error=reply.is_error,
+    if reply.parts is None:
+        # Given structured content, some clients drop the text, so it is sent only when JSON was asked for.
+        content, structured = _texts(reply.text), reply.data if reply.as_json else None
+    elif reply.as_json:
+        content, structured = _texts(reply.text) + [p for p in reply.parts if p["type"] != "text"], reply.data
+    else:
+        error = _texts(reply.error.text() if reply.error else "")
+        content = [*error, *reply.parts, *_texts(replace(reply, result=None, error=None).text)]
+        structured = reply.structured
+    return t.CallToolResult.model_validate(
+        {"content": content, "structuredContent": structured, "isError": reply.is_error}
     )
+
+
+def _texts(text: str) -> list[dict[str, Any]]:
+    return [{"type": "text", "text": text}] if text else []

@@ -7,12 +7,12 @@ import signal
 from mcp.server.stdio import stdio_server
 
 from opsgate.gateway import Gateway
-from opsgate.server.endpoint import build_server
+from opsgate.server.endpoint import Endpoint
 
 
 async def serve_stdio(gateway: Gateway) -> None:
     """The SDK points file descriptor 1 at stderr meanwhile, so a stray print cannot reach the protocol."""
-    server = build_server(gateway)
+    server = Endpoint(gateway)
     stopping: list[asyncio.Task[None]] = []
 
     async def stop(number: int) -> None:
@@ -26,4 +26,6 @@ async def serve_stdio(gateway: Gateway) -> None:
             number, lambda n: stopping.append(asyncio.create_task(stop(n))), number
         )
     async with stdio_server() as (read, write), gateway:
+        if gateway.upstreams:
+            gateway.upstreams.start()
         await server.run(read, write, server.create_initialization_options())

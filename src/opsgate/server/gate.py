@@ -1,0 +1,118 @@
+"""What an HTTP request must pass before anything reads its body: Host, Origin, token and rate."""
+
+import hashlib
+import hmac
+import logging
+import math
+import re
+import time
+
+from mcp.server.auth.middleware.auth_context import AuthContextMiddleware, get_access_token
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from opsgate.config.http import Http
+from opsgate.safety.policy import Caller
+
+log = logging.getLogger("opsgate")
+
+LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+SERVER_ERROR = -32000
+
+
+class Tokens:
+    def __init__(self, settings: Http) -> None:
+        self._callers = {token.name: token.caller for token in settings.tokens}
+        self._digests = {token.name: _digest(token.token.get_secret_value()) for token in settings.tokens}
+
+    def holder(self, authorization: str) -> str | None:
+        """Digests are compared, and all of them, so that timing tells nothing of a token, not even its length."""
+        scheme, _, token = authorization.partition(" ")
+        given = _digest(token.strip())
+        names = [name for name, digest in self._digests.items() if hmac.compare_digest(digest, given)]
+        return names[0] if names and scheme.lower() == "bearer" else None
+
+    def caller(self) -> Caller:
+        """Of the request that is being handled."""
+        if (token := get_access_token()) is None:
+            raise PermissionError("a request reached the endpoint without a token")
+        return self._callers[token.client_id]
+
+
+class Allowance:
+    """A token bucket that holds a minute's worth."""
+
+    def __init__(self, per_minute: int) -> None:
+        self._most = self._left = float(per_minute)
+        self._at = time.monotonic()
+
+    def take(self) -> int:
+        """0, or else the seconds until there is one to take."""
+        now = time.monotonic()
+        self._left, self._at = min(self._most, self._left + (now - self._at) * self._most / 60), now
+        if self._left < 1:
+            return math.ceil((1 - self._left) * 60 / self._most)
+        self._left -= 1
+        return 0
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, settings: Http, tokens: Tokens, bound_name: str) -> None:
+        self.stopping = False
+        self._app = AuthContextMiddleware(app)
+        self._settings = settings
+        self._tokens = tokens
+        self._hosts = {*LOOPBACK, in_url(bound_name).lower(), *settings.allowed_hosts}
+        self._allowances = {token.name: Allowance(settings.requests_per_minute) for token in settings.tokens}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (self._own_answer(scope) or self._app)(scope, receive, send)
+
+    def _own_answer(self, scope: Scope) -> Response | None:
+        """None lets the request in, as its token's holder."""
+        if self.stopping:
+            return _refusal(503, "The gateway is stopping.", {"Retry-After": "5"})
+        if scope["path"] == "/healthz":
+            return PlainTextResponse("ok\n")
+        headers = Headers(scope=scope)
+        host, origin = (",".join(headers.getlist(name)).lower() for name in ("host", "origin"))
+        # DNS rebinding needs a name, so the address that the client connected to is always safe.
+        if not {host, re.sub(r":\d+$", "", host)} & {*self._hosts, in_url(scope["server"][0])}:
+            return _refusal(421, f"The Host {host[:100]!r} is not allowed. Add it to http.allowed_hosts in the config.")
+        if origin and origin not in (f"http://{host}", f"https://{host}", *self._settings.allowed_origins):
+            return _refusal(403, f"The Origin {origin[:100]!r} is not allowed. Add it to http.allowed_origins.")
+        name = self._tokens.holder(headers.get("authorization", ""))
+        if name is None:
+            if "authorization" in headers:
+                log.warning("refused a wrong token from %s", scope["client"][0])
+            message = "Send `Authorization: Bearer TOKEN`, with a token from http.tokens in the gateway's config."
+            return _refusal(401, message, {"WWW-Authenticate": 'Bearer realm="opsgate"'})
+        if wait := self._allowances[name].take():
+            message = f"Over {self._settings.requests_per_minute} requests a minute (http.requests_per_minute)."
+            return _refusal(429, f"{message} Try again in {wait} s.", {"Retry-After": str(wait)})
+        # A body of unstated length is counted by the SDK as it arrives.
+        if int(headers.get("content-length", 0)) > self._settings.max_body_bytes:
+            return _refusal(
+                413, f"A request holds at most {self._settings.max_body_bytes} bytes (http.max_body_bytes)."
+            )
+        # The SDK binds sessions, and the answers to its questions, to this identity.
+        scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=name, scopes=[]))
+        return None
+
+
+def in_url(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
+def _refusal(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
+    """As a JSON-RPC error, which MCP clients show to their user."""
+    return JSONResponse(
+        {"jsonrpc": "2.0", "id": None, "error": {"code": SERVER_ERROR, "message": message}}, status, headers
+    )
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode()).digest()

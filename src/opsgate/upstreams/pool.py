@@ -1,0 +1,153 @@
+"""Starting upstreams, keeping their tools in the registry, and starting them again when they have died."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from opsgate.actions.context import Context
+from opsgate.actions.errors import Unreachable
+from opsgate.actions.registry import Registry
+from opsgate.config.upstreams import UpstreamSettings
+from opsgate.upstreams import SEPARATOR, UpstreamState
+from opsgate.upstreams.answers import Json
+from opsgate.upstreams.handlers import PromptProxy, Proxy, ResourceProxy, ToolProxy
+from opsgate.upstreams.names import prefixes
+
+if TYPE_CHECKING:
+    from opsgate.server.upstream import Connection
+
+LISTING_SECONDS = 5
+"""Listings wait for a server only this long after its first start. Clients are told of what comes later."""
+RETRY_SECONDS = 10
+"""A listing tries a server that failed again, but not more often than this."""
+FIX = "Check its entry under `upstreams` in opsgate's config. The next call starts it again."
+
+
+@dataclass
+class Catalog:
+    """What a server offers, in MCP's own JSON."""
+
+    tools: list[Json] = field(default_factory=list)
+    prompts: list[Json] = field(default_factory=list)
+    resources: list[Json] = field(default_factory=list)
+    resource_templates: list[Json] = field(default_factory=list)
+
+
+class SessionExpired(Unreachable):
+    """The server has forgotten the session, and so did not run the request."""
+
+
+class Upstream:
+    def __init__(self, name: str, prefix: str, settings: UpstreamSettings, pool: "Upstreams") -> None:
+        self.name = name
+        self.prefix = prefix
+        self.catalog = Catalog()
+        """Kept when the server dies, so that clients still make the call that starts it again."""
+        self.tools: dict[str, ToolProxy] = {}
+        self.resources = ResourceProxy(name, prefix, self._send)
+        self.prompts = PromptProxy(name, prefix, self._send)
+        self.connection: Connection | None = None
+        self.first_started = self.last_started = 0.0
+        self._settings = settings
+        self._pool = pool
+
+    @property
+    def state(self) -> UpstreamState:
+        now = self.connection
+        return UpstreamState(
+            name=self.name,
+            state=now.state if now else "idle",
+            tools=len(self.tools),
+            problem=now.problem if now else "",
+        )
+
+    def start(self) -> "Connection":
+        """Unless it is running or starting already."""
+        if self.connection is None or self.connection.state in ("stopped", "failed"):
+            from opsgate.server.upstream import Connection  # the SDK takes a second to import
+
+            self.connection = Connection(self.name, self._settings, self._offer)
+            self._pool.connections.add(self.connection)
+            self.connection.on_closed(self._pool.connections.discard)
+            self.last_started = time.monotonic()
+            self.first_started = self.first_started or self.last_started
+        return self.connection
+
+    async def running(self, seconds: float) -> "Connection":
+        connection = self.start()
+        await connection.settled(seconds)
+        if connection.state == "starting":
+            raise Unreachable(f"The MCP server {self.name} is still starting after {seconds:g} s.", "Try again soon.")
+        if connection.state != "running":
+            raise Unreachable(f"The MCP server {self.name} did not start: {connection.problem}", FIX)
+        return connection
+
+    async def _send(self, method: str, params: Json, context: Context) -> Json:
+        async def attempt() -> Json:
+            connection = await self.running(context.limits.timeout)
+            return await connection.request(method, params, context.progress, context.limits.job_timeout)
+
+        try:
+            return await attempt()
+        except SessionExpired:
+            return await attempt()
+
+    def _offer(self, catalog: Catalog) -> None:
+        if catalog == self.catalog:
+            return
+        self.catalog = catalog
+        proxies = [ToolProxy(self.name, self.prefix, tool, self._send) for tool in catalog.tools]
+        self.tools = {proxy.name: proxy for proxy in proxies}
+        self._pool.changed()
+
+
+class Upstreams:
+    def __init__(self, settings: Mapping[str, UpstreamSettings], registry: Registry) -> None:
+        self.by_prefix = {
+            prefix: Upstream(name, prefix, settings[name], self) for name, prefix in prefixes(settings).items()
+        }
+        self.connections: set[Connection] = set()
+        """Every one that has not finished closing."""
+        self.watchers: set[Callable[[], None]] = set()
+        """Each is called when any server's catalog has changed."""
+        self._registry = registry
+        self._own = dict(registry.handlers)
+
+    def states(self) -> list[UpstreamState]:
+        return [upstream.state for upstream in self.by_prefix.values()]
+
+    def start(self) -> None:
+        """Those that have never run. One that has is started again by its next call."""
+        for upstream in self.by_prefix.values():
+            rested = time.monotonic() - upstream.last_started > RETRY_SECONDS
+            if upstream.connection is None or (upstream.connection.state == "failed" and rested):
+                upstream.start()
+
+    async def settled(self, seconds: float | None = None) -> None:
+        """Start them, and wait until each is running or has failed, or `seconds` have passed since its first start."""
+        self.start()
+        for upstream in self.by_prefix.values():
+            if upstream.connection:
+                deadline = upstream.first_started + (LISTING_SECONDS if seconds is None else seconds)
+                await upstream.connection.settled(deadline - time.monotonic())
+
+    async def handler(self, tool: str, seconds: float) -> Proxy | None:
+        """The server is started first, because only a running one can say what a tool's effect is now."""
+        prefix, separator, _ = tool.partition(SEPARATOR)
+        if not separator or (upstream := self.by_prefix.get(prefix)) is None:
+            return None
+        await upstream.running(seconds)
+        unlisted = (upstream.resources, upstream.prompts)
+        return upstream.tools.get(tool) or next((proxy for proxy in unlisted if proxy.name == tool), None)
+
+    def changed(self) -> None:
+        # In the config's order, whichever started first: clients cache their prompts by the tool list.
+        proxies = {name: tool for upstream in self.by_prefix.values() for name, tool in upstream.tools.items()}
+        self._registry.handlers = {**self._own, **proxies}
+        for watcher in self.watchers:
+            watcher()
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(connection.aclose() for connection in self.connections))
