@@ -1,6 +1,5 @@
 import json
 from datetime import UTC, datetime
-from itertools import groupby
 from typing import Any
 
 from pydantic import Field
@@ -20,7 +19,7 @@ class Calls(HostInput, Paged):
     outcome: Word | None = Field(
         None, description="ok, planned, unchanged, cancelled, started, error, or an error kind"
     )
-    caller: Word | None = Field(None, description="local, or a token's name")
+    caller: Word | None = None
 
     def filter(self, context: Context) -> Filter:
         return Filter(
@@ -94,17 +93,10 @@ class ActionMetrics(Result):
 async def metrics(context: Context, params: Calls) -> list[ActionMetrics]:
     """Calls, errors and latency by action, most used first. They come from the audit trail, and take its filters."""
     rows = []
-    for action, group in groupby(context.gateway.state.audit.timings(params.filter(context)), lambda row: row.action):
-        timings = list(group)
-        ms = [round(timing.seconds * 1000, 1) for timing in timings]
+    for action, errors, seconds in context.gateway.state.audit.timings(params.filter(context)):
+        seconds.sort()
+        median, p95, most = (round(seconds[(len(seconds) - 1) * rank // 100] * 1000, 1) for rank in (50, 95, 100))
         rows.append(
-            ActionMetrics(
-                action=action,
-                calls=len(ms),
-                errors=sum(timing.failed for timing in timings),
-                median_ms=ms[len(ms) // 2],
-                p95_ms=ms[len(ms) * 95 // 100],
-                max_ms=ms[-1],
-            )
+            ActionMetrics(action=action, calls=len(seconds), errors=errors, median_ms=median, p95_ms=p95, max_ms=most)
         )
     return sorted(rows, key=lambda row: -row.calls)

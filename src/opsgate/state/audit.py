@@ -64,10 +64,10 @@ class Filter:
         return " AND ".join(["TRUE", *(sql for sql, _ in given)]), values
 
 
-class Timing(NamedTuple):
+class Timings(NamedTuple):
     action: str
-    seconds: float
-    failed: bool
+    errors: int
+    seconds: list[float]
 
 
 class Audit:
@@ -95,8 +95,9 @@ class Audit:
         rows = [dict(row) for row in self._database.run(page, *values, limit, offset)]
         return [Entry(hosts=row.pop("hosts").replace(",", " ").split(), **row) for row in rows], total
 
-    def timings(self, wanted: Filter) -> list[Timing]:
-        """Of finished calls, by action and then from quick to slow."""
+    def timings(self, wanted: Filter) -> list[Timings]:
+        """Of finished calls, by action."""
         where, values = wanted.where()
-        query = f"SELECT action, seconds, {_FAILED} FROM audit WHERE seconds NOT NULL AND {where} ORDER BY 1, 2"
-        return [Timing(*row) for row in self._database.run(query, *values)]
+        columns = f"action, sum({_FAILED}), json_group_array(round(seconds, 4))"
+        rows = self._database.run(f"SELECT {columns} FROM audit WHERE seconds NOT NULL AND {where} GROUP BY 1", *values)
+        return [Timings(action, errors, json.loads(seconds)) for action, errors, seconds in rows]
