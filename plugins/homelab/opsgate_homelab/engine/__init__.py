@@ -3,6 +3,7 @@
 from opsgate_homelab.engine.client import Engine, engine_of
 from opsgate_homelab.engine.errors import EngineDown, EngineError
 from opsgate_homelab.engine.models import Container, ContainerSummary, Image, ImageSummary, Mount, Reference
+from opsgate_homelab.engine.recreation import Recreation
 
 __all__ = [
     "Container",
@@ -13,6 +14,7 @@ __all__ = [
     "Image",
     "ImageSummary",
     "Mount",
+    "Recreation",
     "Reference",
     "engine_of",
 ]

@@ -23,6 +23,7 @@ Query = Mapping[str, Any]
 """None is left out, and anything but text is sent as JSON: `{"all": True, "filters": {"label": ["a=b"]}}`."""
 Streams = Literal["both", "stdout", "stderr"]
 
+GRACE_SECONDS = 10
 MIN_ID_PREFIX = 4
 """Shorter ones are too often a name that is not on this host, such as `db`, and the start of another's id."""
 
@@ -141,6 +142,14 @@ class Engine:
             raise NotFound(f"There is no container {name}.", suggest(name, (row.name for row in rows)))
         return await self.inspect(found[0].id)
 
+    async def stop(self, container: Container, *, restart: bool = False) -> None:
+        """Waits out the container's own grace period, which is 10 s unless it was given another."""
+        limits, grace = self.machine.context.limits, container.config.stop_timeout or GRACE_SECONDS
+        if container.state.paused:  # a frozen process cannot act on the signal
+            await self.call("POST", f"/containers/{container.id}/unpause")
+        seconds = limits.job_timeout if grace < 0 else limits.timeout + grace
+        await self.call("POST", f"/containers/{container.id}/{'restart' if restart else 'stop'}", timeout=seconds)
+
     async def logs(
         self,
         container_id: str,
@@ -202,10 +211,15 @@ class Engine:
         return await registry_auth(self.machine, Reference.parse(name).repository, podman=self.is_podman)
 
     async def pull(self, name: str) -> Image:
-        """Pull one tag or digest, reporting progress, and return the image that it now names."""
+        """Pull one tag or digest, reporting progress, and return the image that it now names.
+
+        Where the host has that name for another architecture than its own, the pull keeps to that one.
+        """
         context, reference = self.machine.context, Reference.parse(name)
         # Without `tag`, the engine pulls every tag of the repository.
         query = {"fromImage": reference.repository, "tag": reference.digest or reference.tag}
+        if (old := await self.image(name)) and old.architecture != (await self.get("/version"))["Arch"]:
+            query["platform"] = "/".join(filter(None, (old.os, old.architecture, old.variant)))
         headers, seconds = await self.registry_auth(name), context.limits.job_timeout
         await context.progress(f"Pulling {name} on {self.machine.name}")
         try:
@@ -217,7 +231,7 @@ class Engine:
                     words = (event.get(key) for key in ("id", "status", "progress"))
                     await context.stream(" ".join(filter(None, words)).encode() + b"\n")
         except EngineError as error:
-            error.message = f"Cannot pull {name} on {self.machine.name}: {error.reason}"
+            error.message = f"Cannot pull {name} on {self.machine.name}: {error.reason.rstrip('.')}."
             locked = re.search("auth|denied|credentials", error.reason)
             error.hint = "Check the name" + (
                 ". For a private image, the user runs `docker login` on that host."

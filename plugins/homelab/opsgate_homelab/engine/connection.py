@@ -16,6 +16,8 @@ from opsgate_homelab.settings import HomelabHost, HomelabSettings
 MAX_REQUESTS = 32
 """At once on one host. Each holds a connection, and so a channel and two file descriptors."""
 IDLE_SECONDS = 60
+NEWEST_API = (1, 51)
+"""Later versions reshape answers that are read here, such as /system/df. Newer engines still speak this one."""
 
 _BROKEN = (httpx2.TransportError, OSError)
 
@@ -104,7 +106,8 @@ class Connection:
             raise await why_silent(machine, self.address) from error
         if "api-version" not in response.headers:
             raise EngineError(self._name, response.status_code, f"{self.address} is no Docker API: {_reason(said)}")
-        self.api_version = response.headers["api-version"]
+        offered = tuple(map(int, response.headers["api-version"].split(".")))
+        self.api_version = ".".join(map(str, min(offered, NEWEST_API)))
         self.is_podman = "libpod-api-version" in response.headers
 
     def _tls(self) -> ssl.SSLContext | bool:

@@ -7,7 +7,7 @@ class EngineError(Failed):
     """The engine answered with an error. `reason` is its own words."""
 
     def __init__(self, host: str, status: int, reason: str) -> None:
-        super().__init__(f"Docker on {host} says: {reason}")
+        super().__init__(f"Docker on {host} says: {reason.rstrip('.')}.")
         self.status = status
         self.reason = reason
 

@@ -13,6 +13,12 @@ def short_id(full: str) -> str:
     return full.removeprefix("sha256:")[:12]
 
 
+def _locks(name: str, labels: dict[str, str]) -> list[str]:
+    """By name, which outlives a recreation. A change to its Compose project is a change to the container too."""
+    project = labels.get(PROJECT_LABEL)
+    return [f"container:{name}", *([f"stack:{project}"] if project else [])]
+
+
 class Answer(BaseModel):
     model_config = ConfigDict(alias_generator=to_pascal, defer_build=True)
 
@@ -75,6 +81,10 @@ class ContainerSummary(Answer):
         """A legacy link adds names of the form /other/alias."""
         return min(self.names, key=lambda name: name.count("/"), default=short_id(self.id)).removeprefix("/")
 
+    @property
+    def locks(self) -> list[str]:
+        return _locks(self.name, self.labels)
+
 
 class Probe(Answer):
     exit_code: int = 0
@@ -135,6 +145,14 @@ class Container(Inspected):
     def name(self) -> str:
         return self.path_name.removeprefix("/")
 
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({short_id(self.id)})"
+
+    @property
+    def locks(self) -> list[str]:
+        return _locks(self.name, self.config.labels)
+
 
 class ImageSummary(Answer):
     """A row of `docker images`."""
@@ -151,11 +169,18 @@ class ImageSummary(Answer):
         """Engines before 24 list an untagged image under this stand-in."""
         return [tag for tag in self.repo_tags if tag != "<none>:<none>"]
 
+    @property
+    def digests(self) -> list[str]:
+        return [digest for digest in self.repo_digests if digest != "<none>@<none>"]
+
 
 class Image(Inspected):
     repo_tags: list[str] = Field(default_factory=list)
     repo_digests: list[str] = Field(default_factory=list)
     size: int = 0
+    os: str = ""
+    architecture: str = ""
+    variant: str = ""
 
 
 class Reference(NamedTuple):

@@ -1,21 +1,33 @@
 """What the actions on one container share."""
 
+from typing import Self
+
 from pydantic import Field
 
-from opsgate import HostInput, Word
+from opsgate import Failed, HostInput, HostResult, Word
 from opsgate_homelab.engine import Container
-from opsgate_homelab.engine.models import PROJECT_LABEL, short_id
+
+CONTAINER_ID = "Exact name, or id prefix"
 
 
 class ContainerInput(HostInput):
-    container_id: Word = Field(description="Exact name, or id prefix")
+    container_id: Word = Field(description=CONTAINER_ID)
 
 
-def title(container: Container) -> str:
-    return f"{container.name} ({short_id(container.id)})"
+class ContainerState(HostResult):
+    name: str
+    state: str
+    exit_code: int | None = None
+
+    @classmethod
+    def of(cls, container: Container) -> Self:
+        state = container.state
+        ended = state.status in ("exited", "restarting")
+        return cls(name=container.name, state=state.status, exit_code=state.exit_code if ended else None)
 
 
-def locks(container: Container) -> list[str]:
-    """By name, which outlives a recreation. A change to its Compose project is a change to it too."""
-    project = container.config.labels.get(PROJECT_LABEL)
-    return [f"container:{container.name}", *([f"project:{project}"] if project else [])]
+def require_running(container: Container, *, or_paused: bool = False) -> None:
+    status = container.state.status
+    if status != "running" and not (or_paused and status == "paused"):
+        ways = {"paused": "Resume it first.", "restarting": "It keeps ending; container logs may say why."}
+        raise Failed(f"{container.name} is {status}, not running.", ways.get(status, "Start it first."))
