@@ -1,7 +1,10 @@
 """The homelab plugin: the tools `flux` and `scout`, the SSH transport, inventories and their commands."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from opsgate import Check, Context, Executor, Host, Plugin, load_actions
 from opsgate_homelab import tools
@@ -21,9 +24,15 @@ def _transport(host: Host, settings: HomelabSettings) -> Executor:
 
 
 def _commands() -> "Sequence[click.Command]":
+    from opsgate_homelab.commands.init import init
     from opsgate_homelab.commands.trust import trust
 
-    return [trust]
+    return [init, trust]
+
+
+def _read_inventory(kind: str, path: Path) -> Sequence[Mapping[str, Any]]:
+    entries: Sequence[Mapping[str, Any]] = import_module(f"opsgate_homelab.inventories.{kind}").read(path)
+    return entries
 
 
 async def _checks(context: Context) -> Sequence[Check]:
@@ -38,6 +47,7 @@ plugin = Plugin(
     settings=HomelabSettings,
     host_keys=HomelabHost,
     transport=_transport,
+    inventories={kind: partial(_read_inventory, kind) for kind in ("ssh_config", "ansible", "synapse")},
     commands=_commands,
     checks=_checks,
 )

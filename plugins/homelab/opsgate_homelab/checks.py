@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from opsgate import Check, Command, Context, Host, Machine, OpsError, Unreachable, together
-from opsgate_homelab.settings import HomelabHost, HomelabSettings
+from opsgate_homelab.settings import SYNAPSE_COMPOSE_PATHS, HomelabHost, HomelabSettings
 from opsgate_homelab.sshconfig.target import route
 
 
@@ -61,7 +61,7 @@ async def _sudo(machine: Machine) -> list[Check]:
 async def _folders(machine: Machine) -> list[Check]:
     host = machine.host
     listed = {"roots": host.roots, "read_roots": host.read_roots, "compose_paths": host.keys(HomelabHost).compose_paths}
-    keys = {path: key for key, paths in listed.items() for path in paths or ()}
+    keys = {path: key for key, paths in listed.items() for path in paths or () if path not in SYNAPSE_COMPOSE_PATHS}
     if not keys:
         return []
     script = 'cd; for p; do case $p in "~"*) f=.${p#?} ;; *) f=$p ;; esac; [ -e "$f" ] || printf "%s\\0" "$p"; done'

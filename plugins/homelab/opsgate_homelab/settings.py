@@ -7,6 +7,9 @@ from pydantic import Field
 from opsgate import HostKeys, HostPaths, LocalPath, Settings
 from opsgate_homelab.docker_address import DockerAddress, DockerKey
 
+SYNAPSE_COMPOSE_PATHS = ("/compose", "/mnt/cache/compose", "/mnt/cache/code")
+"""synapse-mcp searches these on every host, so one that is missing is nobody's mistake."""
+
 SSHOption = Annotated[str, Field(pattern=r"^\w+[ =].+$")]
 
 

@@ -1,4 +1,4 @@
-"""Reading ssh_config files: the aliases that they name and, where OpenSSH is not installed, a host's options."""
+"""Reading ssh_config files, and working out a host's options from them where OpenSSH is not installed."""
 
 import getpass
 import glob
@@ -73,15 +73,6 @@ def _included(line: Line) -> Iterator[Path]:
     for pattern in line.words():
         full = os.path.join(os.path.expanduser("~/.ssh"), os.path.expanduser(os.path.expandvars(pattern)))
         yield from filter(Path.is_file, map(Path, sorted(glob.glob(full))))
-
-
-def aliases(lines: Iterable[Line]) -> Iterator[str]:
-    """The names on `Host` lines that are no patterns."""
-    for line in lines:
-        if line.keyword == "host":
-            yield from (word for word in line.words() if not set(word) & set("*?!"))
-        for included in line.included:
-            yield from aliases(included)
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:

@@ -110,8 +110,10 @@ async def _look_up(alias: str, label: str, given: list[str], config: Path | None
 async def _ask_openssh(ssh: str, alias: str, given: list[str], config: Path | None) -> Options:
     # ssh takes the home folder from the password file. opsgate follows $HOME, here as everywhere.
     account_home = _account_home()
-    if config is None and account_home != Path.home():
-        config = _usual_config() or Path(os.devnull)
+    if account_home != Path.home():
+        config = config or _usual_config() or Path(os.devnull)
+    elif config == _usual_config():
+        config = None  # -F would leave out /etc/ssh/ssh_config
     argv = [ssh, "-GT", *(["-F", str(config)] if config else []), *(f"-o{option}" for option in given), "--", alias]
     done = await LocalExecutor().run(Command(argv))
     if done.exit_code:

@@ -1,0 +1,45 @@
+"""The hosts that an ssh_config names."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from opsgate_homelab.inventories import Entry, host_name
+from opsgate_homelab.sshconfig.files import Line, read_lines
+
+FORGES = {"github.com", "ssh.github.com", "gitlab.com", "bitbucket.org", "codeberg.org", "ssh.dev.azure.com"}
+
+
+def read(path: Path) -> list[Entry]:
+    return [{"name": host_name(alias), "address": alias, "ssh_config": path} for alias in machines(path)]
+
+
+def machines(path: Path) -> list[str]:
+    """Every alias that is no pattern. Git servers are left out, since they run no commands."""
+    found: dict[str, bool] = {}
+    for names, block in _blocks(read_lines(path)):
+        is_forge = block.get("user") == "git" or block.get("hostname") in FORGES
+        for name in names:
+            found[name] = found.get(name, False) or is_forge or name in FORGES
+    return [name for name, is_forge in found.items() if not is_forge and _is_alias(name)]
+
+
+def _is_alias(name: str) -> bool:
+    """`all` and `local` mean something else to opsgate."""
+    return not set(name) & set("*?!") and name not in ("", "all", "local") and not name.startswith("-")
+
+
+def _blocks(lines: list[Line]) -> list[tuple[list[str], dict[str, str]]]:
+    """Each `Host` line's names, with the HostName and User below it."""
+
+    def walk(lines: list[Line]) -> Iterator[tuple[list[str], dict[str, str]]]:
+        block: dict[str, str] = {}
+        for line in lines:
+            if line.keyword in ("host", "match"):
+                block = {}
+                yield line.words() if line.keyword == "host" else [], block
+            elif line.keyword in ("hostname", "user"):
+                block.setdefault(line.keyword, " ".join(line.words()))
+            for included in line.included:
+                yield from walk(included)
+
+    return list(walk(lines))
