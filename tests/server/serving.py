@@ -89,10 +89,12 @@ class Served:
         ):
             yield client
 
-    def request(self, method, path, holder=None, headers=None, **options):
+    def request(self, method, path, holder=None, headers=None, verify=False, **options):
         bearer = {"Authorization": f"Bearer {token_of(holder)}"} if holder else {}
         headers = {"Accept": "application/json, text/event-stream", **bearer, **(headers or {})}
-        return httpx2.request(method, self.url + path, headers=headers, timeout=60, trust_env=False, **options)
+        return httpx2.request(
+            method, self.url + path, headers=headers, timeout=60, verify=verify, trust_env=False, **options
+        )
 
 
 @contextmanager

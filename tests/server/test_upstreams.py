@@ -118,6 +118,9 @@ async def test_answers_are_masked_and_paged_and_images_stay_whole(behind):
     image, link = (await gateway.call("docs__image")).parts
     assert (image["data"], link["uri"]) == (IMAGE, "opsgate://docs/note://a")
 
+    batch = await gateway.call("gateway", {"action": "batch", "calls": [{"tool": "docs__image"}]})
+    assert batch.media == [image] and "[image image/png]" in batch.text
+
     long = await gateway.call("docs__long")
     assert len(long.text) < 10_000
     rest = await gateway.call("gateway", {"action": "output", "id": re.search(r"id=(\w+)", long.text)[1]})
@@ -244,3 +247,6 @@ async def test_the_real_mcp_server_git(behind, home):
     await gateway.call("git__git_reset", repo)
     assert audited(gateway)[1] == ("git.git_add", "write", "ok")
     assert audited(gateway)[-1] == ("git.git_reset", "destroy", "approval_required")
+    found = await gateway.call("gateway", {"action": "find", "query": "git checkout", "response_format": "json"})
+    best = found.data["items"][0]
+    assert (best["tool"], best["action"], best["required"]) == ("git__git_checkout", None, ["repo_path", "branch_name"])

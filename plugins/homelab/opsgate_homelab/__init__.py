@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from opsgate import Check, Context, Executor, Host, Plugin, load_actions
 from opsgate_homelab import tools
+from opsgate_homelab.prompts import PROMPTS
 from opsgate_homelab.settings import HomelabHost, HomelabSettings
 
 if TYPE_CHECKING:
@@ -50,4 +51,5 @@ plugin = Plugin(
     inventories={kind: partial(_read_inventory, kind) for kind in ("ssh_config", "ansible", "synapse")},
     commands=_commands,
     checks=_checks,
+    prompts=PROMPTS,
 )

@@ -1,8 +1,9 @@
 """The uv plugin: Python projects, environments, interpreters and tools, on any host."""
 
 from opsgate import Plugin, load_actions
+from opsgate_uv.prompts import PROMPTS
 from opsgate_uv.tool import tool
 
 load_actions("opsgate_uv.actions")
 
-plugin = Plugin("uv", [tool])
+plugin = Plugin("uv", [tool], prompts=PROMPTS)

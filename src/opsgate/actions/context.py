@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from opsgate.actions.errors import ConnectionLost, Denied, OpsError, as_ops_error
 from opsgate.actions.jobs import Job
@@ -42,6 +42,8 @@ class Context:
         self.as_json = False
         self.machines: dict[str, Machine] = {}
         self.notes: dict[str, None] = {}
+        self.media: list[dict[str, Any]] = []
+        """Images and the like, from the replies that this call passes on."""
         self._reported = 0.0
 
     def hosts(self, selector: str | None = None) -> list[Host]:

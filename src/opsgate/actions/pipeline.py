@@ -132,6 +132,7 @@ class Call:
     def _present(self, reply: Reply) -> Reply:
         masker = self.context.gateway.masker
         reply = replace(reply, as_json=self.window.as_json, notes=masker.value([*self.context.notes, *reply.notes]))
+        reply.media = self.context.media
         if reply.error:
             error = masker.value(reply.error)
             reply.error = replace(self.window, page_bytes=self.page_bytes // 2).shrink(error) or error

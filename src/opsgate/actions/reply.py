@@ -31,6 +31,8 @@ class Reply:
     """From another MCP server: `result` as MCP content blocks, images included."""
     structured: Any = None
     """From another MCP server: its structured content."""
+    media: list[dict[str, Any]] = field(default_factory=list)
+    """The MCP content blocks, such as images, that neither the text nor the JSON form can hold."""
 
     @property
     def is_error(self) -> bool:

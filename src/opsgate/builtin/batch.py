@@ -38,6 +38,7 @@ async def batch(context: Context, params: Batch) -> Page[Answer]:
     async def one(call: OneCall) -> Answer:
         arguments = call.arguments | {"response_format": "json" if context.as_json else "markdown"}
         reply = await context.gateway.call(call.tool, arguments, caller=context.caller, in_batch=True)
+        context.media += reply.media
         action = ".".join(str(arguments[key]) for key in ("action", "subaction") if arguments.get(key))
         return Answer(tool=call.tool, action=action, is_error=reply.is_error, result=reply.data, answer=reply.markdown)
 

@@ -1,12 +1,14 @@
 import math
 import re
 from collections import Counter
+from typing import Any
 
 from pydantic import Field
 
 from opsgate.actions.context import Context
-from opsgate.actions.handler import Action
+from opsgate.actions.handler import Action, BaseHandler
 from opsgate.actions.inputs import Paged
+from opsgate.actions.registry import SelfListed
 from opsgate.actions.results import Effect, Result
 from opsgate.builtin import gateway_tool
 
@@ -20,7 +22,8 @@ class Find(Paged):
 
 class Match(Result):
     tool: str
-    action: str
+    action: str | None
+    """None for another MCP server's tool, which takes none."""
     subaction: str | None
     effect: Effect
     required: list[str]
@@ -30,11 +33,12 @@ class Match(Result):
 @gateway_tool.read("find")
 async def find(context: Context, params: Find) -> list[Match]:
     """The actions of every tool that fit a few words, best first."""
+    await context.gateway.start_upstreams()
     registry = context.gateway.registry
     actions = [
         pair for handler in registry.handlers.values() for pair in registry.open_actions(handler, context.caller)
     ]
-    weights = [_weights(action, registry.handlers[action.tool].description) for action, _ in actions]
+    weights = [_weights(action, registry.handler(tool, context.caller).description) for action, tool in actions]
     spread = Counter(stem for weight in weights for stem in weight)
     wanted = _stems(params.query)
     # A word that few actions have says more.
@@ -43,15 +47,21 @@ async def find(context: Context, params: Find) -> list[Match]:
     return [
         Match(
             tool=tool,
-            action=action.action,
+            action=None if action.listed_as else action.action,
             subaction=action.subaction,
             effect=action.effect,
-            required=[name for name, parameter in action.parameters.items() if parameter.required],
+            required=_required(action, registry.handler(tool, context.caller)),
             description=action.summary,
         )
         for score, (action, tool) in ranked
         if score > ranked[0][0] / 3
     ]
+
+
+def _required(action: Action, handler: BaseHandler[Any]) -> list[str]:
+    if isinstance(handler, SelfListed):
+        return list(handler.listing().schema.get("required", ()))
+    return [name for name, parameter in action.parameters.items() if parameter.required]
 
 
 def _weights(action: Action, about_tool: str) -> dict[str, float]:

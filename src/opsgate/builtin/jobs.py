@@ -84,6 +84,7 @@ async def get_job(context: Context, params: GetJob) -> JobState:
         return state
     reply = job.task.result()
     state.result, state.answer = reply.data, reply.markdown
+    context.media += reply.media
     if reply.error:
         failure = Failed(f"The job {job.id} failed.", result=state)
         failure.kind = reply.error.kind

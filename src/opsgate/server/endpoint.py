@@ -118,11 +118,9 @@ def _tool(listing: ToolListing) -> t.Tool:
 
 
 def _result(reply: Reply) -> t.CallToolResult:
-    if reply.parts is None:
+    if reply.parts is None or reply.as_json:
         # Given structured content, some clients drop the text, so it is sent only when JSON was asked for.
-        content, structured = _texts(reply.text), reply.data if reply.as_json else None
-    elif reply.as_json:
-        content, structured = _texts(reply.text) + [p for p in reply.parts if p["type"] != "text"], reply.data
+        content, structured = _texts(reply.text) + reply.media, reply.data if reply.as_json else None
     else:
         error = _texts(reply.error.text() if reply.error else "")
         content = [*error, *reply.parts, *_texts(replace(reply, result=None, error=None).text)]

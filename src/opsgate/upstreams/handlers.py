@@ -86,7 +86,9 @@ class Proxy(SelfListed):
             return replace(reply, as_json=as_json)
         # Given structured content, some clients drop the text, and with it any error or note.
         structured = None if reply.notes or reply.error else answer.structured_content
-        return replace(reply, result=answer, as_json=as_json, parts=answer.parts(), structured=structured)
+        parts = answer.parts()
+        media = [part for part in parts if "data" in part or "blob" in part.get("resource", ())]
+        return replace(reply, result=answer, as_json=as_json, parts=parts, structured=structured, media=media)
 
     @property
     def _properties(self) -> Json:
