@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, ClassVar, Literal, NoReturn
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, ByteSize, Field
 
 from opsgate import CommandFailed, Completed, Denied, Failed, HostResult, Machine, MissingProgram, NotFound, suggest
 
@@ -52,7 +52,7 @@ class Unit(HostResult):
     """How its last run went wrong."""
     pid: int | None
     restarts: int | None
-    memory_bytes: int | None
+    memory_bytes: ByteSize | None
     path: str
     triggered_by: list[str]
     can_reload: bool
@@ -65,6 +65,11 @@ class Unit(HostResult):
     @property
     def is_up(self) -> bool:
         return self.state in ("running", "active", "starting")
+
+    @property
+    def is_down(self) -> bool:
+        """A unit that is stopping, or waits to be restarted, is neither up nor down."""
+        return self.state in ("stopped", "failed")
 
     @property
     def is_broken(self) -> bool:

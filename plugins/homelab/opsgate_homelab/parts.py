@@ -1,0 +1,74 @@
+"""Several quick looks at a host in one round trip, side by side, so that one that hangs costs only its own answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from opsgate import CommandOutput, Machine, TimedOut
+
+PATIENCE_SECONDS = 5
+
+# Each line is written by itself, after its part's number: a short write to a pipe is never mixed with another.
+_RUN = """echo started
+n=0
+for part do
+  (
+    out=$(eval "$part" 2>&1); code=$?
+    set -f; IFS='
+'
+    for line in $out; do printf '%s %s\\n' "$n" "$line"; done
+    echo "$n=$code"
+  ) &
+  n=$((n + 1))
+done
+wait"""
+
+
+@dataclass
+class Part:
+    exit_code: int | None = None
+    """None if it had not ended in time."""
+    lines: list[str] = field(default_factory=list)
+    """Both streams, without empty lines."""
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+    @property
+    def hung(self) -> bool:
+        return self.exit_code is None
+
+    @property
+    def missing(self) -> bool:
+        return self.exit_code == 127
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.lines)
+
+    @property
+    def reason(self) -> str:
+        """Why it gave no answer."""
+        if self.hung:
+            return "no answer in time"
+        return self.lines[0][:200] if self.lines else f"exit code {self.exit_code}"
+
+
+async def run_parts(machine: Machine, scripts: Mapping[str, str], seconds: float = PATIENCE_SECONDS) -> dict[str, Part]:
+    """Run `sh` scripts in the C locale and UTC. Any value in one must have gone through `shlex`."""
+    seconds = min(seconds, machine.context.limits.timeout)
+    try:
+        text = (await machine.shell(_RUN, *scripts.values(), env={"LC_ALL": "C", "TZ": "UTC"}, timeout=seconds)).text
+    except TimedOut as error:
+        text = error.result.stdout if isinstance(error.result, CommandOutput) else ""
+        if not text:
+            raise TimedOut(f"{machine.name} did not answer within {seconds:g} s.", "Check its load.") from error
+    parts = {str(number): Part() for number in range(len(scripts))}
+    for line in text.split("\n"):
+        tag, _, rest = line.partition(" ")
+        number, ended, code = tag.partition("=")
+        if number in parts and code.isdigit():
+            parts[number].exit_code = int(code)
+        elif number in parts and not ended:
+            parts[number].lines.append(rest)
+    return dict(zip(scripts, parts.values(), strict=True))

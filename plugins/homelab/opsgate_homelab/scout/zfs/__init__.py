@@ -1,0 +1,1 @@
+"""`scout zfs`: pools, datasets and snapshots."""
