@@ -26,6 +26,7 @@ _PLUMBING = re.compile(
     r"|.*/(docker|containers/storage|kubelet)/(overlay2?|overlay-containers|containers|rootfs|zfs/graph|pods)/"
     r"|.*/\.zfs/snapshot/"
 )
+_STAT_ROW = re.compile(r"((?:-?\d+ ){6})(/.*)")
 _DF_ROW = re.compile(r"(.+?) +(\d+) +(\d+) +(-?\d+) +(?:\d+%|-) +(/.*)")
 
 
@@ -48,6 +49,14 @@ class Disk(HostResult):
     def is_read_only(self) -> bool:
         return "ro" in self.options.split(",")
 
+    @property
+    def pool(self) -> str | None:
+        return self.source.partition("/")[0] if self.type in ("zfs", "fuse.zfs") else None
+
+    def fill(self, size: int, used: int, free: int) -> None:
+        self.size_bytes, self.used_bytes, self.free_bytes = ByteSize(size), ByteSize(used), ByteSize(free)
+        self.used_percent = _percent(used, free)
+
 
 async def read_table(machine: Machine) -> Part:
     return (await run_parts(machine, {"table": READ_TABLE}))["table"]
@@ -55,31 +64,30 @@ async def read_table(machine: Machine) -> Part:
 
 async def measure_all(machine: Machine, table: Part, everything: bool = False) -> list[Disk]:
     """The filesystems that hold the user's data, or `everything` that is mounted."""
-    if not table.ok:  # not Linux
-        [found] = (await run_parts(machine, {"df": "df -Pk"})).values()
-        if not (disks := _parse(found, [])):
-            raise Failed(f"df failed on {machine.name}: {found.reason}")
-        return [disk for disk in disks if everything or disk.source not in ("devfs", "fdescfs") if disk.size_bytes]
     mounts = [mount for mount in parse_mounts(table.lines) if everything or _holds_data(mount)]
-    groups: dict[str, list[Mount]] = {}
+    groups: dict[str, list[str]] = {}
     for mount in mounts:
         if mount.type != "autofs":  # looking at one would mount it
-            groups.setdefault(_fate(mount), []).append(mount)
-    parts = await run_parts(machine, {key: _df([m.path for m in group]) for key, group in groups.items()})
-    measured = {disk.mount: disk for key, part in parts.items() for disk in _parse(part, groups[key])}
-    return [measured.get(mount.path) or _unmeasured(mount, parts.get(_fate(mount))) for mount in mounts]
+            groups.setdefault(_fate(mount), []).append(mount.path)
+    parts = await run_parts(machine, {key: _stat(paths) for key, paths in groups.items()}) if groups else {}
+    if not parts or any(part.missing for part in parts.values()):
+        disks = await _from_df(machine)
+        return [disk for disk in disks if everything or (disk.size_bytes and _holds_data(_mount(disk)))]
+    counts = {path: numbers for part in parts.values() for path, numbers in _parse_stat(part).items()}
+    return [_disk(mount, counts.get(mount.path), parts.get(_fate(mount))) for mount in mounts]
 
 
 async def measure_path(machine: Machine, path: str) -> Disk:
-    parts = await run_parts(machine, {"table": READ_TABLE, "df": _df([path])})
-    mounts, found = parse_mounts(parts["table"].lines), parts["df"]
-    if disks := _parse(found, mounts):
-        return disks[0]
-    if found.hung and (mount := mount_of(path, mounts)):
-        return _unmeasured(mount, found)
-    if "No such file" in found.text or "can't find mount point" in found.text:
+    """The filesystem that holds a real path."""
+    parts = await run_parts(machine, {"table": READ_TABLE, "stat": _stat([path])})
+    mount, found = mount_of(path, parse_mounts(parts["table"].lines)), parts["stat"]
+    if mount is None or found.missing:
+        return (await _from_df(machine, path))[0]
+    if "No such file" in found.text:
         raise NotFound(f"There is no {path} on {machine.name}.", "Leave out `path` to list every filesystem.")
-    raise Failed(f"Cannot measure {path} on {machine.name}: {found.reason}")
+    if not (found.ok or found.hung):
+        raise Failed(f"Cannot measure {path} on {machine.name}: {found.reason.rpartition(': ')[2]}.")
+    return _disk(mount, next(iter(_parse_stat(found).values()), None), found)
 
 
 def distinct(disks: Sequence[Disk]) -> list[Disk]:
@@ -101,34 +109,44 @@ def _fate(mount: Mount) -> str:
     return "local" if mount.type in _LOCAL | _IMAGES | _NO_STORAGE and "fuse" not in mount.type else mount.path
 
 
-def _df(paths: Sequence[str]) -> str:
-    quoted = shlex.join(paths)
-    return f"df -Pk {quoted}; echo inodes; df -Pi {quoted} 2>/dev/null"
+def _stat(paths: Sequence[str]) -> str:
+    """Unlike BusyBox's df, stat touches no mount but those that it is asked about."""
+    return f"stat -f -c '%S %b %f %a %c %d %n' {shlex.join(paths)}"
 
 
-def _parse(part: Part, mounts: Sequence[Mount]) -> list[Disk]:
-    blocks, _, inodes = part.text.partition("\ninodes\n")
-    inode_use = {row[5]: _percent(int(row[3]), int(row[4])) for row in map(_DF_ROW.fullmatch, inodes.split("\n")) if row}
-    known = {mount.path: mount for mount in mounts}
+def _parse_stat(part: Part) -> dict[str, list[int]]:
+    rows = filter(None, map(_STAT_ROW.fullmatch, part.lines))
+    return {row[2]: [max(int(number), 0) for number in row[1].split()] for row in rows}
+
+
+def _disk(mount: Mount, counts: list[int] | None, part: Part | None) -> Disk:
+    disk = Disk(mount=mount.path, source=mount.source, type=mount.type, options=",".join(mount.options)[:200])
+    if counts:
+        block, blocks, unused, free, inodes, free_inodes = counts
+        disk.fill(blocks * block, max(blocks - unused, 0) * block, free * block)
+        disk.inodes_percent = _percent(inodes - free_inodes, free_inodes) if inodes >= free_inodes else None
+    elif part and part.hung:
+        disk.problem = HUNG
+    elif part:
+        errors = (line for line in part.lines if f"{mount.path}': " in line)
+        disk.problem = next(errors, part.reason).rpartition(": ")[2]
+    return disk
+
+
+async def _from_df(machine: Machine, *paths: str) -> list[Disk]:
+    """For a host without Linux's mount table, or without stat."""
+    [found] = (await run_parts(machine, {"df": shlex.join(["df", "-Pk", *paths])})).values()
     disks = []
-    for row in filter(None, map(_DF_ROW.fullmatch, blocks.split("\n"))):
-        size, used, free = (max(int(kibibytes), 0) * 1024 for kibibytes in row.group(2, 3, 4))
-        mount = known.get(row[5]) or Mount(row[1], row[5], "", ())
-        disk = _unmeasured(mount, None)
-        disk.size_bytes, disk.used_bytes, disk.free_bytes = ByteSize(size), ByteSize(used), ByteSize(free)
-        disk.used_percent, disk.inodes_percent = _percent(used, free), inode_use.get(mount.path)
-        disks.append(disk)
+    for row in filter(None, map(_DF_ROW.fullmatch, found.lines)):
+        disks.append(Disk(mount=row[5], source=row[1]))
+        disks[-1].fill(*(max(int(kibibytes), 0) * 1024 for kibibytes in row.group(2, 3, 4)))
+    if not disks:
+        raise Failed(f"df failed on {machine.name}: {found.reason}.", "A mount may hang." if found.hung else "")
     return disks
 
 
-def _unmeasured(mount: Mount, part: Part | None) -> Disk:
-    disk = Disk(mount=mount.path, source=mount.source, type=mount.type, options=",".join(mount.options)[:200])
-    if part and part.hung:
-        disk.problem = HUNG
-    elif part:
-        errors = (line for line in part.lines if re.search(rf"[ '\"]{re.escape(mount.path)}['\"]?: ", line))
-        disk.problem = next((line.rpartition(": ")[2] for line in errors), "df did not list it")
-    return disk
+def _mount(disk: Disk) -> Mount:
+    return Mount(disk.source, disk.mount, disk.type, ())
 
 
 def _percent(used: int, free: int) -> int | None:

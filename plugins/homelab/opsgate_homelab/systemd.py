@@ -2,13 +2,13 @@
 
 import asyncio
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, ClassVar, Literal, NoReturn
 
 from pydantic import AfterValidator, ByteSize, Field
 
-from opsgate import CommandFailed, Completed, Denied, Failed, HostResult, Machine, MissingProgram, NotFound, suggest
+from opsgate import CommandFailed, Denied, Failed, HostResult, Machine, MissingProgram, NotFound, suggest
 
 Verb = Literal["start", "stop", "restart", "reload", "enable", "disable"]
 State = Literal["running", "active", "starting", "restarting", "stopping", "stopped", "failed"]
@@ -26,9 +26,13 @@ _REFUSED = re.compile(r"Access denied|authentication required|Permission denied"
 _UNSET = 2**64 - 1
 
 
+def is_unit_name(name: str) -> bool:
+    """systemctl would expand a glob, and read a path as a mount or a file to link."""
+    return re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9:_.@\\-]{0,254}", name) is not None
+
+
 def _unit_name(name: str) -> str:
-    # systemctl would expand a glob, and read a path as a mount or a file to link.
-    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9:_.@\\-]*", name):
+    if not is_unit_name(name):
         raise ValueError("must be one unit's name, such as caddy or backup.timer")
     return name
 
@@ -124,6 +128,17 @@ async def list_units(machine: Machine, *options: str) -> list[UnitRow]:
     return parse_list((await _ask(machine, list_command(*options))).splitlines())
 
 
+async def unloaded_services(machine: Machine, loaded: Collection[str]) -> list[UnitRow]:
+    """systemd forgets a service that is disabled and stopped, so only its file tells of it."""
+    argv = ["systemctl", "list-unit-files", "--no-legend", "--no-pager", "--full", "--type=service"]
+    files = (line.split() for line in (await _ask(machine, argv)).splitlines() if line)
+    return [
+        UnitRow(unit=name, state="stopped", active_state="inactive", sub_state="dead", description=f"({startup})")
+        for name, startup, *_ in files
+        if name not in loaded and "@." not in name and startup != "alias"
+    ]
+
+
 async def show_units(machine: Machine, names: Sequence[str]) -> list[Unit]:
     shown = await _ask(machine, ["systemctl", "show", f"--property={_PROPERTIES}", "--", *names])
     return [_parse_unit(block) for block in shown.strip().split("\n\n")]
@@ -148,9 +163,9 @@ async def with_log(machine: Machine, unit: Unit, lines: int = 10) -> UnitStatus:
     if lines:
         argv = ["journalctl", "--no-pager", "--utc", "--output=short-iso", f"--lines={lines}", f"--unit={unit.unit}"]
         done = await machine.run(argv, ok=None, max_bytes=20_000)
-        if _hides_journal(done) and machine.host.sudo:
+        if hides_journal(done.error_text) and machine.host.sudo:
             done = await machine.run(argv, ok=None, max_bytes=20_000, sudo=True)
-        if _hides_journal(done):
+        if hides_journal(done.error_text):
             machine.context.note(f"{machine.name}: this user cannot read the journal; add it to systemd-journal.")
         log = "\n".join(line for line in done.text.splitlines() if not line.startswith("-- "))
     return UnitStatus(**dict(unit), log=log)
@@ -209,8 +224,8 @@ async def _fail(machine: Machine, unit: Unit, cause: str) -> NoReturn:
     raise Failed(f"On {machine.name}: {cause.removesuffix('.')}.", "Its state and log follow.", result=status)
 
 
-def _hides_journal(done: Completed) -> bool:
-    return "insufficient permissions" in done.error_text or "not seeing messages" in done.error_text
+def hides_journal(said: str) -> bool:
+    return "insufficient permissions" in said or "not seeing messages" in said
 
 
 def _parse_unit(block: str) -> Unit:
@@ -239,7 +254,7 @@ def _parse_unit(block: str) -> Unit:
         failure=None if result == "success" else ways.get(result, result),
         pid=number("MainPID"),
         restarts=number("NRestarts"),
-        memory_bytes=number("MemoryCurrent"),
+        memory_bytes=ByteSize(memory) if (memory := number("MemoryCurrent")) else None,
         path=values.get("FragmentPath", ""),
         triggered_by=words("TriggeredBy"),
         can_reload=values.get("CanReload") == "yes",

@@ -68,11 +68,3 @@ def parse_vitals(part: Part) -> Vitals:
         swap_used=memory("SwapTotal") - memory("SwapFree"),
         memory_stall_percent=float(stall) if stall else None,
     )
-
-
-def span(seconds: float) -> str:
-    """A length of time in its largest useful unit."""
-    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{int(seconds // length)} {unit}"
-    return f"{max(int(seconds), 0)} s"

@@ -7,8 +7,8 @@ from opsgate import Context, HostInput, Machine, Page, Paged, Word
 from opsgate_homelab.fleet import ask_each
 from opsgate_homelab.processes import Process, list_processes
 from opsgate_homelab.tools import scout
+from opsgate_homelab.words import clipped
 
-COMMAND_WIDTH = 200
 _SORT_KEYS = {"cpu": "cpu_percent", "mem": "memory_bytes", "pid": "pid", "time": "cpu_seconds"}
 
 
@@ -28,19 +28,13 @@ async def ps(context: Context, params: Ps) -> Page[Process]:
     """
 
     async def matching(machine: Machine) -> list[Process]:
-        return [
-            process.model_copy(update={"host": machine.name, "command": _shortened(process.command)})
-            for process in await list_processes(machine)
-            if params.user in (None, process.user) and (params.grep or "") in process.command
-        ]
+        found = []
+        for process in await list_processes(machine):
+            command = context.mask(process.command)
+            if params.user in (None, process.user) and (params.grep or "") in command:
+                found.append(process.model_copy(update={"host": machine.name, "command": clipped(command)}))
+        return found
 
     by_host, errors = await ask_each(context, params.host, matching)
     rows = [process for processes in by_host.values() for process in processes]
     return Page(items=sorted(rows, key=attrgetter(_SORT_KEYS[params.sort]), reverse=True), errors=errors)
-
-
-def _shortened(command: str) -> str:
-    """Cut between words: half of a secret might not be recognised and masked."""
-    if len(command) <= COMMAND_WIDTH:
-        return command
-    return (command[:COMMAND_WIDTH].rpartition(" ")[0] or command.partition(" ")[0]) + " ..."

@@ -1,0 +1,1 @@
+"""`flux host`: the state of the machines themselves."""

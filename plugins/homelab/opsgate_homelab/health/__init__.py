@@ -1,0 +1,1 @@
+"""The checks behind `scout.triage` and `flux.host.doctor`."""

@@ -1,0 +1,49 @@
+"""Checks that only `host.doctor` makes, since a sound host often shows a little of each."""
+
+from collections import Counter
+
+from opsgate_homelab.health.findings import Check, Checkup, NotChecked
+from opsgate_homelab.parts import Part
+from opsgate_homelab.processes import list_processes
+from opsgate_homelab.systemd import hides_journal
+from opsgate_homelab.words import counted
+
+MOST_ERRORS = 200
+MANY_ZOMBIES = 20
+MANY_BLOCKED = 10
+
+
+async def _logs(checkup: Checkup, part: Part) -> None:
+    if hides_journal(part.text):
+        raise NotChecked("no rights; the user must be in the group systemd-journal")
+    if not part.ok or "No journal files" in part.text:
+        raise NotChecked("no journal" if part.missing or part.ok else part.reason)
+    if errors := Counter(line for line in part.lines if not line.startswith("-- ")):
+        [(commonest, times)] = errors.most_common(1)
+        amount = "at least " * (errors.total() >= MOST_ERRORS) + counted(errors.total(), "error line")
+        evidence = f"{amount} in the last hour; {counted(times, 'time')}: {checkup.quote(commonest)}"
+        name = checkup.machine.name
+        checkup.add("info", "log_errors", name, evidence, "scout.logs.journal", priority="err", since="1h")
+
+
+async def _processes(checkup: Checkup, _: Part) -> None:
+    processes = await list_processes(checkup.machine)
+    signs = [("Z", MANY_ZOMBIES, "zombies", "have ended, and no parent collects them")]
+    signs += [("D", MANY_BLOCKED, "blocked", "wait for a disk or a mount")]
+    for state, many, kind, meaning in signs:
+        if len(found := [process for process in processes if process.state.startswith(state)]) >= many:
+            evidence = f"{len(found)} processes {meaning}, such as {found[0].pid} {checkup.quote(found[0].command)}"
+            checkup.add("warning", kind, checkup.machine.name, evidence, "scout.ps", sort="pid")
+
+
+async def _network(checkup: Checkup, part: Part) -> None:
+    if not part.ok:
+        raise NotChecked("no `ip` command" if part.missing else part.reason)
+    needs = {"default": "default route", "nameserver": "name server"}
+    if lacks := [need for word, need in needs.items() if not any(line.startswith(word) for line in part.lines)]:
+        checkup.add("info", "network", checkup.machine.name, f"it has no {' and no '.join(lacks)}", "flux.host.network")
+
+
+LOGS = Check("logs", f"journalctl --no-pager --priority=err --since=-1h --output=cat --lines={MOST_ERRORS}", _logs)
+PROCESSES = Check("processes", ":", _processes)
+NETWORK = Check("network", "ip route && { ip -6 route; grep -s ^nameserver /etc/resolv.conf; :; }", _network)

@@ -1,0 +1,186 @@
+"""Checks of containers and stacks, which tell a fault from a stop that someone meant."""
+
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from opsgate import together
+from opsgate_homelab.engine import Container, ContainerSummary, Engine, EngineError
+from opsgate_homelab.engine.models import PROJECT_LABEL
+from opsgate_homelab.engine.streams import json_lines
+from opsgate_homelab.health.findings import Checkup, Severity
+from opsgate_homelab.words import counted, span
+
+LOOP_RESTARTS = 3
+LOOP_SECONDS = 60
+RECENT_SECONDS = 15 * 60
+FORGOTTEN_SECONDS = 7 * 86400
+"""After this, a failed container that nothing would restart is a leftover and not news."""
+MOST_QUOTED = 10
+
+_STOP_CODES = {0, 130, 137, 143}
+"""What a program ends with after `docker stop`: nothing, or 128 plus SIGINT, SIGKILL or SIGTERM."""
+_RELOAD_SIGNALS = {"1", "10", "12", "28"}
+_LONGEST_STOP_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Fault:
+    severity: Severity
+    kind: str
+    evidence: str
+    said: str = ""
+    """The engine's or the health check's own words."""
+
+
+async def check_containers(checkup: Checkup, engine: Engine, rows: Sequence[ContainerSummary]) -> list[Container]:
+    """Judge these containers and their stacks. Returns the faulty ones."""
+    checkup.seen["container"] += len(rows)
+    rows = [row for row in rows if row.labels.get("com.docker.compose.oneoff") != "True" or row.state == "running"]
+    # Some releases of Podman leave health out of the list.
+    suspects = await engine.inspect_all([row.id for row in rows if engine.is_podman or _is_suspect(row)])
+    killed = await _killed_by_hand(engine, [each for each in suspects if _has_failed(each)])
+    faults = {each.id: fault for each in suspects if each.id not in killed and (fault := fault_of(each))}
+    faulty = [each for each in suspects if each.id in faults]
+    logs = await together(last_lines(engine, each.id, 3) for each in faulty[:MOST_QUOTED])
+    for number, each in enumerate(faulty):
+        fault, log = faults[each.id], logs[number] if number < len(logs) else []
+        evidence = fault.evidence + (f": {checkup.quote(fault.said, 300)}" if fault.said else "")
+        evidence += f"; last log: {checkup.quote(log[-1])}" if log else ""
+        checkup.add(fault.severity, fault.kind, each.name, evidence, "flux.container.logs", container_id=each.name)
+    _judge_stacks(checkup, rows, {each.id: each for each in suspects}, set(faults))
+    return faulty
+
+
+async def last_lines(engine: Engine, container_id: str, count: int) -> list[str]:
+    """Without the empty ones. None at all if its log driver cannot be read."""
+    with suppress(EngineError):
+        return [line.message async for line in engine.logs(container_id, tail=count) if line.message.strip()]
+    return []
+
+
+def fault_of(container: Container) -> Fault | None:
+    state, restarts = container.state, container.restart_count
+    if state.status == "restarting":
+        if not state.exit_code and restarts < LOOP_RESTARTS:
+            return None
+        return Fault("critical", "crash_loop", f"{counted(restarts, 'restart')}; last run {_ending(container)}")
+    if state.status == "running":
+        return _running_fault(container)
+    if not _has_failed(container):
+        return None
+    if state.error or state.status == "dead":
+        return Fault("critical", "container_failed", "it cannot start", state.error or "dead")
+    evidence = f"{_ending(container)} {span(age(state.finished_at))} ago"
+    return Fault("critical", "oom_killed" if state.oom_killed else "container_failed", evidence)
+
+
+def restart_policy(container: Container) -> str:
+    return str((container.raw.get("HostConfig", {}).get("RestartPolicy") or {}).get("Name") or "no")
+
+
+def age(timestamp: str) -> float:
+    return time.time() - _seconds(timestamp)
+
+
+def _running_fault(container: Container) -> Fault | None:
+    state, restarts, up = container.state, container.restart_count, age(container.state.started_at)
+    looping = f"{restarts} restarts, the last {span(up)} ago"
+    if restarts >= LOOP_RESTARTS and up < LOOP_SECONDS:
+        return Fault("critical", "crash_loop", looping)
+    if state.health.status == "unhealthy":
+        said = next((probe.output.strip() for probe in reversed(state.health.log) if probe.exit_code), "")
+        evidence = f"its health check failed {counted(state.health.failing_streak, 'time')} in a row"
+        return Fault("critical", "unhealthy", evidence, said)
+    if restarts >= LOOP_RESTARTS and up < RECENT_SECONDS:
+        return Fault("warning", "restarts", looping)
+    return None
+
+
+def _has_failed(container: Container) -> bool:
+    """Docker does not say whether a container was stopped by hand, but it would have restarted one that was not."""
+    state, policy = container.state, restart_policy(container)
+    if state.status not in ("exited", "created", "dead"):
+        return False
+    is_loose = policy == "no" and PROJECT_LABEL not in container.config.labels
+    if is_loose and min(age(state.finished_at), age(container.created)) > FORGOTTEN_SECONDS:
+        return False
+    if state.error or state.status == "dead":
+        return True
+    if policy in ("always", "unless-stopped"):
+        return False
+    return state.exit_code not in _STOP_CODES or (state.oom_killed and state.exit_code != 0)
+
+
+async def _killed_by_hand(engine: Engine, containers: Sequence[Container]) -> set[str]:
+    """Some programs answer SIGTERM with exit code 1. The engine remembers a stop only among its last 256 events."""
+    ended = {each.id: _seconds(each.state.finished_at) for each in containers if not each.state.error}
+    ended = {container_id: at for container_id, at in ended.items() if at > 0}
+    if not ended:
+        return set()
+    started = {each.id: _seconds(each.state.started_at) for each in containers}
+    # `until` comes from the host's own clock, since the engine would wait for a time that it has not reached.
+    query = {"since": "1", "until": f"{max(ended.values()):.6f}", "filters": {"event": ["kill"], "container": [*ended]}}
+    killed = set()
+    async with engine.stream("GET", "/events", query | {"stream": False}) as chunks:
+        async for event in json_lines(chunks):
+            actor, at = event["Actor"], event["timeNano"] / 1e9
+            is_late = at >= max(started.get(actor["ID"], 0), ended.get(actor["ID"], 0) - _LONGEST_STOP_SECONDS)
+            if is_late and actor["Attributes"].get("signal") not in _RELOAD_SIGNALS:
+                killed.add(actor["ID"])
+    return killed
+
+
+def _is_suspect(row: ContainerSummary) -> bool:
+    """Whether the list leaves a doubt that only inspecting it settles."""
+    if row.state != "running":
+        return row.state != "paused" and (PROJECT_LABEL in row.labels or not row.status.startswith("Exited (0)"))
+    if "(unhealthy)" in row.status:
+        return True
+    up = re.match(r"Up (\d+|Less than a|About a) (second|minute)", row.status)
+    if not up:
+        return False
+    at_most = ((int(up[1]) if up[1].isdigit() else 1) + 1) * (60 if up[2] == "minute" else 1)
+    # One that has been up for as long as it has existed cannot be in a loop.
+    return at_most <= RECENT_SECONDS and time.time() - row.created > at_most + 2
+
+
+def _judge_stacks(
+    checkup: Checkup, rows: Sequence[ContainerSummary], inspected: dict[str, Container], faulty: set[str]
+) -> None:
+    stacks: dict[str, list[ContainerSummary]] = {}
+    for row in rows:
+        if project := row.labels.get(PROJECT_LABEL):
+            stacks.setdefault(project, []).append(row)
+    for project, members in stacks.items():
+        running = [row for row in members if row.state == "running"]
+        idle = [row for row in members if row.state != "running" and not _is_done(inspected.get(row.id))]
+        if running and idle:
+            broken = any(row.id in faulty or row.state == "created" for row in idle)
+            names = ", ".join(f"{row.name} ({row.state})" for row in idle[:5])
+            evidence = f"{len(running)} of {len(running) + len(idle)} running; not {names}"
+            evidence += "" if broken else "; nothing failed, so this looks intended"
+            severity: Severity = "warning" if broken else "info"
+            checkup.add(severity, "stack_partial", project, evidence, "flux.compose.status", project=project)
+
+
+def _is_done(container: Container | None) -> bool:
+    """A job, such as a migration, that ran to its end."""
+    if container is None or container.state.status != "exited":
+        return False
+    return container.state.exit_code == 0 and restart_policy(container) in ("no", "on-failure")
+
+
+def _ending(container: Container) -> str:
+    if container.state.oom_killed:
+        limit = container.raw.get("HostConfig", {}).get("Memory")
+        return "killed for lack of memory" + (f" (limit {limit // 2**20} MiB)" if limit else "")
+    return f"exited with code {container.state.exit_code}"
+
+
+def _seconds(timestamp: str) -> float:
+    """Docker writes "never" as the year 1."""
+    return datetime.fromisoformat(timestamp).timestamp() if timestamp[:4] > "1970" else 0

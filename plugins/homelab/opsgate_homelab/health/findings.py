@@ -1,0 +1,96 @@
+"""What a check finds, and the record that one host's checks fill."""
+
+import shlex
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from opsgate import HostResult, Machine, Result
+from opsgate_homelab.parts import Part
+from opsgate_homelab.words import clipped
+
+Severity = Literal["critical", "warning", "info"]
+
+
+class Call(Result):
+    """In the form that `gateway.batch` takes."""
+
+    tool: str
+    arguments: dict[str, str]
+
+    @classmethod
+    def of(cls, name: str, host: str, **arguments: str) -> "Call":
+        """`name` is dotted: `flux.container.logs`."""
+        tool, *action = name.split(".")
+        return cls(tool=tool, arguments=dict(zip(("action", "subaction"), action, strict=False), host=host, **arguments))
+
+    def text(self) -> str:
+        return " ".join([self.tool, *(f"{name}={shlex.quote(value)}" for name, value in self.arguments.items())])
+
+
+class Finding(HostResult):
+    severity: Severity
+    kind: str
+    subject: str
+    evidence: str
+    next: Call
+
+    def text(self) -> str:
+        where = f"{self.subject} on {self.host}" if self.subject != self.host else self.host
+        return _indented(f"{self.severity} {self.kind}, {where}: {self.evidence}", f"next: {self.next.text()}")
+
+
+class Detail(HostResult):
+    """What is known about a thing that was asked for by name."""
+
+    kind: Literal["container", "stack", "unit"]
+    name: str
+    facts: list[str]
+    log: list[str]
+
+    def text(self) -> str:
+        return _indented(f"{self.kind} {self.name} on {self.host}", *self.facts, *(f"log| {line}" for line in self.log))
+
+
+def _indented(*lines: str) -> str:
+    """No text from a host may start a line, where it could pass for a finding."""
+    return "\n  ".join(line.replace("\n", " ") for line in lines)
+
+
+@dataclass
+class Checkup:
+    machine: Machine
+    findings: list[Finding] = field(default_factory=list)
+    details: list[Detail] = field(default_factory=list)
+    seen: Counter[str] = field(default_factory=Counter)
+    """How many containers, filesystems and pools were looked at."""
+    checked: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """What could not be checked, and why."""
+    asked_between: tuple[float, float] = (0, 0)
+    """When the host was asked and when it had answered, by the gateway's clock."""
+
+    def add(self, severity: Severity, kind: str, subject: str, evidence: str, call: str, /, **arguments: str) -> None:
+        host = self.machine.name
+        next_call = Call.of(call, host, **arguments)
+        self.findings.append(
+            Finding(host=host, severity=severity, kind=kind, subject=subject, evidence=evidence, next=next_call)
+        )
+
+    def quote(self, text: str, width: int = 160) -> str:
+        """A program's own words, short and on one line."""
+        return f'"{clipped(" ".join(self.machine.context.mask(text).split()), width)}"'
+
+
+class NotChecked(Exception):
+    """Its text is the reason. It names no host, so that hosts with the same reason share a line."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """A host's checks all run their scripts in one command."""
+
+    name: str
+    script: str
+    judge: Callable[[Checkup, Part], Awaitable[None]]

@@ -1,0 +1,93 @@
+"""Many hosts' checkups as one short answer, the worst first."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from opsgate import Context, Page, Problem, Result
+from opsgate_homelab.health.findings import Call, Checkup, Detail, Finding
+from opsgate_homelab.words import counted
+
+_SEVERITIES = ("critical", "warning", "info")
+# Within a severity, likely causes come before their symptoms.
+_CAUSES = ("unreachable", "pool_degraded", "mount_hung", "mount_broken", "disk_full", "inodes_full", "memory")
+
+
+class Gap(Result):
+    check: str
+    reason: str
+    hosts: list[str]
+
+    def text(self) -> str:
+        more = f" and {len(self.hosts) - 10} more" if len(self.hosts) > 10 else ""
+        return f"Not checked on {', '.join(self.hosts[:10])}{more}: {self.check} ({self.reason})"
+
+
+class Silence(Problem):
+    """An error that a finding already tells of."""
+
+    def text(self) -> str:
+        return f"hint for {self.host}: {self.hint}"
+
+
+class Report(Page[Finding]):
+    overall_health: Literal["healthy", "warning", "critical", "unknown"]
+    hosts: list[str]
+    """Those that answered."""
+    checked: list[str]
+    counts: dict[str, int]
+    not_checked: list[Gap]
+    details: list[Detail]
+
+    def text(self) -> str:
+        counts = ", ".join(counted(number, thing.removesuffix("s")) for thing, number in self.counts.items())
+        verdict = f"{self.overall_health}: {counted(self.total or 0, 'finding')}."
+        scope = f"{counted(len(self.hosts), 'host')} answered" + (f" ({counts})" if counts else "")
+        checked = f" Checked: {', '.join(self.checked)}." if self.checked else ""
+        rest: list[Finding | Detail | Gap] = [*self.items, *self.details, *self.not_checked]
+        return "\n".join([f"{verdict} {scope}.{checked}", *(part.text() for part in rest)])
+
+
+def report(context: Context, checkups: Iterable[Checkup], problems: Sequence[Problem]) -> Report:
+    checkups = list(checkups)
+    findings = [finding for checkup in checkups for finding in checkup.findings]
+    gaps: dict[tuple[str, str], list[str]] = {}
+    for checkup in checkups:
+        for gap in sorted(checkup.skipped.items()):
+            gaps.setdefault(gap, []).append(checkup.machine.name)
+    errors: list[Problem] = []
+    sleepers = {host.name for host in context.hosts() if host.sleeps}
+    for problem in problems:
+        host = problem.host or ""
+        if problem.kind not in ("unreachable", "timeout"):
+            errors.append(problem)
+        elif host in sleepers:
+            gaps.setdefault(("everything", "asleep"), []).append(host)
+        else:
+            findings.append(_unreachable(host, problem.message))
+            errors.append(Silence(**dict(problem)))
+    findings.sort(key=_rank)
+    checked = sorted({name for checkup in checkups for name in checkup.checked})
+    worst = findings[0].severity if findings else "info"
+    seen = sum((checkup.seen for checkup in checkups), Counter[str]())
+    return Report(
+        items=findings,
+        total=len(findings),
+        errors=errors,
+        overall_health=worst if worst != "info" else "healthy" if checked else "unknown",
+        hosts=[checkup.machine.name for checkup in checkups],
+        checked=checked,
+        counts={f"{thing}s": number for thing, number in sorted(seen.items())},
+        not_checked=[Gap(check=check, reason=reason, hosts=hosts) for (check, reason), hosts in gaps.items()],
+        details=[detail for checkup in checkups for detail in checkup.details],
+    )
+
+
+def _unreachable(host: str, evidence: str) -> Finding:
+    again = Call.of("flux.host.status", host)
+    return Finding(host=host, severity="critical", kind="unreachable", subject=host, evidence=evidence, next=again)
+
+
+def _rank(finding: Finding) -> tuple[int, int, str, str]:
+    cause = _CAUSES.index(finding.kind) if finding.kind in _CAUSES else len(_CAUSES)
+    return _SEVERITIES.index(finding.severity), cause, finding.host, finding.subject

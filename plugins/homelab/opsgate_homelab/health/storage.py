@@ -1,0 +1,99 @@
+"""Checks of filesystems and ZFS pools."""
+
+from datetime import UTC, date, datetime
+
+from opsgate_homelab.disks import HUNG, Disk, distinct, measure_all
+from opsgate_homelab.health.findings import Check, Checkup, NotChecked, Severity
+from opsgate_homelab.mounts import READ_TABLE
+from opsgate_homelab.parts import Part
+from opsgate_homelab.zfs.commands import is_refusal, is_unloaded
+from opsgate_homelab.zfs.datasets import list_properties
+from opsgate_homelab.zfs.pools import READ_POOLS, Pool, list_pools, parse_pools
+
+FULL_WARNING, FULL_CRITICAL = 90, 98
+PLENTY_BYTES = 200 * 2**30
+"""A tenth of a large disk is still a lot of room."""
+SCRUB_DAYS = 45
+"""Distributions scrub monthly, which leaves gaps of up to five weeks."""
+
+
+async def _disks(checkup: Checkup, table: Part) -> None:
+    disks = distinct(await measure_all(checkup.machine, table))
+    checkup.seen["filesystem"] = sum(disk.size_bytes is not None for disk in disks)
+    told: set[str] = set()
+    for disk in sorted(disks, key=lambda disk: -(disk.used_percent or 0)):
+        # A full or hung pool shows in every one of its datasets, so the worst speaks for all.
+        group = disk.pool or disk.mount
+        if disk.problem == "Permission denied":
+            checkup.skipped[disk.mount] = "no rights"
+        elif group not in told and _judge_disk(checkup, disk):
+            told.add(group)
+
+
+def _judge_disk(checkup: Checkup, disk: Disk) -> bool:
+    before = len(checkup.findings)
+    if disk.problem:
+        kind = "mount_hung" if disk.problem == HUNG else "mount_broken"
+        evidence = f"{disk.source} ({disk.type}): {disk.problem}"
+        checkup.add("critical", kind, disk.mount, evidence, "scout.logs.dmesg")
+    elif not disk.is_read_only and disk.free_bytes is not None and disk.size_bytes:
+        severity = _fullness(disk.used_percent)
+        if severity and disk.free_bytes >= PLENTY_BYTES:
+            severity = "warning" if severity == "critical" else None
+        if severity:
+            free, size = disk.free_bytes.human_readable(), disk.size_bytes.human_readable()
+            evidence = f"{disk.used_percent}% used, {free} of {size} free"
+            checkup.add(severity, "disk_full", disk.mount, evidence, "scout.du", target=disk.mount)
+        # ZFS makes inodes as it needs them, and derives their count from the free space.
+        if not disk.pool and (severity := _fullness(disk.inodes_percent)):
+            evidence = f"{disk.inodes_percent}% of its inodes are used, and {disk.used_percent}% of its space"
+            checkup.add(severity, "inodes_full", disk.mount, evidence, "scout.du", target=disk.mount)
+    return len(checkup.findings) > before
+
+
+def _fullness(percent: int | None) -> Severity | None:
+    if percent is None or percent < FULL_WARNING:
+        return None
+    return "critical" if percent >= FULL_CRITICAL else "warning"
+
+
+async def _pools(checkup: Checkup, part: Part) -> None:
+    if part.ok:
+        pools = parse_pools(part.text)
+    elif part.missing or is_unloaded(part.text):
+        raise NotChecked("no ZFS")
+    elif not is_refusal(part.text):
+        raise NotChecked(part.reason)
+    elif checkup.machine.host.sudo:
+        pools = await list_pools(checkup.machine)
+    else:
+        raise NotChecked("no rights; needs `sudo: true` on the host")
+    checkup.seen["pool"] = len(pools)
+    for pool in pools:
+        await _judge_pool(checkup, pool)
+
+
+async def _judge_pool(checkup: Checkup, pool: Pool) -> None:
+    signs = [device.text() for device in pool.bad_devices[:4]] + ([pool.data_errors] if pool.data_errors else [])
+    if signs or pool.health != "online":
+        evidence = "; ".join([pool.health, *signs, *[pool.scan] * pool.scanning])
+        kind = "pool_errors" if pool.health == "online" else "pool_degraded"
+        severity: Severity = "warning" if pool.health == "online" and not pool.data_errors else "critical"
+        checkup.add(severity, kind, pool.name, evidence, "scout.zfs.pools", pool=pool.name)
+    elif not pool.scanning:
+        days = (datetime.now(UTC).date() - (pool.last_scan or await _created(checkup, pool))).days
+        if days > SCRUB_DAYS:
+            evidence = f"last scrubbed {days} days ago" if pool.last_scrub else f"no scrub on record for {days} days"
+            checkup.add("warning", "scrub_old", pool.name, evidence, "scout_write.zfs.scrub", pool=pool.name)
+    if fullness := _fullness(pool.used_percent):
+        evidence = f"{pool.used_percent}% allocated"
+        checkup.add(fullness, "pool_full", pool.name, evidence, "scout.zfs.datasets", pool=pool.name)
+
+
+async def _created(checkup: Checkup, pool: Pool) -> date:
+    [row] = await list_properties(checkup.machine, ["filesystem"], ["creation"], pool.name, depth=0)
+    return datetime.fromtimestamp(int(row["creation"]), UTC).date()
+
+
+DISKS = Check("disks", READ_TABLE, _disks)
+POOLS = Check("pools", READ_POOLS, _pools)

@@ -1,0 +1,90 @@
+"""Running checks on a host, all at once, so that none can hold up or hide the others."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Literal
+
+from opsgate import Denied, Machine, MissingProgram, OpsError, Unreachable, together
+from opsgate_homelab.engine import EngineDown, engine_of
+from opsgate_homelab.health import background, storage, system
+from opsgate_homelab.health.containers import check_containers
+from opsgate_homelab.health.findings import Check, Checkup, NotChecked
+from opsgate_homelab.parts import PATIENCE_SECONDS, Part, run_parts
+from opsgate_homelab.settings import HomelabSettings
+
+Group = Literal["resources", "containers", "services", "logs", "processes", "docker", "network"]
+
+GROUPS: dict[Group, Sequence[Check]] = {
+    "resources": (storage.DISKS, storage.POOLS, system.MEMORY, system.CLOCK, system.REBOOT),
+    "services": (system.UNITS,),
+    "logs": (background.LOGS,),
+    "processes": (background.PROCESSES,),
+    "network": (background.NETWORK,),
+}
+
+
+async def survey(machine: Machine, groups: Sequence[Group]) -> Checkup:
+    checkup = Checkup(machine)
+    work = [run_checks(checkup, [check for group in dict.fromkeys(groups) for check in GROUPS.get(group, ())])]
+    if "containers" in groups or "docker" in groups:
+        work.append(_check_engine(checkup, containers="containers" in groups))
+    await together(work)
+    return checkup
+
+
+async def run_checks(checkup: Checkup, checks: Sequence[Check]) -> None:
+    """Even with no checks it asks the host, which is how a silent one is told from a slow engine."""
+
+    async def judge(check: Check, part: Part) -> None:
+        async with checking(checkup, check.name):
+            if part.hung:
+                raise TimeoutError
+            await check.judge(checkup, part)
+
+    asked = time.time()
+    parts = await run_parts(checkup.machine, {check.name: check.script for check in checks})
+    checkup.asked_between = asked, time.time()
+    await together(judge(check, parts[check.name]) for check in checks)
+
+
+@asynccontextmanager
+async def checking(checkup: Checkup, name: str) -> AsyncIterator[None]:
+    """Record whether a check was made, or why not. Only a host that cannot be reached ends the others too."""
+    machine = checkup.machine
+    try:
+        async with asyncio.timeout(machine.context.settings(HomelabSettings).connect_timeout + 2 * PATIENCE_SECONDS):
+            yield
+        checkup.checked.append(name)
+    except NotChecked as reason:
+        checkup.skipped[name] = str(reason)
+    except TimeoutError:
+        checkup.skipped[name] = "no answer in time"
+        checkup.add("warning", "stalled", name, "the check got no answer in time", "flux.host.resources")
+    except Unreachable:
+        raise
+    except OpsError as error:
+        checkup.skipped[name] = error.message.removesuffix(".")
+
+
+@asynccontextmanager
+async def checking_engine(checkup: Checkup, name: str) -> AsyncIterator[None]:
+    async with checking(checkup, name):
+        try:
+            yield
+        except MissingProgram:
+            raise NotChecked("no Docker") from None
+        except Denied:
+            raise NotChecked("no rights to Docker's socket") from None
+        except EngineDown as error:
+            checkup.add("critical", "docker_down", "docker", error.message, "flux.service.status", unit="docker")
+            raise NotChecked("Docker is down") from None
+
+
+async def _check_engine(checkup: Checkup, containers: bool) -> None:
+    async with checking_engine(checkup, "containers" if containers else "docker"):
+        engine = await engine_of(checkup.machine)
+        rows = await engine.containers()
+        if containers:
+            await check_containers(checkup, engine, rows)

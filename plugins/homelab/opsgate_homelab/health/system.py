@@ -1,0 +1,74 @@
+"""Checks of the operating system: units, memory, the clock and a pending reboot."""
+
+from datetime import UTC, datetime
+
+from pydantic import ByteSize
+
+from opsgate_homelab.health.findings import Check, Checkup, NotChecked
+from opsgate_homelab.parts import Part
+from opsgate_homelab.systemd import Unit, lacks_systemd, list_command, parse_list, show_units
+from opsgate_homelab.vitals import READ_REBOOT, READ_VITALS, parse_vitals
+from opsgate_homelab.words import counted, span
+
+MEMORY_WARNING, MEMORY_CRITICAL = 90, 95
+STALL_PERCENT = 20
+DRIFT_SECONDS = 10
+
+
+async def _units(checkup: Checkup, part: Part) -> None:
+    if not part.ok:
+        raise NotChecked("no systemd" if part.missing or lacks_systemd(part.text) else part.reason)
+    if names := [row.unit for row in parse_list(part.lines)]:
+        for unit in await show_units(checkup.machine, names):
+            judge_unit(checkup, unit)
+
+
+def judge_unit(checkup: Checkup, unit: Unit) -> None:
+    if not unit.is_broken:
+        return
+    cause = unit.failure or "no cause given"
+    if unit.state == "restarting":
+        evidence = f"systemd keeps restarting it ({counted(unit.restarts or 0, 'restart')} so far); last: {cause}"
+        checkup.add("critical", "crash_loop", unit.unit, evidence, "flux.service.status", unit=unit.unit)
+    else:
+        when = f" {span((datetime.now(UTC) - unit.since).total_seconds())} ago" if unit.since else ""
+        checkup.add("warning", "unit_failed", unit.unit, f"failed{when}: {cause}", "flux.service.status", unit=unit.unit)
+
+
+async def _memory(checkup: Checkup, part: Part) -> None:
+    vitals = parse_vitals(part)
+    stall = vitals.memory_stall_percent or 0
+    if vitals.memory_percent >= MEMORY_WARNING or stall >= STALL_PERCENT:
+        free, total = (ByteSize(size).human_readable() for size in (vitals.memory_available, vitals.memory_total))
+        evidence = f"{free} of {total} available"
+        if vitals.swap_used:
+            evidence += f", {ByteSize(vitals.swap_used).human_readable()} swapped out"
+        if stall:
+            evidence += f"; tasks waited for memory {stall:.0f}% of the last minute"
+        critical = vitals.memory_percent >= MEMORY_CRITICAL
+        name = checkup.machine.name
+        checkup.add("critical" if critical else "warning", "memory", name, evidence, "scout.ps", sort="mem")
+
+
+async def _clock(checkup: Checkup, part: Part) -> None:
+    if not part.text.isdigit():
+        raise NotChecked(part.reason)
+    # Only what the link's delay cannot explain counts.
+    theirs, (asked, answered) = int(part.text), checkup.asked_between
+    ahead, behind = theirs - answered, asked - (theirs + 1)
+    if max(ahead, behind) > DRIFT_SECONDS:
+        evidence = f"its clock is {span(max(ahead, behind))} {'ahead of' if ahead > 0 else 'behind'} the gateway's"
+        checkup.add("warning", "clock_drift", checkup.machine.name, evidence, "scout.logs.journal", grep="time")
+
+
+async def _reboot(checkup: Checkup, part: Part) -> None:
+    if not part.ok:
+        raise NotChecked(part.reason)
+    if part.lines:
+        checkup.add("info", "reboot_pending", checkup.machine.name, part.text, "flux.host.updates")
+
+
+UNITS = Check("units", " ".join(list_command("--state=failed,auto-restart")), _units)
+MEMORY = Check("memory", READ_VITALS, _memory)
+CLOCK = Check("clock", "date +%s", _clock)
+REBOOT = Check("reboot", READ_REBOOT, _reboot)
