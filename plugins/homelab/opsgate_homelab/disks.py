@@ -31,7 +31,7 @@ _DF_ROW = re.compile(r"(.+?) +(\d+) +(\d+) +(-?\d+) +(?:\d+%|-) +(/.*)")
 
 
 class Disk(HostResult):
-    json_only: ClassVar = ("options",)
+    json_only: ClassVar[tuple[str, ...]] = ("options",)
 
     mount: str
     source: str
@@ -125,6 +125,8 @@ def _disk(mount: Mount, counts: list[int] | None, part: Part | None) -> Disk:
         block, blocks, unused, free, inodes, free_inodes = counts
         disk.fill(blocks * block, max(blocks - unused, 0) * block, free * block)
         disk.inodes_percent = _percent(inodes - free_inodes, free_inodes) if inodes >= free_inodes else None
+    elif mount.type == "autofs":
+        disk.problem = "not mounted until it is used"
     elif part and part.hung:
         disk.problem = HUNG
     elif part:

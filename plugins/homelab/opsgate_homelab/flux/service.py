@@ -145,7 +145,9 @@ async def _plan_startup(machine: Machine, unit: Unit, enabled: bool) -> Plan:
         )
     if (unit.startup == "enabled") == enabled:
         return Plan(result=unit)
-    plan = await _plan(machine, "enable" if enabled else "disable", unit, UnitEnabled(unit=unit.unit, enabled=not enabled))
+    plan = await _plan(
+        machine, "enable" if enabled else "disable", unit, UnitEnabled(unit=unit.unit, enabled=not enabled)
+    )
     if not enabled and not re.match(r"/(etc|run|lib|usr|nix)/.*systemd/system", unit.path):
         plan.destroys, plan.undo = True, None
         plan.warnings = [*plan.warnings, f"The link to {unit.path} goes too, and systemd then forgets the unit."]

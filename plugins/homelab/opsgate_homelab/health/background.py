@@ -44,6 +44,6 @@ async def _network(checkup: Checkup, part: Part) -> None:
         checkup.add("info", "network", checkup.machine.name, f"it has no {' and no '.join(lacks)}", "flux.host.network")
 
 
-LOGS = Check("logs", f"journalctl --no-pager --priority=err --since=-1h --output=cat --lines={MOST_ERRORS}", _logs)
+LOGS = Check("logs", f"journalctl --system --priority=err --since=-1h --output=cat --lines={MOST_ERRORS}", _logs)
 PROCESSES = Check("processes", ":", _processes)
 NETWORK = Check("network", "ip route && { ip -6 route; grep -s ^nameserver /etc/resolv.conf; :; }", _network)

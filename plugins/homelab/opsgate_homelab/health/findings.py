@@ -23,7 +23,9 @@ class Call(Result):
     def of(cls, name: str, host: str, **arguments: str) -> "Call":
         """`name` is dotted: `flux.container.logs`."""
         tool, *action = name.split(".")
-        return cls(tool=tool, arguments=dict(zip(("action", "subaction"), action, strict=False), host=host, **arguments))
+        return cls(
+            tool=tool, arguments=dict(zip(("action", "subaction"), action, strict=False), host=host, **arguments)
+        )
 
     def text(self) -> str:
         return " ".join([self.tool, *(f"{name}={shlex.quote(value)}" for name, value in self.arguments.items())])

@@ -41,7 +41,7 @@ class Report(Page[Finding]):
 
     def text(self) -> str:
         counts = ", ".join(counted(number, thing.removesuffix("s")) for thing, number in self.counts.items())
-        verdict = f"{self.overall_health}: {counted(self.total or 0, 'finding')}."
+        verdict = f"{self.overall_health}: {counted(self.total, 'finding') if self.total else 'no findings'}."
         scope = f"{counted(len(self.hosts), 'host')} answered" + (f" ({counts})" if counts else "")
         checked = f" Checked: {', '.join(self.checked)}." if self.checked else ""
         rest: list[Finding | Detail | Gap] = [*self.items, *self.details, *self.not_checked]

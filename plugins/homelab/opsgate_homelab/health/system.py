@@ -32,7 +32,9 @@ def judge_unit(checkup: Checkup, unit: Unit) -> None:
         checkup.add("critical", "crash_loop", unit.unit, evidence, "flux.service.status", unit=unit.unit)
     else:
         when = f" {span((datetime.now(UTC) - unit.since).total_seconds())} ago" if unit.since else ""
-        checkup.add("warning", "unit_failed", unit.unit, f"failed{when}: {cause}", "flux.service.status", unit=unit.unit)
+        checkup.add(
+            "warning", "unit_failed", unit.unit, f"failed{when}: {cause}", "flux.service.status", unit=unit.unit
+        )
 
 
 async def _memory(checkup: Checkup, part: Part) -> None:

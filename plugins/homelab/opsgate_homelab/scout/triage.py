@@ -28,8 +28,11 @@ async def triage(context: Context, params: Triage) -> Report:
     found = report(context, checkups.values(), problems)
     if found.details or not checkups:
         return found
+    for gap in found.not_checked:
+        context.note(gap.text())
+    for problem in found.errors:
+        context.note(f"{problem.host} was not searched: {problem.message}")
     raise NotFound(
         f"No container, stack or unit is named {params.name} on {', '.join(checkups)}.",
         suggest(params.name, others, 10) if others else "Without `name`, triage checks everything.",
-        result=found if found.items or found.not_checked or found.errors else None,
     )

@@ -75,7 +75,7 @@ def _checked(machine: Machine, done: Completed) -> str:
         return done.text
     said = " ".join(done.error_text.partition("usage:")[0].split())[:500]
     if is_refusal(said):
-        raise Denied(f"This user may not do that with ZFS on {machine.name}: {said}", NEEDS_RIGHTS)
+        raise Denied(f"ZFS on {machine.name} refuses this user: permission denied.", NEEDS_RIGHTS)
     if is_unloaded(said):
         raise _no_zfs(machine)
     if "invalid option 'p'" in said:

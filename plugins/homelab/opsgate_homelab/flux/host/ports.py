@@ -51,7 +51,9 @@ async def ports(machine: Machine, params: Ports) -> list[Port]:
     """
     sockets, published = await together([_sockets(machine, params.sudo), _published(machine)])
     # Docker's proxy holds a socket for each published port.
-    taken = {(row.port, row.protocol, address) for row in published if row.state != "reserved" for address in row.addresses}
+    taken = {
+        (row.port, row.protocol, address) for row in published if row.state != "reserved" for address in row.addresses
+    }
     own = [row for row in sockets if (row.port, row.protocol, row.addresses[0]) not in taken]
     wanted = dict(params.filter or Filter(), port=params.port)
     rows = [row for row in _merged(own + published) if all(v in (None, getattr(row, k)) for k, v in wanted.items())]

@@ -2,7 +2,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from opsgate import HostInput, Machine, Paged, Word
+from opsgate import Context, HostInput, Machine, Page, Paged, Word
+from opsgate_homelab.fleet import ask_each
 from opsgate_homelab.systemd import UnitRow, list_units, unloaded_services
 from opsgate_homelab.tools import flux
 
@@ -15,19 +16,26 @@ class Services(HostInput, Paged):
     limit: int = Field(50, ge=1, le=1000)
 
 
-@flux.read("host", "services")
-async def services(machine: Machine, params: Services) -> list[UnitRow]:
+@flux.read("host", "services", scope="fleet")
+async def services(context: Context, params: Services) -> Page[UnitRow]:
     """systemd services, the failed ones first.
 
     `service` is a part of the name, in any case, and also finds timers, sockets and other units. `active` is a unit
-    that has done its work and has no process. `state: failed` includes those that keep restarting.
+    that has done its work and has no process. `state: failed` includes those that keep restarting. A service that is
+    both disabled and stopped is listed only with `service` or `state: stopped`.
     """
+    by_host, errors = await ask_each(context, params.host, lambda machine: _matching(machine, params))
+    rows = [row for found in by_host.values() for row in found]
+    rows.sort(key=lambda row: (row.state not in _STATES["failed"], row.state != "running", row.host, row.unit))
+    return Page(items=rows, errors=errors)
+
+
+async def _matching(machine: Machine, params: Services) -> list[UnitRow]:
     rows = await list_units(machine, "--all", *([] if params.service else ["--type=service"]))
-    if params.state in ("all", "stopped"):
+    if params.state == "stopped" or (params.service and params.state == "all"):  # reading every unit file is slow
         rows += await unloaded_services(machine, {row.unit for row in rows})
-    wanted = [
-        row
+    return [
+        row.model_copy(update={"host": machine.name})
         for row in rows
         if (params.service or "").lower() in row.unit.lower() and row.state in _STATES.get(params.state, (row.state,))
     ]
-    return sorted(wanted, key=lambda row: (row.state not in _STATES["failed"], row.state != "running", row.unit))

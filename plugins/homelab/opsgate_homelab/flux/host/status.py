@@ -1,4 +1,3 @@
-
 from opsgate import Context, HostInput, HostResult, Machine, Offset, OpsError, Page, Unreachable, together
 from opsgate_homelab.engine import engine_of
 from opsgate_homelab.parts import run_parts

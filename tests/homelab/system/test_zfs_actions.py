@@ -1,0 +1,118 @@
+import pytest
+
+from opsgate import BaseHandler, HostInput, Plugin, Result
+from opsgate_homelab import plugin
+from opsgate_homelab.zfs import datasets_under
+from tests.homelab.system import openzfs
+
+
+@pytest.fixture
+def dataset(lab):
+    lab.sh(lab.one, "zfs create tank/trial && zfs create tank/trial/child")
+    yield "tank/trial"
+    lab.sh(lab.one, "zfs release keep tank/trial@held; for n in 1 2 3; do zfs destroy -r tank/trial && break; done")
+
+
+def snapshots(lab):
+    return [name for name in lab.sh(lab.one, "zfs list -H -o name -t snapshot").split() if "trial" in name]
+
+
+async def test_listings_are_typed_rows(admin, dataset):
+    [pool] = (await admin.ok("scout.zfs.pools", health="online"))["items"]
+    assert (pool["name"], pool["size_bytes"], pool["bad_devices"]) == ("tank", 250 * 2**20, [])
+    assert (await admin.ok("scout.zfs.pools", health="degraded"))["items"] == []
+    rows = (await admin.ok("scout.zfs.datasets", pool=dataset))["items"]
+    assert [row["mountpoint"] for row in rows] == ["/tank/trial", "/tank/trial/child"]
+    assert (await admin.ok("scout.zfs.datasets", type="volume"))["items"] == []
+    rows = (await admin.ok("scout.zfs.snapshots", pool="nothing", dataset="tank/media"))["items"]
+    assert "tank/media@first" in [row["name"] for row in rows]
+    await admin.fails("scout.zfs.pools", "not_found", pool="nothing")
+    await admin.fails("scout.zfs.snapshots", "not_found", dataset="tank/nothing")
+
+
+async def test_a_rollback_names_the_newer_snapshots_and_asks_again_for_another(lab, admin, dataset):
+    lab.sh(lab.one, "echo old >/tank/trial/file")
+    await admin.ok("scout.zfs.snapshot", dataset=dataset, snapshot="good")
+    lab.sh(lab.one, "echo new >/tank/trial/file")
+    later = (await admin.ok("scout.zfs.snapshot", dataset=dataset, recursive=True))["snapshot"]
+    asked = await admin.call("scout.zfs.rollback", snapshot="tank/trial@good")
+    assert later in asked.text and "child" not in asked.text
+    admin.gateway.approve(asked.question.id)
+    lab.sh(lab.one, "zfs snapshot tank/trial@surprise")
+    again = await admin.call("scout.zfs.rollback", snapshot="tank/trial@good")
+    assert again.question and "tank/trial@surprise" in again.text
+    await admin.ok("scout.zfs.rollback", snapshot="tank/trial@good")
+    assert lab.sh(lab.one, "cat /tank/trial/file") == "old\n"
+    assert snapshots(lab) == ["tank/trial@good", later.replace("@", "/child@")]
+
+
+async def test_delete_takes_one_snapshot_and_respects_holds(lab, admin, dataset):
+    lab.sh(lab.one, "for n in spare held; do zfs snapshot tank/trial@$n; done; zfs hold keep tank/trial@held")
+    await admin.fails("scout.zfs.snapshot", "failed", snapshot="tank/trial@spare")
+    await admin.fails("scout.zfs.delete_snapshot", "failed", snapshot="tank/trial@held")
+    await admin.fails("scout.zfs.rollback", "failed", snapshot="tank/trial@spare")
+    await admin.fails("scout.zfs.delete_snapshot", "not_found", dataset="tank", snapshot="trial")
+    assert (await admin.call("scout.zfs.delete_snapshot", dataset=dataset, snapshot="spare")).question
+    await admin.ok("scout.zfs.delete_snapshot", dataset=dataset, snapshot="spare")
+    assert snapshots(lab) == ["tank/trial@held"]
+
+
+async def test_scrub(admin):
+    assert (await admin.ok("scout.zfs.scrub", pool="tank"))["scan"].startswith("scrub")
+
+
+async def test_without_rights_it_says_how_to_get_them(guest):
+    assert "sudo: true" in (await guest.fails("scout.zfs.pools", "denied"))["error"]["hint"]
+
+
+async def test_the_datasets_under_a_path_need_no_rights(lab, make_gateway, dataset):
+    tool = BaseHandler("look", "Looks.", default_host=None)
+
+    class Found(Result):
+        found: dict
+
+    @tool.read("under")
+    async def under(machine, params: HostInput) -> Found:
+        """Datasets."""
+        return Found(found=await datasets_under(machine, ["/tank/trial", "/tank/link/new", "/tank/trial2", "/etc"]))
+
+    lab.sh(lab.one, "ln -s trial/child /tank/link")
+    gateway = make_gateway(lab.config({"name": lab.one, "user": "guest"}), plugins=[plugin, Plugin("look", [tool])])
+    found = (await gateway.gateway.call("look", {"action": "under", "response_format": "json"})).data["found"]
+    lab.sh(lab.one, "rm /tank/link")
+    assert list(found.values()) == [["tank/trial", "tank/trial/child"], ["tank/trial/child"], ["tank"], []]
+
+
+@pytest.mark.parametrize("name", ["tank/a", "tank/a@x%z", "tank/a@x,y", "tank/a@", "-r", "tank/a@x;id", "tank#mark"])
+async def test_delete_never_takes_a_dataset_a_range_or_a_list(standin, name):
+    await standin.fails("scout.zfs.delete_snapshot", "invalid_input", snapshot=name)
+
+
+async def test_openzfs_pools(standin, program):
+    program("zpool", openzfs.ZPOOL)
+    backup, fast, vault = (await standin.ok("scout.zfs.pools"))["items"]
+    assert (backup["health"], backup["size_bytes"], backup["last_scrub"]) == ("suspended", None, None)
+    assert backup["data_errors"].startswith("4 data errors")
+    assert (fast["last_scrub"], fast["used_bytes"], fast["used_percent"]) == ("2020-01-12", 950, 95)
+    assert vault["scanning"] and "37.40% done" in vault["scan"]
+    assert [(disk["name"], disk["checksum_errors"]) for disk in vault["bad_devices"]] == [("sdb", 1536)]
+    for health, name in [("online", "fast"), ("degraded", "vault"), ("faulted", "backup")]:
+        assert [row["name"] for row in (await standin.ok("scout.zfs.pools", health=health))["items"]] == [name]
+
+
+async def test_openzfs_rollback_goes_by_transaction_order_not_the_clock(standin, program, home):
+    program("zfs", openzfs.ZFS)
+    rows = (await standin.ok("scout.zfs.datasets"))["items"]
+    assert [(row["name"], row["mountpoint"]) for row in rows] == [
+        ("vault/my files", "/mnt/my files"),
+        ("vault/vm", None),
+    ]
+    done = await standin.ok("scout.zfs.rollback", snapshot="vault/my files@b")
+    assert len(done["effects"]) == 2 and "vault/my files@c" in done["effects"][1]
+    await standin.ok("scout.zfs.rollback", snapshot="vault/my files@c")
+    assert (home / "zfs-calls").read_text() == "rollback -r vault/my files@b\nrollback vault/my files@c\n"
+
+
+async def test_programs_without_the_module_mean_no_zfs(standin, program):
+    program("zpool", "echo 'The ZFS modules are not loaded.' >&2; exit 1")
+    await standin.fails("scout.zfs.pools", "missing_program")
