@@ -1,11 +1,14 @@
 """`host:/path`, the way that `scout` names a place."""
 
+import re
 from dataclasses import dataclass
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from opsgate import HostInput, Word
+
+_AFTER_HOSTS = re.compile(r"(?<!^tag)(?<![, ]tag):")
 
 
 @dataclass(frozen=True)
@@ -18,9 +21,8 @@ class Location:
         """`host:/path`, `host:~/path`, a bare path, or a bare host. The host may be any selector, `tag:NAME` too."""
         if text.startswith(("/", "~", "./", "../")) or text == ".":
             return cls(None, text)
-        tag = "tag:" if text.startswith("tag:") else ""
-        host, _, path = text.removeprefix(tag).partition(":")
-        return cls(tag + host or None, path or None)
+        host, *path = _AFTER_HOSTS.split(text, maxsplit=1)
+        return cls(host or None, "".join(path) or None)
 
 
 class TargetInput(HostInput):

@@ -1,4 +1,3 @@
-import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,9 +73,3 @@ def lab_folder(lab):
     yield folder
     for host in lab.names:
         lab.sh(host, f"rm -rf {folder}")
-
-
-@pytest.fixture
-def not_root():
-    if os.geteuid() == 0:
-        pytest.skip("root may open every file")

@@ -1,28 +1,46 @@
 import shlex
 from typing import ClassVar
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from opsgate import CommandFailed, CommandOutput, Machine, Plan, split_command
-from opsgate_homelab.locations import TargetInput
+from opsgate import CommandFailed, CommandOutput, Input, Machine, Plan, Word, split_command
+from opsgate_homelab.locations import Location, TargetInput
 from opsgate_homelab.tools import scout
 
 KEPT_BYTES = 2**20
 
 
-class Exec(TargetInput):
+class CommandInput(Input):
     command: str = Field(max_length=100_000)
     shell: bool = Field(False, description="Run the command in sh, for pipes, globs and variables")
     timeout: int = Field(30_000, ge=1, le=86_400_000, description="Milliseconds")
     sudo: bool = False
 
     @model_validator(mode="after")
-    def _has_argv(self) -> "Exec":
+    def _has_argv(self) -> "CommandInput":
         self.argv()
         return self
 
     def argv(self) -> list[str]:
         return ["sh", "-c", self.command] if self.shell else split_command(self.command)
+
+
+class Exec(CommandInput, TargetInput):
+    pass
+
+
+class Emit(CommandInput):
+    targets: list[Word] = Field(min_length=1, max_length=1000, description="Each a host or host:/folder")
+
+    @field_validator("targets")
+    @classmethod
+    def _name_hosts(cls, targets: list[str]) -> list[str]:
+        if not all(Location.parse(target).host for target in targets):
+            raise ValueError("each must be a host, or host:/folder")
+        return targets
+
+    def hosts(self) -> str:
+        return ",".join(Location.parse(target).host or "" for target in self.targets)
 
 
 class Ran(CommandOutput):
@@ -38,9 +56,25 @@ async def execute(machine: Machine, params: Exec) -> Plan:
     It is split into words, and no shell reads it unless `shell` is set. The exit code and both streams always
     come back, and a non-zero code is an error.
     """
+    return await _plan(machine, params.target_path, params)
+
+
+@scout.change("emit", destroys=True)
+async def emit(machine: Machine, params: Emit) -> list[Plan]:
+    """Run one command in several places under one approval, with a result for each.
+
+    Hosts run side by side, and the folders of one host in turn. A host may be a glob or tag:NAME. The rest is as
+    for exec.
+    """
+    places = [Location.parse(target) for target in params.targets]
+    paths = [place.path for place in places if machine.host in machine.context.hosts(place.host)]
+    return [await _plan(machine, path, params) for path in dict.fromkeys(paths)]
+
+
+async def _plan(machine: Machine, path: str | None, params: CommandInput) -> Plan:
     argv = params.argv()
     home = (await machine.roots()).home
-    path = params.target_path or "~"
+    path = path or "~"
     folder = home + path[1:] if path == "~" or path.startswith("~/") else path
     context = machine.context
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-from pydantic import model_validator
+from pydantic import ByteSize, model_validator
 
 from opsgate import Completed, Denied, Failed, HostResult, Machine, NotFound
 from opsgate_homelab.locations import TargetInput
@@ -110,6 +110,10 @@ def encode(text: str) -> bytes:
 
 def readable(text: str) -> str:
     return encode(text).decode(errors="replace")
+
+
+def human(size: int) -> str:
+    return ByteSize(size).human_readable()
 
 
 def is_binary(data: bytes) -> bool:

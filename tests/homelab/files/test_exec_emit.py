@@ -1,0 +1,67 @@
+import pytest
+
+from opsgate_homelab.locations import Location
+
+
+@pytest.mark.parametrize(
+    ("text", "host", "path"),
+    [
+        ("nas:/a:b", "nas", "/a:b"),
+        ("/a:b", None, "/a:b"),
+        ("~", None, "~"),
+        ("nas", "nas", None),
+        ("tag:web:~/x", "tag:web", "~/x"),
+        ("a,tag:web:/x", "a,tag:web", "/x"),
+        ("tag:a,tag:b", "tag:a,tag:b", None),
+    ],
+)
+def test_locations(text, host, path):
+    assert Location.parse(text) == Location(host, path)
+
+
+async def test_c10_only_the_exit_status_decides(box):
+    ran = await box.ok("exec", "", command="echo out; echo err >&2", shell=True)
+    assert (ran["exit_code"], ran["stdout"], ran["stderr"], ran["path"]) == (0, "out\n", "err\n", str(box.home))
+    assert (await box.fails("exec", "failed", "", command="sh -c 'exit 3'"))["exit_code"] == 3
+
+
+async def test_a_failing_command_still_gives_both_streams(box):
+    failed = await box.fails("exec", "failed", "", command="sh -c 'echo out; echo err >&2; exit 1'")
+    assert (failed["stdout"], failed["stderr"]) == ("out\n", "err\n")
+
+
+@pytest.mark.parametrize("command", ["find . -delete", "sort -o f /dev/null", "cat f"])
+async def test_no_free_command_counts_as_a_read(box, command):
+    path = box.put("f", "x")
+    assert (await box.gateway.call("scout.exec", host="box", command=command)).error.kind == "approval_required"
+    assert path.read_text() == "x"
+
+
+async def test_no_shell_reads_a_command_unless_asked(box):
+    assert (await box.ok("exec", "", command="echo '$HOME  x' * ; `id`"))["stdout"] == "$HOME  x * ; `id`\n"
+
+
+async def test_each_way_to_fail_is_named(box):
+    await box.fails("exec", "missing_program", "", command="no-such-program")
+    await box.fails("exec", "not_found", "gone", command="true")
+    await box.fails("exec", "invalid_input", "", command="echo 'open")
+    await box.fails("exec", "invalid_input", "", command="true", host="local")
+    await box.fails("exec", "denied", "", command="true", sudo=True)
+    late = await box.fails("exec", "timeout", "", command="echo so far; sleep 30", shell=True, timeout=1500)
+    assert late["stdout"] == "so far\n"
+
+
+async def test_emit_has_one_approval_and_a_result_for_each_place(make_gateway, make_sshd, closed_port):
+    first, second = make_sshd("a1"), make_sshd("b2")
+    (first.home / "sub").mkdir()
+    down = {"name": "down", "address": "127.0.0.1", "port": closed_port}
+    gateway = make_gateway({"hosts": ["a1", {"name": "b2", "tags": ["web"]}, down]})
+    answer = await gateway.fails(
+        "scout.emit", "unreachable", targets=["a1", "a1:~/sub", "tag:web", "down:/"], command="pwd"
+    )
+    assert [row["stdout"] for row in answer["items"]] == [
+        f"{p}\n" for p in (first.home, first.home / "sub", second.home)
+    ]
+    assert [error["host"] for error in answer["errors"]] == ["down"]
+    for targets in ([], ["/tmp"]):
+        await gateway.fails("scout.emit", "invalid_input", targets=targets, command="pwd")
