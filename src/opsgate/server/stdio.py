@@ -25,7 +25,12 @@ async def serve_stdio(gateway: Gateway) -> None:
         asyncio.get_running_loop().add_signal_handler(
             number, lambda n: stopping.append(asyncio.create_task(stop(n))), number
         )
-    async with stdio_server() as (read, write), gateway:
-        if gateway.upstreams:
-            gateway.upstreams.start()
-        await server.run(read, write, server.create_initialization_options())
+    # A failed write cancels everything inside `stdio_server`, so the gateway must close outside it.
+    async with gateway:
+        try:
+            async with stdio_server() as (read, write):
+                if gateway.upstreams:
+                    gateway.upstreams.start()
+                await server.run(read, write, server.create_initialization_options())
+        except* BrokenPipeError:
+            pass  # the client has gone
