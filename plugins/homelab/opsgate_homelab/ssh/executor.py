@@ -47,7 +47,7 @@ class SSHExecutor(Executor):
             done = await supervise(command, process)
         self._line.heard()
         if not process.stdout.started:
-            said = (process.stdout.skipped + done.stderr).decode(errors="replace").strip()[-300:]
+            said = (process.stdout.skipped + process.stderr.skipped).decode(errors="replace").strip()[-300:]
             raise Unreachable(f"The account on {self._host.name} cannot run `sh`: {said}", "Give it a login shell.")
         if done.exit_code == 127 and done.stderr.endswith(NO_FOLDER):
             raise NotFound(f"Cannot enter the folder {command.cwd}.", "Check the path.")

@@ -18,7 +18,10 @@ NO_PROGRAM = b"opsgate-no-program\n"
 
 WRAPPER = 'exec sh -c \'IFS= read -r c; eval "$(printf %b "$c")"\''
 
-_WATCH = 'trap "" TERM; read x; kill -TERM 0; sleep 2; kill -KILL 0'
+_STOP = "kill -TERM 0; sleep 2; kill -KILL 0"
+_WATCH = f'trap "" TERM; read x; {_STOP}'
+# Only root can signal root's processes, and sudo passes a signal on to its first child alone.
+_WATCH_ROOT = f'trap "" TERM; read x; sudo -n sh -c \'trap "" TERM; {_STOP}\'; {_STOP}'
 _PLAIN = "({watch}) <&3 >/dev/null 2>&1 & ({run}) </dev/null 3<&-; r=$?; kill -KILL $!; exit $r"
 # Input has a stated length and no EOF, since EOF is the signal to stop. The watcher passes it on, after its own pid.
 _FED = "(sh -c {watch} <&3 2>/dev/null &) | {{ read w; ({run}) 3<&-; r=$?; kill -KILL $w; exit $r; }}"
@@ -38,12 +41,14 @@ def script(command: Command) -> bytes:
     found = "[ -e {} ]" if "/" in argv[0] else "command -v {} >/dev/null"
     steps += [f"{found.format(shlex.quote(argv[0]))} || {_give_up(NO_PROGRAM)}", f"exec {shlex.join(argv)}"]
     run = "; ".join(steps)
+    watch = _WATCH_ROOT if program == "sudo" else _WATCH
     if command.stdin:
         size = command.stdin.size if isinstance(command.stdin, Feed) else len(command.stdin)
-        body = _FED.format(watch=shlex.quote(f"echo $$; head -c {size}; exec >&-; {_WATCH}"), run=run)
+        body = _FED.format(watch=shlex.quote(f"echo $$; head -c {size}; exec >&-; {watch}"), run=run)
     else:
-        body = _PLAIN.format(watch=_WATCH, run=run)
-    text = f"echo {START.decode().strip()}; exec 3<&0; {body}"
+        body = _PLAIN.format(watch=watch, run=run)
+    mark = START.decode().strip()
+    text = f"echo {mark}; echo {mark} >&2; exec 3<&0; {body}"
     return text.replace("\\", "\\\\").replace("\n", "\\n").encode(errors="surrogateescape") + b"\n"
 
 
@@ -56,18 +61,17 @@ def link_broke(host: str) -> ConnectionLost:
 
 
 class Stream:
-    """Output, without what a login script printed before `start`."""
+    """Output, without what a login script printed before `START`."""
 
-    def __init__(self, reader: asyncssh.SSHReader[bytes], start: bytes = b"") -> None:
+    def __init__(self, reader: asyncssh.SSHReader[bytes]) -> None:
         self._reader = reader
-        self._start = start
-        self.started = not start
+        self.started = False
         self.skipped = b""
 
     async def read(self, n: int) -> bytes:
         with suppress(asyncssh.Error, OSError):  # a lost link shows as a missing exit status
             while not self.started and (chunk := await self._reader.read(n)):
-                self.skipped, mark, rest = (self.skipped[-2000:] + chunk).partition(self._start)
+                self.skipped, mark, rest = (self.skipped[-2000:] + chunk).partition(START)
                 self.started = bool(mark)
                 if rest:
                     return rest
@@ -79,7 +83,7 @@ class RemoteProcess:
     def __init__(self, process: asyncssh.SSHClientProcess[bytes], host: str) -> None:
         self._process = process
         self._host = host
-        self.stdout = Stream(process.stdout, START)
+        self.stdout = Stream(process.stdout)
         self.stderr = Stream(process.stderr)
 
     async def write(self, data: bytes) -> None:
