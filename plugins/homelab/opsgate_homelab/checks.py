@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from opsgate import Check, Command, Context, Host, Machine, OpsError, Unreachable, together
+from opsgate_homelab.engine.checks import check_docker
 from opsgate_homelab.settings import SYNAPSE_COMPOSE_PATHS, HomelabHost, HomelabSettings
 from opsgate_homelab.sshconfig.target import route
 
@@ -72,5 +73,9 @@ async def _folders(machine: Machine) -> list[Check]:
     ]
 
 
-ONCE_REACHED: dict[str, Callable[[Machine], Awaitable[list[Check]]]] = {"sudo": _sudo, "folders": _folders}
+ONCE_REACHED: dict[str, Callable[[Machine], Awaitable[list[Check]]]] = {
+    "sudo": _sudo,
+    "folders": _folders,
+    "docker": check_docker,
+}
 """Checks for a host that answers. One that raises is shown as failed."""

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
 
-from opsgate import Ambiguous, InvalidInput, Machine, MissingProgram, NotFound, suggest, together
+from opsgate import Ambiguous, InvalidInput, Machine, MissingProgram, NotFound, Unreachable, suggest, together
 from opsgate_homelab.engine.credentials import registry_auth
 from opsgate_homelab.engine.errors import EngineError
 from opsgate_homelab.engine.models import Container, ContainerSummary, Image, ImageSummary, Reference
@@ -208,7 +208,13 @@ class Engine:
 
     async def registry_auth(self, name: str) -> dict[str, str]:
         """The headers that carry the host user's login for this image's registry."""
-        return await registry_auth(self.machine, Reference.parse(name).repository, podman=self.is_podman)
+        try:
+            return await registry_auth(self.machine, Reference.parse(name).repository, podman=self.is_podman)
+        except Unreachable:
+            if not self.machine.host.keys(HomelabHost).docker.is_tls:
+                raise
+            self.machine.context.note(f"No registry login was sent: {self.machine.name} is reached only by TLS.")
+            return {}
 
     async def pull(self, name: str) -> Image:
         """Pull one tag or digest, reporting progress, and return the image that it now names.

@@ -39,7 +39,7 @@ async def why_silent(machine: Machine, socket: str) -> OpsError:
         hint = "If it listens elsewhere, set `docker:` on this host to its socket; `docker: false` leaves the host out."
         return MissingProgram(f"{machine.name} has no Docker: there is no {socket}.", other or hint)
     if state == "denied":
-        hint = f"The user can run `sudo usermod -aG docker {user}` there, and restart opsgate so that it logs in anew."
+        hint = f"The user can run `sudo usermod -aG docker {user}` there, then restart opsgate in a new login."
         return Denied(f"{user} may not use Docker's socket {socket} on {machine.name}.", other or hint)
     hint = "Check it with flux service status unit=docker."
     if state == "usable" and not machine.host.is_local:
