@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from opsgate.actions.errors import ConnectionLost, Denied, OpsError, as_ops_error
@@ -69,6 +70,13 @@ class Context:
     def settings(self, model: type[S]) -> S:
         """A plugin's section of the config."""
         return next(settings for settings in self.config.settings.values() if type(settings) is model)
+
+    def folder(self, name: str) -> Path:
+        """A private folder in the gateway's state, for what a plugin must keep between processes."""
+        folder = self.config.state_dir / "plugins" / name
+        self.config.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return folder
 
     def note(self, text: str) -> None:
         """Add a line to the answer: something left out, or not checked."""
