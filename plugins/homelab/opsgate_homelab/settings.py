@@ -16,6 +16,7 @@ SSHOption = Annotated[str, Field(pattern=r"^\w+[ =].+$")]
 class HomelabSettings(Settings):
     ssh_config: LocalPath | None = Field(None, description="Read in place of ~/.ssh/config")
     connect_timeout: float = Field(5, gt=0, le=600, description="Seconds to wait for a host to answer")
+    compose_cache_seconds: float = Field(300, ge=0, description="How long a search of compose_paths is reused")
 
 
 class HomelabHost(HostKeys):

@@ -1,0 +1,1 @@
+"""`flux compose`: whole projects."""

@@ -1,0 +1,1 @@
+"""Compose projects: finding them, reading their definitions, and running Compose as they were started."""
