@@ -1,5 +1,6 @@
 """Compose projects on a lab host, made as their owner would make them."""
 
+import asyncio
 import json
 import shlex
 
@@ -44,3 +45,30 @@ class Project:
 
     def images(self):
         return {name: container["Image"] for name, container in self.containers().items()}
+
+
+GOOD = 'CMD ["sleep", "9999"]'
+CRASHING = 'CMD ["sh", "-c", "echo cannot migrate; exit 3"]'
+
+
+def release(docker, word, *instructions, host=None):
+    """Publish a new version of an image from `docker.build`, which the host has yet to pull. Returns its id."""
+    image = f"localhost:5000/{docker.name(word)}:latest"
+    old = image_id(docker, image, host)
+    new = image_id(docker, docker.build(word, *instructions, host=host), host)
+    docker(f"tag {old} {image} && docker rmi -f {new}", host=host)
+    return new
+
+
+def image_id(docker, image, host=None):
+    return docker(f"image inspect -f '{{{{.Id}}}}' {image}", host=host)
+
+
+def by_name(outcome, key="status"):
+    return {row["name"]: row[key] for row in outcome["services"]}
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not await asyncio.to_thread(condition):
+            await asyncio.sleep(0.1)

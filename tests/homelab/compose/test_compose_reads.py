@@ -68,6 +68,7 @@ async def test_compose_paths_are_searched_cached_and_faults_reported(make_gatewa
     assert late.name in await names(gateway=uncached) and late.name in await names("refresh")
     assert (await ops.ok("flux.compose.up", project=plain.name))["status"] == "running"
     project("twin", folder=f"z/{late.name}").define({"a": service()})
+    await names("refresh")
     await ops.fails("flux.compose.up", "ambiguous", project=late.name)
 
 

@@ -19,6 +19,10 @@ _UNSET = re.compile(r'The \\?"(\w+)\\?" variable is not set')
 _UNREADABLE = 'for file do [ -r "$file" ] || printf "%s\\0" "$file"; done'
 
 
+class FilesMissing(Failed):
+    """The files that a project was started from cannot be read on its host."""
+
+
 @dataclass
 class Definition:
     stack: Stack
@@ -192,7 +196,7 @@ async def _require_files(stack: Stack) -> None:
     source, machine = stack.source, stack.machine
     hint = "Put them back, or manage it with the tool that started it. status, logs, restart and down need no files."
     if not source.folder or "-" in source.files:
-        raise Failed(f"The containers of {stack.name} on {machine.name} name no Compose file.", hint)
+        raise FilesMissing(f"The containers of {stack.name} on {machine.name} name no Compose file.", hint)
     if machine.host.is_local:
         await machine.confine(source.folder)
     # Without its usual file in the folder, Compose would go on to the parent folders and run another project.
@@ -202,4 +206,4 @@ async def _require_files(stack: Stack) -> None:
     missing = [file for file in named if file in unreadable] + (usual[:1] if set(usual) <= set(unreadable) else [])
     if missing:
         what = ", ".join(missing)
-        raise Failed(f"{stack.name} on {machine.name} needs files that are missing or unreadable: {what}.", hint)
+        raise FilesMissing(f"{stack.name} on {machine.name} needs files that are missing or unreadable: {what}.", hint)

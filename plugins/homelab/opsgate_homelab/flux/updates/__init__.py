@@ -1,0 +1,1 @@
+"""`outdated` and `update`, for Compose projects and for single containers."""
