@@ -19,6 +19,7 @@ from tests.support.client import OPSGATE, write_config
 
 ROOT = Path(__file__).parents[2]
 SAMPLE = Path(__file__).with_name("sample_server.py")
+HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 MODES = ["legacy", "auto"]
 """The old protocol and the new."""
 

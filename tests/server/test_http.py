@@ -16,10 +16,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from opsgate import ConfigError, Gateway
 from opsgate.cli.app import app
-from tests.server.serving import MODES, append, http_gateway, sample, text_of, token_of, tokens, until
+from tests.server.serving import HELLO, MODES, append, http_gateway, sample, text_of, token_of, tokens, until
 from tests.support.client import Person, cli, write_config
 
-HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 INITIALIZE = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
 CROWD = [f"user{number}" for number in range(50)]
 

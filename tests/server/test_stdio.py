@@ -5,14 +5,15 @@ import json
 import os
 import signal
 import subprocess
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, contextmanager
+from subprocess import PIPE
 
 import mcp_types as t
 import pytest
 from mcp import MCPError
 
 from tests.server.sample_server import ECHO_SCHEMA, IMAGE
-from tests.server.serving import MODES, append, notes_path, sample, text_of, until
+from tests.server.serving import HELLO, MODES, append, notes_path, sample, text_of, until
 from tests.support.client import OPSGATE, Person, cli, stdio_client, write_config
 
 both_protocols = pytest.mark.parametrize("mode", MODES)
@@ -92,33 +93,58 @@ async def test_progress_arrives_and_cancelling_ends_the_change(note, gateway, mo
         assert not (await client.call_tool(*append(note))).is_error
 
 
-def test_stdout_holds_only_the_protocol_and_sigterm_ends_what_runs(note, gateway):
+@contextmanager
+def by_hand(**env):
+    """A server past its handshake, and a function that sends it a message. Its stderr is in the file `stderr`."""
+
     def send(method, params=None, **more):
         server.stdin.write(json.dumps({"jsonrpc": "2.0", "method": method, "params": params or {}, **more}) + "\n")
         server.stdin.flush()
 
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    env = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
+    env = {**os.environ, "PYTHONUNBUFFERED": "", **env}
     with (
-        (note.parent / "stderr").open("w") as stderr,
-        subprocess.Popen([OPSGATE, "serve"], text=True, env=env, **pipes | {"stderr": stderr}) as server,
+        open("stderr", "w") as stderr,
+        subprocess.Popen([OPSGATE, "serve"], text=True, env=env, stdin=PIPE, stdout=PIPE, stderr=stderr) as server,
     ):
-        hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
-        send("initialize", hello, id=1)
+        send("initialize", HELLO, id=1)
         assert json.loads(server.stdout.readline())["result"]["serverInfo"]["name"] == "opsgate"
         send("notifications/initialized")
-        send("tools/call", {"name": "notes", "arguments": {"action": "echo"}}, id=2)
-        assert json.loads(server.stdout.readline())["id"] == 2
+        yield server, send
+
+
+def test_stdout_holds_only_the_protocol_when_an_action_prints(note, home):
+    with by_hand() as (server, send):
+        # More than a pipe holds, both ways, and all sent before any answer is read.
+        for number in range(2, 22):
+            send("tools/call", {"name": "notes", "arguments": {"action": "echo", "text": "é " * 50_000}}, id=number)
+        assert {json.loads(server.stdout.readline())["id"] for _ in range(20)} == set(range(2, 22))
+        assert server.communicate(timeout=60)[0] == "" and server.returncode == 0
+    assert "a stray print" in (home / "stderr").read_text()
+
+
+def test_sigterm_cancels_what_runs_and_keeps_its_undo(note, gateway):
+    with by_hand() as (server, send):
         tool, arguments = append(note, pause=600)
-        send("tools/call", {"name": tool, "arguments": arguments, "_meta": {"progressToken": 1}}, id=3)
+        send("tools/call", {"name": tool, "arguments": arguments, "_meta": {"progressToken": 1}}, id=2)
         assert json.loads(server.stdout.readline())["params"]["message"] == "written"
         server.send_signal(signal.SIGTERM)
         assert server.wait(60) == 128 + signal.SIGTERM
-        assert all(json.loads(line)["jsonrpc"] for line in server.stdout)
-    [*_, row] = gateway.gateway.state.database.run("SELECT outcome, undo FROM audit")
+    [row] = gateway.gateway.state.database.run("SELECT outcome, undo FROM audit")
     assert row["outcome"] == "cancelled" and row["undo"]
-    imported = {line.rpartition("|")[2].strip() for line in (note.parent / "stderr").read_text().splitlines()}
-    assert "opsgate.server.endpoint" in imported
+
+
+def test_a_client_that_goes_away_ends_the_server_quietly(home):
+    with by_hand() as (server, send):
+        server.stdout.close()
+        send("ping", id=2)
+        assert server.wait(60) == 0
+    assert (home / "stderr").read_text() == ""
+
+
+def test_a_plain_start_imports_nothing_for_http_or_upstreams():
+    done = cli("serve", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "opsgate.server.endpoint" in imported
     assert not imported & {"opsgate.server.http", "opsgate.server.relay", "opsgate.upstreams.pool", "prometheus_client"}
 
 
