@@ -125,3 +125,31 @@ def make_project(home, uv_env):
         return project
 
     return make
+
+
+BACKEND = """
+import pathlib, shutil
+pathlib.Path({marker!r}).touch()
+
+def build_wheel(folder, *_, **__):
+    return pathlib.Path(shutil.copy({wheel!r}, folder)).name
+
+build_editable = build_wheel
+"""
+
+
+def give_backend(project, requires=(), dynamic='"version"'):
+    """Make a project that only its own build backend can describe. Returns a path that exists once that has run."""
+    marker = project.path.parent / "backend-ran"
+    wheel = build_wheel(project.path.parent, project.path.name, "3.0", requires)
+    (project / "backend.py").write_text(BACKEND.format(marker=str(marker), wheel=str(wheel)))
+    text = (project / "pyproject.toml").read_text().replace('version = "0.1.0"', f"dynamic = [{dynamic}]")
+    if "dependencies" in dynamic:
+        text = text.replace("dependencies = []\n", "")
+    system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    (project / "pyproject.toml").write_text(text + system)
+    return marker
+
+
+def moves(rows):
+    return [(row["name"], row["old"], row["new"]) for row in rows]

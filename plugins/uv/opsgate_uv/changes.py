@@ -1,12 +1,13 @@
 """The one way that a project's dependencies change: rehearse, show, write what was shown, sync, or go back."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from pydantic import Field
 
 from opsgate import Failed, Plan, Result
-from opsgate_uv.environments import Environment
+from opsgate_uv.environments import Environment, set_aside
 from opsgate_uv.manifests import Lock
 from opsgate_uv.moves import Move, describe, moves_between
 from opsgate_uv.program import NeedsBuild
@@ -69,7 +70,8 @@ class Change:
         async def apply() -> Changed:
             if await read_files(project.machine, project.definition) != self.before:
                 raise Failed(f"{project.path} was edited while the change was planned.", "Repeat the call.")
-            async with snapshot.guard(project.machine):
+            replacing = set_aside(project.machine, self.environment) if self._replaces else nullcontext()
+            async with snapshot.guard(project.machine), replacing:
                 await self._apply()
                 return await (then or self.outcome)()
 
@@ -114,8 +116,12 @@ class Change:
 
     @property
     def _replaces(self) -> bool:
-        sync = self._rehearsal.sync if self._rehearsal else None
-        return self._syncs_venv and (self.environment.state == "broken" or bool(sync and sync.action == "replace"))
+        environment = self.environment
+        if not self._syncs_venv or environment.state == "missing":
+            return False
+        if self._rehearsal and self._rehearsal.sync:
+            return self._rehearsal.sync.action == "replace"
+        return environment.state == "broken" or bool(self.project.unmet_by(environment.python_version))
 
     @property
     def _old_lock(self) -> Lock:
@@ -135,7 +141,7 @@ class Change:
         project, flags = self.project, self.sync_flags
         in_place = None
         if flags is not None and not self.edits and not self.lock_flags and (project.has_lock or project.is_script):
-            in_place = await preview_sync(project, flags, self._old_lock)
+            in_place = await preview_sync(project, flags, self._old_lock.versions)
             if in_place.lock_is_current and project.has_lock:
                 return Rehearsal(self.before, in_place)
             if self.frozen:
@@ -210,11 +216,6 @@ class Change:
 
     async def _apply(self) -> None:
         project = self.project
-        if self._replaces and self.environment.state == "broken":
-            # uv would keep one that runs, even if it is unfit to.
-            await project.machine.run(
-                ["rm", "-rf", "--", self.environment.path], timeout=project.uv.context.limits.job_timeout
-            )
         if self._rehearsal:
             await write_files(project.machine, self._new_files(self._rehearsal))
         else:

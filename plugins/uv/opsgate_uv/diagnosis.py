@@ -6,6 +6,7 @@ from typing import Literal
 
 from opsgate import Failed, MissingProgram, Result, TimedOut, together
 from opsgate_uv.environments import Environment
+from opsgate_uv.inputs import canonical
 from opsgate_uv.manifests import Lock
 from opsgate_uv.moves import Move
 from opsgate_uv.program import Conflict, NeedsBuild, Uv
@@ -71,6 +72,8 @@ class Examination:
         )
 
     def _found(self, code: str, severity: Severity, evidence: str, fix: str = REPAIR) -> None:
+        if fix == REPAIR and self.project.kind == "requirements":
+            fix += " migrate=true"
         if fix.startswith("uv_write"):
             host = "" if self.project.machine.name == "local" else f" host={self.project.machine.name}"
             fix += f" project_path={self.project.path}{host}"
@@ -85,7 +88,7 @@ class Examination:
             self._found("no_project", "critical", evidence, "uv_write project init")
         elif project.kind == "requirements":
             evidence = f"{project.folder} has a requirements.txt but no pyproject.toml"
-            self._found("requirements_only", "warning", evidence, f"{REPAIR} migrate=true")
+            self._found("requirements_only", "warning", evidence)
         elif not project.has_lock and not project.is_script:
             self._found("no_lock", "warning", f"{project.lock_path} does not exist")
         if project.is_script and not project.syntax_error():
@@ -103,7 +106,7 @@ class Examination:
             self._found("broken_environment", "critical", environment.fault)
         elif environment.state == "foreign":
             self._found("foreign_environment", "critical", environment.fault, "Move it away, then call env repair.")
-        elif unmet := _unmet(self.project, environment.python_version):
+        elif unmet := self.project.unmet_by(environment.python_version):
             self._found("wrong_python", "critical", f".venv has Python {environment.python_version}, but {unmet}")
 
     async def _check_conflicts(self, environment: Environment) -> None:
@@ -121,8 +124,10 @@ class Examination:
         if project.kind == "requirements":
             return await _check_uv(project.uv)
         in_use = [] if project.is_script else project.manifest.sections_in_use(environment.packages)
+        name, version = (project.manifest.text("project", key) for key in ("name", "version"))
+        own_version = {canonical(name): [version]} if name and version else {}
         try:
-            preview = await preview_sync(project, in_use, Lock(None))
+            preview = await preview_sync(project, in_use, own_version)
         except NeedsBuild as error:
             return self._found("not_checked", "warning", f"the lock and the packages: {error.message}")
         except TimedOut as error:
@@ -170,25 +175,6 @@ class Examination:
 
 async def _check_uv(uv: Uv) -> None:
     await uv.look("--version")
-
-
-def _unmet(project: Project, version: str) -> str | None:
-    """The project's demand that this Python misses. Other kinds of pin than a plain version are left to uv."""
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
-    from packaging.version import InvalidVersion
-
-    required = project.manifest.text("project", "requires-python")
-    try:
-        # uv records only the minor version of a Python that it keeps patched.
-        if required and version.count(".") == 2 and not SpecifierSet(required).contains(version, prereleases=True):
-            return f"requires-python is {required}"
-    except (InvalidSpecifier, InvalidVersion):
-        return None
-    if project.pin and re.fullmatch(r"[\d.]+", project.pin) and version:
-        parts = zip(project.pin.split("."), re.findall(r"\d+", version), strict=False)
-        if any(pinned != actual for pinned, actual in parts):
-            return f".python-version says {project.pin}"
-    return None
 
 
 def _some(items: list[str]) -> str:

@@ -2,10 +2,12 @@
 
 import posixpath
 import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
-from opsgate import Machine
+from opsgate import ConnectionLost, Machine
 from opsgate_uv.inputs import canonical
 
 _READ = r"""
@@ -75,6 +77,21 @@ async def read_environment(machine: Machine, root: str) -> Environment:
     version = ".".join(facts.get("version", [""])[-1].split(".")[:3])
     fault = _fault(facts, root, machine.home)
     return Environment(path, "broken" if fault else "ok", fault and f"{path} {fault}", version, packages)
+
+
+@asynccontextmanager
+async def set_aside(machine: Machine, environment: Environment) -> AsyncIterator[None]:
+    """Clear the way for a new environment, and bring the old one back if making that fails."""
+    path, timeout = environment.path, machine.context.limits.job_timeout
+    aside = (await machine.shell('d=$(mktemp -d "$1.old.XXXXXX") && mv "$1" "$d/venv" && printf %s "$d"', path)).text
+    try:
+        yield
+    except ConnectionLost:
+        raise
+    except BaseException:
+        await machine.shell('rm -rf "$1" && mv "$2/venv" "$1" && rmdir "$2"', path, aside, timeout=timeout)
+        raise
+    await machine.run(["rm", "-rf", "--", aside], timeout=timeout)
 
 
 def _fault(facts: dict[str, list[str]], root: str, home: str) -> str:

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from opsgate import HostInput, Word
 
@@ -81,6 +81,19 @@ Names = Annotated[list[Name], Field(max_length=500), BeforeValidator(_split_name
 Requirement = Annotated[_Trimmed, AfterValidator(_requirement)]
 Requirements = Annotated[list[Requirement], Field(max_length=500), BeforeValidator(_split_names)]
 PythonVersion = Annotated[_Trimmed, AfterValidator(_python)]
+
+
+class SomeOrAll(HostInput):
+    """For a change that must be told to cover everything."""
+
+    package: Names = Field(default_factory=list)
+    all: bool = False
+
+    @model_validator(mode="after")
+    def _names_its_reach(self) -> "SomeOrAll":
+        if bool(self.package) == self.all:
+            raise ValueError("give either package or all=true")
+        return self
 
 
 class ProjectInput(HostInput):

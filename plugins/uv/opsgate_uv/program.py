@@ -21,6 +21,8 @@ _REDIRECTING = (
 
 _USUAL = {**dict.fromkeys(_REDIRECTING), "NO_COLOR": "1", "UV_NO_WRAP": "1", "GIT_TERMINAL_PROMPT": "0"}
 
+ALLOW_DOWNLOADS = {"UV_PYTHON_DOWNLOADS": None}
+
 # `--no-build` still runs the project's own build backend, and makes the resolver pick other versions. Python refuses
 # to start with this seed, which stops every backend; uv inspects interpreters with -I, which ignores it.
 _NO_BUILDS = {"PYTHONHASHSEED": "no builds", "UV_NO_BUILD_ISOLATION": "1"}
@@ -77,6 +79,9 @@ class Uv:
         limit = self.context.limits.job_timeout
         return _checked(await self.run(words, cwd=cwd, env=env or {}, timeout=limit, on_stderr=self.context.stream))
 
+    async def install_python(self, request: str) -> None:
+        await self.do("python", "install", "--", request, env=ALLOW_DOWNLOADS)
+
     async def run(self, words: Sequence[str], **options: Unpack[RunOptions]) -> Completed:
         """Run uv, whatever its exit code. It downloads a Python only where `env` lifts that."""
         options["env"] = {**_USUAL, "UV_PYTHON_DOWNLOADS": "never", **options.get("env", {})}
@@ -110,6 +115,8 @@ def failure(stderr: str) -> OpsError:
         return Failed(said.partition("\nhint:")[0], "python install fetches a Python, and python pin picks another.")
     if said.startswith(("unexpected argument", "unrecognized subcommand")):
         return Failed(said.partition("\n")[0], "That host's uv is too old: opsgate needs 0.13. Try self update.")
+    if "needs to be updated" in said:
+        return Failed("The lock file is stale: it no longer matches the requirements.", "project lock updates it.")
     if "Failed to fetch" in said:
         return Failed(said, "Check the index's address and credentials, and the host's network.")
     return Failed(said)

@@ -3,10 +3,10 @@
 import posixpath
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from opsgate import Completed, Denied, InvalidInput, Machine, NotFound
+from opsgate import Completed, Denied, InvalidInput, Machine, NotFound, together
 from opsgate_uv.environments import Environment, is_outside_python, read_environment
 from opsgate_uv.manifests import Manifest
 from opsgate_uv.program import Uv
@@ -108,6 +108,10 @@ class Project:
             self._environment = await read_environment(self.machine, self.root)
         return self._environment
 
+    async def give_up_environment(self, fault: str) -> None:
+        """Treat .venv as broken from here on, for a fault that only running it shows."""
+        self._environment = replace(await self.environment(), state="broken", fault=fault)
+
     async def working_environment(self) -> Environment:
         if self.is_script:
             raise InvalidInput(f"{self.path} is a script, which has no .venv.", "deps tree shows what it needs.")
@@ -128,6 +132,31 @@ class Project:
 
     async def do(self, *words: str) -> Completed:
         return await self.uv.do(*words, cwd=self.folder)
+
+    async def system_python(self, request: str | None = None) -> tuple[str, str]:
+        """The path and version of the Python that uv would make this project's environment from."""
+        words = ["python", "find", "--system"]
+        wanted = ["--", request] if request else []
+        path, version = await together([self.look(*words, *wanted), self.look(*words, "--show-version", *wanted)])
+        return path.text.rstrip("\n"), version.text.strip()
+
+    def unmet_by(self, version: str) -> str | None:
+        """The project's demand that this Python misses. Other kinds of pin than a plain version are left to uv."""
+        from packaging.specifiers import InvalidSpecifier, SpecifierSet
+        from packaging.version import InvalidVersion
+
+        required = self.manifest.text("project", "requires-python")
+        try:
+            # uv records only the minor version of a Python that it keeps patched.
+            if required and version.count(".") == 2 and not SpecifierSet(required).contains(version, prereleases=True):
+                return f"requires-python is {required}"
+        except (InvalidSpecifier, InvalidVersion):
+            return None
+        if self.pin and re.fullmatch(r"[\d.]+", self.pin) and version:
+            parts = zip(self.pin.split("."), re.findall(r"\d+", version), strict=False)
+            if any(pinned != actual for pinned, actual in parts):
+                return f".python-version says {self.pin}"
+        return None
 
     def syntax_error(self) -> str | None:
         if self.manifest.error:
@@ -216,7 +245,7 @@ async def _script(uv: Uv, path: str, folder: Folder) -> Project:
 
 
 def _sets_seed(manifest: Manifest) -> bool:
-    return "PYTHONHASHSEED" in str(manifest.get("tool", "uv", "extra-build-variables"))
+    return "PYTHONHASHSEED" in str(manifest.get("tool", "uv"))
 
 
 async def exists(machine: Machine, path: str) -> bool:

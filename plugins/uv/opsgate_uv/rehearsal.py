@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -34,7 +34,8 @@ printf %s "$t"
 
 # uv builds a project to learn a dynamic version, though the lock does not record it. The stand-in gets a static one.
 _DYNAMIC = re.compile(rb"""^dynamic\s*=\s*\[[^\]]*["']version["'][^\]]*\]""", re.MULTILINE)
-_STAND_IN = b'version = "9999+rehearsal"'
+_VERSION = "9999+rehearsal"
+_STATIC = f'version = "{_VERSION}"'.encode()
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ class Rehearsal:
     sync: SyncPreview | None
 
 
-async def preview_sync(project: Project, flags: Sequence[str], lock: Lock, under: str = "") -> SyncPreview:
+async def preview_sync(
+    project: Project, flags: Sequence[str], versions: Mapping[str, Sequence[str]], under: str = ""
+) -> SyncPreview:
     """uv's own dry run."""
     refuse_if_builds_escape(project)
     done = await project.look("sync", "--dry-run", "--output-format=json", *project.target, *flags, under=under)
@@ -63,7 +66,7 @@ async def preview_sync(project: Project, flags: Sequence[str], lock: Lock, under
     if not project.is_script:
         path, action = environment.path, "replace" if environment.state == "broken" else action
     lock_is_current = report["lock"] is None or report["lock"]["action"] in ("check", "use")
-    moves = reported_moves(sync, lock.versions)
+    moves = reported_moves(sync, versions)
     return SyncPreview(path, action, sync["environment"]["python"]["version"], moves, lock_is_current)
 
 
@@ -79,9 +82,7 @@ async def rehearse(
     project: Project, before: Files, commands: Sequence[Sequence[str]], sync_flags: Sequence[str] | None
 ) -> Rehearsal:
     """The project's files after these uv commands, and what a sync would then do."""
-    dynamic = {path: found[0] for path, data in before.items() if (found := _only_dynamic_version(path, data))}
-    start = {path: data and _swap(data, dynamic.get(path), _STAND_IN) for path, data in before.items()}
-    async with stand_in(project, start) as under:
+    async with stand_in(project, _with_static_version(before)) as under:
         for command in commands:
             await project.look(*command, under=under)
         written = await read_files(project.machine, (under + path for path in before))
@@ -90,11 +91,24 @@ async def rehearse(
             data = written[under + path]
             if data and under.encode() in data:
                 raise NeedsBuild(f"{path} would hold absolute paths, which differ in a rehearsal.")
-            original = _STAND_IN + b"\n" if path == project.lock_path else _STAND_IN
-            files[path] = data and data.replace(original, dynamic.get(path, b""))
+            static = _STATIC + b"\n" if path == project.lock_path else _STATIC
+            files[path] = data and data.replace(static, _dynamic_version(path, before[path]))
         if sync_flags is None:
             return Rehearsal(files, None)
-        return Rehearsal(files, await preview_sync(project, sync_flags, Lock(files[project.lock_path]), under))
+        return Rehearsal(files, await preview_sync(project, sync_flags, Lock(files[project.lock_path]).versions, under))
+
+
+async def from_lock(project: Project, *words: str, current: bool = False) -> str:
+    """What a uv command prints about the lock, which with `current` must not be stale. A missing one is rehearsed."""
+    if project.has_lock:
+        if current:
+            refuse_if_builds_escape(project)
+        return (await project.look(*words, *project.target, "--locked" if current else "--frozen")).text
+    project.uv.context.note("There is no lock file, so these versions were resolved just now.")
+    files = await read_files(project.machine, project.definition)
+    async with stand_in(project, _with_static_version(files)) as under:
+        text = (await project.look(*words, *project.target, under=under)).text
+    return text.replace(under, "").replace(f" v{_VERSION}", "")
 
 
 @asynccontextmanager
@@ -115,10 +129,14 @@ async def stand_in(project: Project, files: Files) -> AsyncIterator[str]:
         await machine.run(["rm", "-rf", "--", under])
 
 
-def _only_dynamic_version(path: str, data: bytes | None) -> re.Match[bytes] | None:
+def _dynamic_version(path: str, data: bytes | None) -> bytes:
+    """The `dynamic` line, if it holds the version and nothing else that resolving needs."""
     found = _DYNAMIC.search(data) if data and path.endswith("/pyproject.toml") else None
-    return None if found and re.search(rb"dependencies|requires-python", found[0]) else found
+    return found[0] if found and not re.search(rb"dependencies|requires-python", found[0]) else b""
 
 
-def _swap(data: bytes, old: bytes | None, new: bytes) -> bytes:
-    return data.replace(old, new, 1) if old else data
+def _with_static_version(files: Files) -> Files:
+    lines = {path: _dynamic_version(path, data) for path, data in files.items()}
+    return {
+        path: data.replace(lines[path], _STATIC, 1) if data and lines[path] else data for path, data in files.items()
+    }

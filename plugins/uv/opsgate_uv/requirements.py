@@ -19,7 +19,7 @@ _FILE_URL = re.compile(r"(?:git\+)?file:(?://(?:localhost)?)?([^#?]*)", re.IGNOR
 _EXTRAS = re.compile(r"(.*?)(\[[^\]/]*\])?")
 
 
-async def confined(machine: Machine, folder: str, requirements: Sequence[str]) -> list[str]:
+async def confined(machine: Machine, folder: str, requirements: Sequence[str], *, absolute: bool = False) -> list[str]:
     """The requirements as uv should get them, once every path in them has proved to be inside the roots."""
     checked = []
     for requirement in requirements:
@@ -27,7 +27,7 @@ async def confined(machine: Machine, folder: str, requirements: Sequence[str]) -
         if is_path(requirement) and (parts := _EXTRAS.fullmatch(requirement)):
             real = await confine_from(machine, folder, parts[1])
             # uv records a path as it is given, and a relative one keeps the project portable.
-            path = real if requirement.startswith(("/", "~")) else f"./{posixpath.relpath(real, folder)}"
+            path = real if absolute or requirement.startswith(("/", "~")) else f"./{posixpath.relpath(real, folder)}"
             requirement = path + (parts[2] or "")
         elif url and (file := _FILE_URL.match(url)):
             await confine_from(machine, folder, unquote(file[1]))

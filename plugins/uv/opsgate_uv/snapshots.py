@@ -9,10 +9,11 @@ from functools import partial
 
 from pydantic import Field
 
-from opsgate import ConnectionLost, Failed, Machine, OpsError, Plan, Undo, together
+from opsgate import ConnectionLost, Failed, Machine, OpsError, Plan, Result, Undo, together
 from opsgate_uv.environments import read_environment
 from opsgate_uv.moves import describe, moves_between
 from opsgate_uv.program import Uv
+from opsgate_uv.projects import Project
 from opsgate_uv.tool import tool
 
 Files = dict[str, bytes | None]
@@ -51,6 +52,21 @@ def file_diff(before: Files, after: Files) -> str | None:
         old, new = ((files[path] or b"").decode(errors="replace").splitlines() for files in (before, after))
         lines += difflib.unified_diff(old, new, path, path, n=1, lineterm="")
     return "\n".join(lines) or None
+
+
+def plan_files(project: Project, before: Files, after: Files, result: Result) -> Plan:
+    """A change that only writes files."""
+    machine = project.machine
+    snapshot = Snapshot(root=project.root, folder=project.folder, lock=project.locks[0], files=before)
+    return Plan(
+        file_effects(before, after),
+        partial(write_files, machine, after),
+        undo=snapshot,
+        basis=[*digest(before), *digest(after)],
+        locks=project.locks,
+        diff=file_diff(before, after),
+        result=result,
+    )
 
 
 async def uninstall(uv: Uv, root: str, names: Iterable[str]) -> None:

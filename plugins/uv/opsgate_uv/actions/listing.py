@@ -8,10 +8,9 @@ from pydantic import Field
 from opsgate import NotFound, Offset, Page, Result, TextPage, suggest
 from opsgate_uv.inputs import Names, ProjectInput, canonical
 from opsgate_uv.manifests import Lock
-from opsgate_uv.program import NeedsBuild, Uv
+from opsgate_uv.program import Uv
 from opsgate_uv.projects import Project, locate, open_project
-from opsgate_uv.rehearsal import stand_in
-from opsgate_uv.snapshots import read_files
+from opsgate_uv.rehearsal import from_lock
 from opsgate_uv.tool import tool
 
 
@@ -103,18 +102,6 @@ async def why(uv: Uv, params: Why) -> ProjectText:
 async def _tree(project: Project, flags: Sequence[str]) -> ProjectText:
     text = await from_lock(project, "tree", *([] if project.is_script else ["--all-groups"]), *flags)
     return ProjectText(project=project.path, content=text)
-
-
-async def from_lock(project: Project, *words: str) -> str:
-    """What a uv command prints about the lock. Without one, it is resolved in a stand-in."""
-    if project.has_lock:
-        return (await project.look(*words, *project.target, "--frozen")).text
-    project.uv.context.note("There is no lock file, so these versions were resolved just now.")
-    try:
-        async with stand_in(project, await read_files(project.machine, project.definition)) as under:
-            return (await project.look(*words, *project.target, under=under)).text.replace(under, "")
-    except NeedsBuild as error:
-        raise NotFound(f"{project.lock_path} does not exist. {error.message}", error.hint) from error
 
 
 class Outdated(Result):

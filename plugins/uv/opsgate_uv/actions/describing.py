@@ -1,0 +1,64 @@
+"""What a project is."""
+
+from opsgate import Result
+from opsgate_uv.inputs import ProjectInput
+from opsgate_uv.manifests import MAIN
+from opsgate_uv.program import Uv
+from opsgate_uv.projects import open_project
+from opsgate_uv.tool import tool
+
+
+class Info(Result):
+    project: str
+    name: str | None
+    version: str | None
+    description: str | None
+    requires_python: str | None
+    pinned_python: str | None
+    workspace_root: str | None
+    members: list[str]
+    locked: bool
+    environment: str | None
+    """ok, missing, broken or foreign. Null for a script."""
+    python: str | None
+    dependencies: list[str]
+    extras: dict[str, list[str]]
+    groups: dict[str, list[str]]
+    scripts: list[str]
+    indexes: list[str]
+    build_backend: str | None
+
+
+@tool.read("project", "info")
+async def info(uv: Uv, params: ProjectInput) -> Info:
+    """A project's name, version, Python, requirements, extras, groups, indexes and workspace members."""
+    project = await open_project(uv, params.project_path)
+    manifest = project.manifest
+    in_workspace = project.root_manifest.get("tool", "uv", "workspace") is not None
+    environment = None if project.is_script else await project.environment()
+    sections: dict[str, dict[str, list[str]]] = {MAIN: {"": []}, "extra": {}, "group": {}}
+    for declared in manifest.declared():
+        kind, _, name = declared.section.partition(":")
+        sections[kind].setdefault(name, []).append(declared.requirement)
+    indexes = project.root_manifest.get("tool", "uv", "index")
+    return Info(
+        project=project.path,
+        name=manifest.text("project", "name"),
+        version="dynamic"
+        if "version" in manifest.strings("project", "dynamic")
+        else manifest.text("project", "version"),
+        description=manifest.text("project", "description"),
+        requires_python=manifest.text("project", "requires-python"),
+        pinned_python=project.pin,
+        workspace_root=project.root if in_workspace else None,
+        members=(await project.look("workspace", "list")).text.split() if in_workspace else [],
+        locked=project.has_lock,
+        environment=environment.state if environment else None,
+        python=environment.python_version or None if environment else None,
+        dependencies=sections[MAIN][""],
+        extras=sections["extra"],
+        groups=sections["group"],
+        scripts=manifest.names("project", "scripts"),
+        indexes=[str(i.get("url")) for i in indexes if isinstance(i, dict)] if isinstance(indexes, list) else [],
+        build_backend=manifest.text("build-system", "build-backend"),
+    )

@@ -1,0 +1,46 @@
+"""Running a command in a project."""
+
+import shlex
+
+from pydantic import Field
+
+from opsgate import CommandLine, Failed, Plan, split_command
+from opsgate_uv.changes import Change, gentle_sync
+from opsgate_uv.commands import Ran, Timed, run_in
+from opsgate_uv.inputs import Selection
+from opsgate_uv.program import Uv
+from opsgate_uv.projects import open_project
+from opsgate_uv.tool import tool
+
+
+class Run(Selection, Timed):
+    command: CommandLine
+    no_sync: bool = Field(False, description="Leave the environment alone")
+
+
+@tool.change("project", "run", destroys=True)
+async def run(uv: Uv, params: Run) -> Plan:
+    """Run a command in the project's environment, such as pytest.
+
+    It is split into words, and no shell reads it. As with `uv run`, what is missing is locked and installed first, and
+    the plan lists that too. The exit code and both streams come back, long ones with their end kept, and a non-zero
+    code is an error. For a script, give its path as `project_path` and `python NAME.py` as the command.
+    """
+    project = await open_project(uv, params.project_path)
+    argv = split_command(params.command)
+    sync = Plan()
+    if not params.no_sync:
+        sync = await Change(project, "sync", sync_flags=await gentle_sync(project, *params.flags())).plan()
+    if sync.destroys:  # a rule that allows the command must not allow this along with it
+        raise Failed(
+            f"The project first needs a sync that takes an approval of its own: {'; '.join(sync.effects[:3])}.",
+            "Call project sync, or repeat with no_sync=true.",
+        )
+
+    async def apply() -> Ran:
+        if sync.effects and sync.apply:
+            await sync.apply()
+        return (await run_in(project, argv, params.timeout)).checked()
+
+    effects = [*sync.effects, f"run in {project.folder}: {shlex.join(argv)}"]
+    return Plan(effects, apply, command=argv, locks=sync.locks if sync.effects else ())

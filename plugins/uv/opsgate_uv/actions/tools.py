@@ -1,0 +1,153 @@
+"""Command-line tools, each in an environment of its own."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from opsgate import CommandLine, HostInput, NotFound, Paged, Plan, Result, split_command, suggest
+from opsgate_uv.commands import Ran, Timed, run_through
+from opsgate_uv.inputs import Names, PythonVersion, Requirements, SomeOrAll, canonical, is_path
+from opsgate_uv.moves import Move, moves_between
+from opsgate_uv.program import Uv
+from opsgate_uv.requirements import any_direct, confined
+from opsgate_uv.tool import tool
+
+_HEADING = re.compile(r"(\S+) v(\S+)(.*)")
+
+
+class Tool(Result):
+    name: str
+    version: str
+    required: str | None
+    """The bound, URL or path that it was installed with, which upgrades keep to."""
+    latest: str | None
+    commands: list[str]
+
+
+async def _installed(uv: Uv, *flags: str) -> dict[str, Tool]:
+    """`uv tool list` has no JSON form."""
+    done = await uv.look("tool", "list", "--show-version-specifiers", *flags)
+    tools: list[Tool] = []
+    for line in done.text.splitlines():
+        if line.startswith("- ") and tools:
+            tools[-1].commands.append(line[2:])
+        elif found := _HEADING.fullmatch(line):
+            notes = dict(re.findall(r"\[(required|latest): +(.*?)\](?= \[|$)", found[3]))
+            required, latest = notes.get("required"), notes.get("latest")
+            tools.append(Tool(name=found[1], version=found[2], required=required, latest=latest, commands=[]))
+    for line in done.error_text.splitlines():
+        if line.startswith("warning: "):  # a tool whose environment is broken appears only here
+            uv.context.note(line)
+    return {found.name: found for found in tools}
+
+
+class ListTools(HostInput, Paged):
+    outdated: bool = Field(False, description="Only those with a newer release")
+
+
+@tool.read("tool", "list")
+async def list_tools(uv: Uv, params: ListTools) -> list[Tool]:
+    """The installed tools, with their versions and commands."""
+    return list((await _installed(uv, *["--outdated"] * params.outdated)).values())
+
+
+class ToolsChanged(Result):
+    installed: list[Move]
+
+
+def _plan(uv: Uv, before: dict[str, Tool], effects: Sequence[str], commands: Sequence[Sequence[str]]) -> Plan:
+    async def apply() -> ToolsChanged:
+        for command in commands:
+            done = await uv.do("tool", *command)
+            for line in done.error_text.splitlines():
+                if line.startswith(("warning: ", "hint: ")):
+                    uv.context.note(line)
+        old, new = ({name: found.version for name, found in tools.items()} for tools in (before, await _installed(uv)))
+        return ToolsChanged(installed=moves_between(old, new))
+
+    return Plan(effects, apply, locks=["uv tools"])
+
+
+def _named(tools: dict[str, Tool], names: Sequence[str]) -> list[Tool]:
+    if missing := [name for name in names if name not in tools]:
+        raise NotFound(f"{', '.join(missing)} is not an installed tool.", suggest(missing[0], tools))
+    return [tools[name] for name in dict.fromkeys(names)]
+
+
+class Install(HostInput):
+    package: Requirements = Field(min_length=1)
+    python_version: PythonVersion | None = None
+
+
+@tool.change("tool", "install")
+async def install(uv: Uv, params: Install) -> Plan:
+    """Install tools, each in its own environment, with their commands in ~/.local/bin.
+
+    One from a URL or a path makes it a destroy.
+    """
+    machine = uv.machine
+    start = await machine.confine(".") if any(is_path(name) and name[0] not in "/~" for name in params.package) else "/"
+    wanted = await confined(machine, start, params.package, absolute=True)
+    tools = await _installed(uv)
+    wanted = [requirement for requirement in wanted if params.python_version or canonical(requirement) not in tools]
+    python = [f"--python={params.python_version}"] if params.python_version else []
+    effects = [f"install the tool {requirement}" for requirement in wanted]
+    plan = _plan(uv, tools, effects, [["install", *python, "--", requirement] for requirement in wanted])
+    plan.destroys = any_direct(wanted)
+    return plan
+
+
+@tool.change("tool", "upgrade")
+async def upgrade(uv: Uv, params: SomeOrAll) -> Plan:
+    """Upgrade the tools in `package`, or `all`, and their dependencies, within the bounds they were installed with."""
+    tools = await _installed(uv)
+    chosen = _named(tools, params.package or list(tools))
+    newer = await _installed(uv, "--outdated") if chosen else {}
+    effects = []
+    for found in chosen:
+        latest = newer[found.name].latest if found.name in newer else found.version
+        bound = f", keeping to {found.required}" if found.required else ""
+        effects.append(f"upgrade the tool {found.name} {found.version} (latest: {latest}) and its dependencies{bound}")
+    plan = _plan(uv, tools, effects, [["upgrade", "--", *(found.name for found in chosen)]])
+    plan.destroys = any("/" in (found.required or "") for found in chosen)
+    return plan
+
+
+class Uninstall(HostInput):
+    package: Names = Field(min_length=1)
+
+
+@tool.change("tool", "uninstall")
+async def uninstall(uv: Uv, params: Uninstall) -> Plan:
+    """Remove tools and their commands."""
+    tools = await _installed(uv)
+    chosen = _named(tools, params.package)
+    effects = [f"uninstall the tool {found.name} {found.version} ({', '.join(found.commands)})" for found in chosen]
+    return _plan(uv, tools, effects, [["uninstall", "--", *(found.name for found in chosen)]])
+
+
+class RunTool(Timed):
+    command: CommandLine
+    package: Requirements = Field(default_factory=list, description="What provides the command, then any plugins")
+    python_version: PythonVersion | None = None
+
+
+@tool.change("tool", "run", destroys=True)
+async def run(uv: Uv, params: RunTool) -> Plan:
+    """Run a tool without installing it, as uvx does, in the folder `project_path`.
+
+    The command's first word names the package, as in `ruff check` or `ruff@0.14 check`, unless `package` does.
+    `command` rules see `package` as words in front, `--from=NAME`, so a rule for ruff allows only ruff.
+    """
+    folder = await uv.machine.confine(params.project_path)
+    argv = split_command(params.command)
+    packages = await confined(uv.machine, folder, params.package)
+    sources = [f"--{'with' if number else 'from'}={package}" for number, package in enumerate(packages)]
+    python = [f"--python={params.python_version}"] if params.python_version else []
+
+    async def apply() -> Ran:
+        return (await run_through(uv, ["tool", "run", *sources, *python], argv, folder, params.timeout)).checked()
+
+    return Plan([f"run in {folder}: {shlex.join(['uvx', *sources, *python, *argv])}"], apply, command=[*sources, *argv])
