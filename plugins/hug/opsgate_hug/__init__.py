@@ -1,5 +1,9 @@
-"""The hug plugin."""
+"""The hug plugin: Hug SCM's vocabulary on plain git."""
 
-from opsgate import Plugin
+from opsgate import Plugin, load_actions
+from opsgate_hug.doctor import checks
+from opsgate_hug.tool import hug
 
-plugin = Plugin("hug")
+load_actions("opsgate_hug.actions")
+
+plugin = Plugin("hug", [hug], checks=checks)

@@ -1,0 +1,128 @@
+"""Reading differences: repo.diff and show, h.files and steps."""
+
+from typing import ClassVar
+
+from pydantic import Field, model_validator
+
+from opsgate import NotFound, Offset, Result, Word
+from opsgate_hug.git.commits import SHORT, Commit, read_commits
+from opsgate_hug.git.diffs import Diff, read_diff
+from opsgate_hug.git.names import literal, shown
+from opsgate_hug.git.repo import Repo
+from opsgate_hug.targets import oldest_since
+from opsgate_hug.tool import Path, RepoInput, hug
+
+
+class DiffInput(RepoInput, Offset):
+    file: Path | None = None
+    stat: bool = Field(False, description="Only the files and line counts")
+
+
+class ShowDiff(DiffInput):
+    staged: bool = False
+    commit1: Word | None = None
+    commit2: Word | None = None
+
+    @model_validator(mode="after")
+    def _has_two_sides(self) -> "ShowDiff":
+        if self.commit2 and (self.staged or not self.commit1):
+            raise ValueError("commit2 needs commit1, and cannot go with staged")
+        return self
+
+
+@hug.read("repo", "diff")
+async def diff(repo: Repo, params: ShowDiff) -> Diff:
+    """Changed files with line counts, then the patch (git diff).
+
+    With no commit: the unstaged and the staged changes, or only the `staged` ones. `commit1` alone is compared
+    with the working files, or with `staged` the index. Untracked files are not shown. Page with `offset`, or
+    narrow with `file`.
+    """
+    commits = [await repo.resolve(name) for name in (params.commit1, params.commit2) if name]
+    if len(commits) < 2:
+        repo.need_work_tree()
+    if params.staged:
+        sections = {"staged": ["--cached", *commits]}
+    elif commits:
+        sections = {f"{params.commit1} to {params.commit2 or 'working files'}": commits}
+    else:
+        sections = {"unstaged": ["--ours"], "staged": ["--cached"]}  # --ours gives a conflict an ordinary diff
+    return await read_diff(repo, sections, params.file, patch=not params.stat)
+
+
+class Show(DiffInput):
+    commit: Word = "HEAD"
+
+
+class Shown(Diff):
+    json_only: ClassVar = (*Diff.json_only, "commit", "parents")
+
+    commit: Commit
+    parents: list[str]
+
+
+@hug.read("repo", "show")
+async def show(repo: Repo, params: Show) -> Shown:
+    """One commit: its whole message, its files and its patch (git show). A merge is compared with its first parent."""
+    [commit] = await read_commits(repo, "-1", await repo.resolve(params.commit))
+    parent_ids, _, body = (await repo.git.text("log", "-1", "--format=%P%n%b", commit.id, "--")).partition("\n")
+    parents = parent_ids.split()
+    merge = f"merge of {', '.join(parent[:SHORT] for parent in parents)}" if len(parents) > 1 else ""
+    header = f"{commit.id} {commit.date} {commit.author} <{commit.email}>"
+    lead = "\n".join(filter(None, [header, merge, commit.subject, shown(body).strip()])) + "\n\n"
+    sides = [parents[0] if parents else repo.empty_tree, commit.id]
+    found = await read_diff(repo, {"changed": sides}, params.file, patch=not params.stat, lead=lead)
+    return Shown(**dict(found), commit=commit, parents=parents)
+
+
+class ListFiles(RepoInput, Offset):
+    upstream: bool = Field(False, description="Since the upstream branch")
+    temporal: Word | None = Field(None, description="Since this time. 'Ago' counts from HEAD")
+    commit: Word | None = None
+    count: int = Field(1, ge=1, le=1_000_000)
+    show_patch: bool = False
+
+
+@hug.read("h", "files")
+async def files(repo: Repo, params: ListFiles) -> Diff:
+    """The files and line counts of the last commits: what an `h` change with that target would touch.
+
+    The first given of `upstream`, `temporal`, `commit` and `count` says how far back.
+    """
+    head = await repo.resolve("HEAD")
+    if params.upstream:
+        base = await repo.merge_base(await repo.upstream(), head)
+    elif params.temporal:
+        base = await oldest_since(repo, params.temporal)
+    elif params.commit:
+        base = await repo.resolve(params.commit)
+    else:
+        base = await repo.find(f"HEAD~{params.count}")
+    title = f"since {base[:SHORT] if base else 'the start'}"
+    return await read_diff(repo, {title: [base or repo.empty_tree, head]}, None, patch=params.show_patch)
+
+
+class CountSteps(RepoInput):
+    file: Path
+    raw: bool = Field(False, description="Only the number")
+
+
+class Steps(Result):
+    file: str
+    steps: int
+    commit: Commit
+    raw: bool = Field(exclude=True)
+
+    def text(self) -> str:
+        return str(self.steps) if self.raw else f"{self.steps} steps back, {self.file} changed in {self.commit.text()}"
+
+
+@hug.read("h", "steps")
+async def steps(repo: Repo, params: CountSteps) -> Steps:
+    """How many commits ago a file last changed. 0 means in HEAD."""
+    path, head = await repo.path(params.file), await repo.resolve("HEAD")
+    if not (last := await repo.git.text("rev-list", "-1", head, "--", *literal([path]))):
+        raise NotFound(f"No commit has {path}: it is untracked, new or misspelt.", "repo.status lists untracked files.")
+    count = await repo.git.text("rev-list", "--count", head, f"^{last}", "--")
+    [commit] = await read_commits(repo, "-1", last)
+    return Steps(file=path, steps=int(count), commit=commit, raw=params.raw)

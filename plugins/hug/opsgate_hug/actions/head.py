@@ -1,0 +1,139 @@
+"""Moving HEAD: h.back, undo, rollback, rewind and squash."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from opsgate import Failed, InvalidInput, Plan
+from opsgate_hug.git.commits import SHORT, Head, read_head, span
+from opsgate_hug.git.diffs import changed_paths
+from opsgate_hug.git.names import encode, some
+from opsgate_hug.git.repo import Repo
+from opsgate_hug.git.status import read_flags, read_status, refresh_index
+from opsgate_hug.planning import file_lines, plan
+from opsgate_hug.targets import TargetInput
+from opsgate_hug.tool import Message, hug
+from opsgate_hug.undo.snapshot import listed
+
+Mode = Literal["soft", "mixed", "keep", "hard"]
+
+
+@hug.change("h", "back")
+async def back(repo: Repo, params: TargetInput) -> Plan:
+    """Move HEAD back, and keep the commits' changes staged (git reset --soft). The default is one commit."""
+    return await _move(repo, params, "soft")
+
+
+@hug.change("h", "undo")
+async def undo(repo: Repo, params: TargetInput) -> Plan:
+    """Move HEAD back, and keep the commits' changes unstaged (git reset --mixed). The default is one commit.
+
+    To take back an opsgate call, use gateway's undo.apply.
+    """
+    return await _move(repo, params, "mixed")
+
+
+@hug.change("h", "rollback", destroys=True)
+async def rollback(repo: Repo, params: TargetInput) -> Plan:
+    """Drop commits and their changes, and keep local edits (git reset --keep). It refuses if the two overlap."""
+    return await _move(repo, params, "keep")
+
+
+@hug.change("h", "rewind", destroys=True)
+async def rewind(repo: Repo, params: TargetInput) -> Plan:
+    """Move HEAD and drop every change to tracked files (git reset --hard). Untracked files stay."""
+    return await _move(repo, params, "hard")
+
+
+async def _move(repo: Repo, params: TargetInput, mode: Mode) -> Plan:
+    repo.need_idle()
+    status, head = await read_status(repo), await repo.resolve("HEAD")
+    is_root = status.branch and params.is_default and mode != "hard" and await _is_root(repo, head)
+    target = None if is_root else await params.commit_in(repo)
+    if target == head and (mode != "hard" or params.upstream):
+        return Plan()
+    if target and mode != "hard" and await repo.is_ancestor(head, target):
+        raise InvalidInput(f"{target[:SHORT]} is ahead of HEAD.", "To go forward, use branch.merge or h.rewind.")
+    dropped = await span(repo, head, *([f"^{target}"] if target else []))
+    changes = await changed_paths(repo, head, target)
+    edited = [entry.path for entry in status.entries]
+    where = f"to {target[:SHORT]}" if target else "to before its first commit"
+    effects = [f"move {status.branch or 'HEAD'} in {repo.root} from {head[:SHORT]} {where}"] * (target != head)
+    effects += dropped.lines("drop commit" if mode in ("keep", "hard") else "uncommit")
+    writes = list(changes) if mode in ("keep", "hard") else []
+    if mode == "keep" and (overlap := [path for path in (*edited, *status.untracked) if path in changes]):
+        raise Failed(
+            f"Those commits touch files with local changes: {some(overlap)}.",
+            "Park the changes with w.wip, or drop them as well with h.rewind.",
+        )
+    if mode == "hard":
+        effects += listed("lose uncommitted changes to", edited)
+        # Status does not look at these, but a hard reset overwrites them.
+        assumed = [path for path, flag in (await read_flags(repo)).items() if flag == "h"]
+        effects += listed("lose any changes to assume-unchanged", assumed if effects else [])
+        writes += [*edited, *assumed]
+    elif mode != "soft":
+        effects += listed("unstage", (entry.path for entry in status.staged))
+    kept = {"soft": "keep staged", "mixed": "keep unstaged"}.get(mode)
+    effects += listed(kept, changes) if kept else file_lines(changes)
+
+    async def apply() -> Head:
+        await refresh_index(repo)
+        if target:
+            await repo.git.apply("reset", "--quiet", f"--{mode}", target, "--")
+        else:
+            await _remove_root(repo, head, mode)
+        return await read_head(repo)
+
+    return await plan(repo, effects, apply, writes=writes, basis=[target], warnings=dropped.rewrite_warnings())
+
+
+async def _is_root(repo: Repo, commit: str) -> bool:
+    """Read from the object itself, since a shallow clone's oldest commit only seems to have no parent."""
+    return "\nparent " not in (await repo.git.text("cat-file", "commit", commit)).partition("\n\n")[0]
+
+
+async def _remove_root(repo: Repo, head: str, mode: Mode) -> None:
+    if mode == "keep":
+        await repo.git.apply("read-tree", "-m", "-u", head, repo.empty_tree)
+    if mode != "soft":
+        await repo.git.apply("read-tree", "--empty")
+    await repo.git.apply("update-ref", "-d", "HEAD", head)
+
+
+class Squash(TargetInput):
+    message: Message | None = Field(None, description="The commit message")
+
+
+@hug.change("h", "squash")
+async def squash(repo: Repo, params: Squash) -> Plan:
+    """Replace the commits after `target` with one, which also takes what is staged. The default is two commits.
+
+    Without `message`, the new commit lists the old messages, oldest first.
+    """
+    repo.need_idle()
+    status, head = await read_status(repo), await repo.resolve("HEAD")
+    status.need_no_conflicts()
+    target = await params.commit_in(repo, default=2)
+    if target == head:
+        return Plan()
+    if not await repo.is_ancestor(target, head):
+        raise InvalidInput(f"{target[:SHORT]} is not an ancestor of HEAD.", "Name a commit from repo.log.")
+    squashed = await span(repo, head, f"^{target}")
+    old = await repo.git.fields("log", "-z", "--reverse", "--format=%B", head, f"^{target}", "--")
+    message = params.message or "\n\n".join([f"[squash] {squashed.count} commits", *map(str.strip, old)])
+
+    async def apply() -> Head:
+        await repo.git.apply("reset", "--quiet", "--soft", target, "--")
+        try:
+            await repo.git.apply("commit", "--quiet", "--file=-", stdin=encode(message))
+        except BaseException:
+            await repo.git.apply("reset", "--quiet", "--soft", head, "--")
+            raise
+        return await read_head(repo)
+
+    effects = [f"make one commit on {target[:SHORT]}: {message.strip().splitlines()[0]}", *squashed.lines("squash")]
+    effects += file_lines(await changed_paths(repo, target, head))
+    effects += listed("include staged", (entry.path for entry in status.staged))
+    basis = [target, ascii(status.staged)]
+    return await plan(repo, effects, apply, basis=basis, warnings=squashed.rewrite_warnings())

@@ -1,0 +1,127 @@
+"""Differences: a summary of the files, then the patch."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar
+
+from opsgate import Result, TextPage
+from opsgate_hug.git.names import Shown, literal, some
+from opsgate_hug.git.repo import Repo
+
+CHANGES = {
+    "A": "added",
+    "M": "modified",
+    "D": "deleted",
+    "R": "renamed",
+    "C": "copied",
+    "T": "retyped",
+    "U": "conflict",
+}
+
+PLAIN = ("--no-ext-diff", "--no-textconv", "--no-color", "--ignore-submodules=dirty", "--submodule=short")
+PREFIXES = ("--src-prefix=a/", "--dst-prefix=b/")
+
+PATCH_BYTES = 8 * 2**20
+JSON_FILES = 40
+
+
+class FileChange(Result):
+    path: Shown
+    change: str
+    old_path: Shown | None = None
+    added: int | None
+    """None for a binary file."""
+    deleted: int | None
+
+    def text(self) -> str:
+        counts = "binary" if self.added is None else f"+{self.added} -{self.deleted}"
+        return f"{self.change} {f'{self.old_path} -> ' if self.old_path else ''}{self.path} {counts}"
+
+
+class Diff(TextPage):
+    json_only: ClassVar[tuple[str, ...]] = ("files_changed", "added", "deleted", "files")
+
+    files_changed: int
+    added: int
+    deleted: int
+    files: list[FileChange]
+    """The first few. `content` lists them all."""
+
+
+def parse_changes(fields: Iterable[str]) -> dict[tuple[str, ...], FileChange]:
+    """`--raw --numstat -z`, by each file's real names. A file that was only touched has no counts, and is left out."""
+    letters = {}
+    changes: dict[tuple[str, ...], FileChange] = {}
+    remaining = iter(fields)
+    for record in remaining:
+        if record.startswith(":"):
+            letter = record.rpartition(" ")[2][0]
+            letters[[next(remaining) for _ in range(2 if letter in "RC" else 1)][-1]] = letter
+            continue
+        added, deleted, path = record.split("\t", 2)
+        names = (path,) if path else (next(remaining), next(remaining))
+        changes[names] = FileChange(
+            path=names[-1],
+            change=CHANGES.get(letters.get(names[-1], ""), "modified"),
+            old_path=None if path else names[0],
+            added=None if added == "-" else int(added),
+            deleted=None if added == "-" else int(deleted),
+        )
+    return changes
+
+
+async def read_changes(
+    repo: Repo, sides: Sequence[str], paths: Sequence[str] = ()
+) -> dict[tuple[str, ...], FileChange]:
+    flags = ["--find-renames", "--raw", "--numstat", "-z"]
+    return parse_changes(await repo.git.fields("diff", *PLAIN, *flags, *sides, "--", *literal(paths)))
+
+
+async def changed_paths(repo: Repo, old: str | None, new: str | None) -> dict[str, str]:
+    """Git's letter for each file that differs between two commits. None stands for no files at all."""
+    sides = (old or repo.empty_tree, new or repo.empty_tree)
+    fields = await repo.git.fields("diff-tree", "-r", "-z", "--name-status", "--no-renames", *sides, "--")
+    return dict(zip(fields[1::2], fields[0::2], strict=True))
+
+
+async def read_diff(
+    repo: Repo, sections: Mapping[str, Sequence[str]], file: str | None, *, patch: bool, lead: str = ""
+) -> Diff:
+    """`sections` gives a title to each pair of sides for `git diff`."""
+    paths = [await repo.path(file)] if file else []
+    await repo.refuse_protected(paths if patch else [])
+    files: list[FileChange] = []
+    summaries, patches = [], []
+    for title, sides in sections.items():
+        if not (changes := await read_changes(repo, sides, paths)):
+            continue
+        files += changes.values()
+        summaries += [f"{title}: {_totals(changes.values())}", *(change.text() for change in changes.values())]
+        if patch and (text := await _patch(repo, sides, paths, changes)):
+            patches.append(f"\n{title}:\n{text}" if len(sections) > 1 else f"\n{text}")
+    return Diff(
+        content=lead + "\n".join(summaries or ["No differences."]) + "\n" + "".join(patches),
+        files_changed=len({change.path for change in files}),
+        added=sum(change.added or 0 for change in files),
+        deleted=sum(change.deleted or 0 for change in files),
+        files=files[:JSON_FILES],
+    )
+
+
+def _totals(changes: Iterable[FileChange]) -> str:
+    counts = [(change.added or 0, change.deleted or 0) for change in changes]
+    added, deleted = map(sum, zip(*counts, strict=True))
+    return f"{len(counts)} file{'s' * (len(counts) != 1)}, +{added} -{deleted}"
+
+
+async def _patch(repo: Repo, sides: Sequence[str], paths: Sequence[str], files: Iterable[tuple[str, ...]]) -> str:
+    hidden = [name for names in files if await repo.protected(names) for name in names]
+    if hidden:
+        repo.context.note(f"Protected, so not shown: {some(hidden)}.")
+    scope = [*literal(paths), *(f":(exclude,literal){name}" for name in hidden)]
+    flags = [*PLAIN, *PREFIXES, "--find-renames"]
+    done = await repo.git.run("diff", *flags, *sides, "--", *scope, max_bytes=PATCH_BYTES)
+    if done.cut:
+        repo.context.note(
+            f"The patch is over {PATCH_BYTES // 2**20} MiB and was left out. Ask for one `file` at a time."
+        )
+    return "" if done.cut else done.text

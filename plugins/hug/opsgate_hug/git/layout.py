@@ -1,0 +1,153 @@
+"""Where a repository's parts are, and which programs its config names, learnt in one round trip."""
+
+import os
+from dataclasses import dataclass
+
+from opsgate import Denied, Executor, Host, Machine, MissingProgram, NotFound
+from opsgate_hug.git.names import decode, shown
+from opsgate_hug.git.process import ENVIRONMENT, failure
+
+OPERATIONS = {
+    "rebase-merge": "rebase",
+    "rebase-apply/applying": "am",
+    "rebase-apply": "rebase",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "sequencer": "cherry-pick",
+    "SQUASH_MSG": "squash",
+}
+"""What each file in the git dir says is in progress. The first that exists decides."""
+
+_MARKERS = (*OPERATIONS, "index.lock")
+_DECIDING = ("config", "config.worktree", "commondir", "objects", "objects/pack", "objects/info/alternates")
+_KEPT_LAYOUTS = 256
+
+# --show-toplevel comes last because it fails where there is no work tree.
+_PROBE = r"""
+command -v git >/dev/null || exit 127
+found=$(git rev-parse --show-object-format --absolute-git-dir --git-common-dir --show-toplevel)
+{ read -r format; IFS= read -r own; IFS= read -r common; } <<END
+$found
+END
+[ -n "$common" ] || exit 128
+common=$(CDPATH= cd -P -- "$common" && pwd) || exit
+printf '%s\0' "$found" "$common"
+for name do [ -e "$own/$name" ] && printf '%s ' "$name"; done
+printf '\0'
+for name in "$own"/rebase-*/head-name; do [ -f "$name" ] && read -r branch <"$name"; done
+printf '%s\0' "${branch-}"
+for path in "$own/index" "$common/refs" "$common/packed-refs" "$common/objects" "$common"/objects/* \
+  "$common"/objects/pack/*; do [ -L "$path" ] && printf '%s\n' "$path"; done
+[ -e "$common/objects/info/alternates" ] && git -c core.quotePath=false count-objects -v | sed -n 's/^alternate: //p'
+printf '\0'
+exec git config -z --show-scope --list
+"""
+
+
+@dataclass(frozen=True)
+class Layout:
+    work_tree: str | None
+    git_dir: str
+    common_dir: str
+    object_format: str
+    borrowed: list[str]
+    """Alternates, and symlinks in the git dir: the other places that git would read."""
+    markers: list[str]
+    rebased_ref: str | None
+    settings: dict[str, str]
+    """The repository's own config, without the user's."""
+
+    @property
+    def operation(self) -> str | None:
+        return next((name for marker, name in OPERATIONS.items() if marker in self.markers), None)
+
+    @property
+    def filters(self) -> set[str]:
+        """The filters that the repository defines. The user's own, such as git-lfs, stay on unless it extends them."""
+        extends_lfs = any(key.startswith("lfs.extension.") for key in self.settings)
+        return self._subsections("filter") | ({"lfs"} if extends_lfs else set())
+
+    def overrides(self) -> list[str]:
+        hooks = self._subsections("hook")
+        if odd := [name for name in self.filters | hooks if "=" in name]:  # -c ends a key at the first =
+            raise Denied(
+                f"This repository names a program {shown(odd[0])!r}, which cannot be turned off for reading.",
+                "The user can rename it in the repository's config.",
+            )
+        off = ("clean=", "smudge=", "process=", "required=false")
+        return [
+            *(f"filter.{name}.{setting}" for name in sorted(self.filters) for setting in off),
+            *(f"hook.{name}.enabled=false" for name in sorted(hooks)),
+            *(["mailmap.file=/dev/null"] if "mailmap.file" in self.settings else []),
+        ]
+
+    def _subsections(self, section: str) -> set[str]:
+        keys = (key.partition(".") for key in self.settings)
+        return {rest.rpartition(".")[0] for first, _, rest in keys if first == section and "." in rest}
+
+
+async def find_layout(machine: Machine, folder: str) -> Layout:
+    """On this machine, a plain repository is probed again only when a file that decides its layout has changed."""
+    if not machine.host.is_local:
+        return await _probe(machine, folder)
+    known = machine.keep(_known_layouts)
+    git_dir, signature = _signature(folder)
+    if folder in known and known[folder][0] == signature:
+        return known[folder][1]
+    layout = await _probe(machine, folder)
+    includes = any(key.startswith("include") for key in layout.settings)
+    if layout.git_dir == layout.common_dir == git_dir and not (includes or layout.borrowed or layout.operation):
+        if len(known) >= _KEPT_LAYOUTS:
+            known.clear()
+        known[folder] = signature, layout
+    return layout
+
+
+def _known_layouts(host: Host, executor: Executor) -> dict[str, tuple[object, Layout]]:
+    return {}
+
+
+def _signature(folder: str) -> tuple[str, object]:
+    while folder != "/" and not any(os.path.lexists(f"{folder}/{name}") for name in (".git", "HEAD")):
+        folder = os.path.dirname(folder)
+    git_dir = f"{folder}/.git"
+    stamps = [_stamp(f"{git_dir}/{name}") for name in (*_DECIDING, *_MARKERS)]
+    return git_dir, (git_dir, os.path.islink(git_dir), os.path.exists(f"{git_dir}/HEAD"), stamps)
+
+
+def _stamp(path: str) -> tuple[int, ...]:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return ()
+    return found.st_ino, found.st_size, found.st_ctime_ns
+
+
+async def _probe(machine: Machine, folder: str) -> Layout:
+    done = await machine.shell(_PROBE, *_MARKERS, cwd=folder, env=ENVIRONMENT, ok=None)
+    if done.exit_code == 127:
+        raise MissingProgram(f"git was not found on {machine.name}.", "Install git 2.30 or newer there.")
+    if done.exit_code and "not a git repository" in done.error_text:
+        raise NotFound(
+            f"{folder} is not a repository.", "Set cwd to one: repo.list finds them, and repo.init makes one."
+        )
+    if done.exit_code:
+        raise failure("rev-parse", done.error_text)
+    found, common_dir, markers, rebased, borrowed, *config = decode(done.stdout).split("\0")
+    object_format, git_dir, _, *work_tree = found.split("\n")
+    places = borrowed.split("\n")[:-1]
+    if len(work_tree) > 1 or not all(path.startswith("/") for path in (*work_tree, *places)):
+        raise Denied(f"A path of the repository at {folder} holds a control character.", "The user can rename it.")
+    entries = zip(config[0::2], config[1::2], strict=False)
+    own = [entry.partition("\n") for scope, entry in entries if scope in ("local", "worktree")]
+    return Layout(
+        work_tree[0] if work_tree else None,
+        git_dir,
+        common_dir,
+        object_format,
+        places,
+        markers.split(),
+        rebased if rebased.startswith("refs/heads/") else None,
+        {key: value for key, _, value in own},
+    )

@@ -1,0 +1,52 @@
+"""File names, which are bytes to git. Inside the plugin they are text with surrogate escapes."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+
+def decode(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
+def encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def shown(text: str) -> str:
+    """The text with any bytes that are not UTF-8 spelt out."""
+    return encode(text).decode(errors="backslashreplace")
+
+
+Shown = Annotated[str, BeforeValidator(shown)]
+"""A result's field that git filled."""
+
+
+def nul_list(items: Iterable[str]) -> bytes:
+    return b"".join(encode(item) + b"\0" for item in items)
+
+
+def literal(paths: Iterable[str]) -> list[str]:
+    """Pathspecs that match only themselves. GIT_LITERAL_PATHSPECS would do too, but hooks inherit it."""
+    return [path if path == "." else f":(literal){path}" for path in paths]
+
+
+def folders_of(path: str) -> Iterator[str]:
+    """The folders above a relative path, innermost first."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def in_scope(path: str, scope: Collection[str]) -> bool:
+    return "." in scope or path in scope or any(folder in scope for folder in folders_of(path))
+
+
+def is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def some(items: Collection[str], most: int = 10) -> str:
+    """The first few, for one line."""
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return shown(", ".join(list(items)[:most]) + more)

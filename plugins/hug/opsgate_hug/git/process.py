@@ -1,0 +1,118 @@
+"""Running git: disarmed to read, and with the user's hooks to change. Neither way can wait for a person."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Unpack
+
+from opsgate import Completed, Failed, Machine, RunOptions
+from opsgate_hug.git.names import decode
+
+_INHERITED = (
+    *("DIR", "WORK_TREE", "IMPLICIT_WORK_TREE", "COMMON_DIR", "INDEX_FILE", "NAMESPACE", "PREFIX"),
+    *("OBJECT_DIRECTORY", "ALTERNATE_OBJECT_DIRECTORIES", "GRAFT_FILE", "SHALLOW_FILE", "QUARANTINE_PATH"),
+    *("CONFIG", "CONFIG_PARAMETERS", "EXTERNAL_DIFF", "DIFF_OPTS"),
+    *("LITERAL_PATHSPECS", "GLOB_PATHSPECS", "NOGLOB_PATHSPECS", "ICASE_PATHSPECS"),
+)
+
+ENVIRONMENT: dict[str, str | None] = {
+    **{f"GIT_{name}": None for name in _INHERITED},
+    "GIT_EDITOR": ":",
+    "GIT_SEQUENCE_EDITOR": ":",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "",  # empty, it also overrides core.askPass and SSH_ASKPASS
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GCM_INTERACTIVE": "never",
+    "LANGUAGE": "C",  # English messages, while hooks keep the user's encoding
+}
+
+# A partial clone fetches missing objects through programs that its config names. Old versions lack the first switch.
+_READING = {**ENVIRONMENT, "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none", "GIT_OPTIONAL_LOCKS": "0"}
+
+_ALWAYS = ("core.quotePath=false", "color.ui=false", "submodule.recurse=false", "i18n.logOutputEncoding=UTF-8")
+_DISARMED = (
+    "core.fsmonitor=",  # before 2.35, `false` would be a program's name
+    "core.hooksPath=/dev/null",
+    "log.showSignature=false",
+    "log.showRoot=true",
+    "log.follow=false",
+    "diff.autoRefreshIndex=false",  # or `git diff` writes the index
+    "diff.orderFile=/dev/null",
+)
+
+_LOGIN = "Authentication failed, and opsgate types no passwords. The user must store credentials or load an SSH key."
+_PARTIAL = "This partial clone lacks those objects, and reads never fetch. The user can fetch them with git."
+_HINTS = {
+    "terminal prompts disabled": _LOGIN,
+    "Authentication failed": _LOGIN,
+    "Permission denied (publickey": _LOGIN,
+    "Host key verification failed": "The user must check that server's key by connecting once with ssh.",
+    "Please tell me who you are": "The user must set user.name and user.email with git config.",
+    "failed to sign": "Signing is on in git's config and is never skipped. The user must make the signer work.",
+    "would be overwritten": "Commit those files, or park them with w.wip.",
+    "not uptodate": "Commit those files, or park them with w.wip.",
+    "stale info": "The remote has moved since the last fetch. Call remote.fetch, and look at what is new.",
+    "[rejected]": "The remote has work that this repository lacks. Call remote.pull first.",
+    ".lock': File exists": "Another git is running, or one crashed and the user must delete that file.",
+    "promisor remote": _PARTIAL,
+    "lazy fetching disabled": _PARTIAL,
+}
+
+KEPT_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class Git:
+    machine: Machine
+    folder: str
+    options: Sequence[str] = ()
+    overrides: Sequence[str] = ()
+    """Settings that turn off the programs which this repository's own config names."""
+
+    async def run(self, *args: str, **options: Unpack[RunOptions]) -> Completed:
+        """Run with none of the repository's programs."""
+        options["env"] = {**_READING, **options.get("env", {})}
+        return await self._run([*_DISARMED, *self.overrides], args, options)
+
+    async def text(self, *args: str, **options: Unpack[RunOptions]) -> str:
+        return decode((await self.run(*args, **options)).stdout).removesuffix("\n")
+
+    async def lines(self, *args: str, **options: Unpack[RunOptions]) -> list[str]:
+        return decode((await self.run(*args, **options)).stdout).split("\n")[:-1]
+
+    async def fields(self, *args: str, **options: Unpack[RunOptions]) -> list[str]:
+        """The output of a command that was given -z."""
+        return decode((await self.run(*args, **options)).stdout).split("\0")[:-1]
+
+    async def holds(self, *args: str) -> bool:
+        """The answer of a command that says no with exit code 1."""
+        return (await self.run(*args, ok=(0, 1))).exit_code == 0
+
+    async def apply(self, *args: str, stdin: bytes = b"") -> Completed:
+        """Run as the user would: with hooks, filters, signing and the network."""
+        context = self.machine.context
+        options = RunOptions(
+            env=ENVIRONMENT,
+            stdin=stdin,
+            timeout=context.limits.job_timeout,
+            max_bytes=KEPT_BYTES,
+            on_stderr=context.stream,
+        )
+        return await self._run([], args, options)
+
+    async def _run(self, settings: Sequence[str], args: Sequence[str], options: RunOptions) -> Completed:
+        ok = options.get("ok") or (0,)
+        flags = [word for setting in (*_ALWAYS, *settings) for word in ("-c", setting)]
+        options.update({"cwd": self.folder, "ok": None})
+        done = await self.machine.run(["git", *self.options, *flags, *args], **options)
+        if done.exit_code not in ok:
+            # What a read printed before it failed has not been checked for protected files.
+            raise failure(args[0], done.error_text if settings else done.text + done.error_text)
+        return done
+
+
+def failure(command: str, output: str) -> Failed:
+    """Git's own words, without its progress meters and its advice about shell commands."""
+    lines = (line.rstrip("\r").rpartition("\r")[2] for line in output.split("\n"))
+    said = "\n".join(line for line in lines if line.strip() and not line.startswith("hint:"))
+    hint = next((hint for sign, hint in _HINTS.items() if sign in said), "Mend what it names, then repeat the call.")
+    return Failed(f"git {command} failed: {said or 'it, or one of its hooks, gave no reason.'}", hint)

@@ -1,0 +1,164 @@
+"""`Repo`: a repository inside the roots, and what callers' names and paths mean in it."""
+
+import posixpath
+from collections.abc import Iterable, Sequence
+
+from opsgate import Ambiguous, Denied, Failed, InvalidInput, Machine, NotFound, suggest
+from opsgate_hug.git.disk import Disk
+from opsgate_hug.git.layout import Layout, find_layout
+from opsgate_hug.git.names import is_within, shown, some
+from opsgate_hug.git.process import Git
+
+HEADS = "refs/heads/"
+TAGS = "refs/tags/"
+
+_EMPTY_TREES = {
+    "sha1": "4b825dc642cb6eb9a060e54bf8d69288fbee4904",
+    "sha256": "6ef19b41225c5369f1c104d45d8d85efa9b057b53b14b4b9b939dd74decc5321",
+}
+
+
+class Repo:
+    def __init__(self, machine: Machine, cwd: str, layout: Layout) -> None:
+        self.machine = machine
+        self.context = machine.context
+        self.cwd = cwd
+        self.layout = layout
+        self.root = layout.work_tree or layout.git_dir
+        self.lock = f"repo:{layout.common_dir}"
+        self.empty_tree = _EMPTY_TREES[layout.object_format]
+        # Left to search from the top of an unusual work tree, git might find another repository there.
+        is_plain = layout.git_dir == f"{self.root}/.git"
+        places = [f"--git-dir={layout.git_dir}", *([f"--work-tree={self.root}"] if layout.work_tree else [])]
+        self.git = Git(machine, self.root, [] if is_plain else places, layout.overrides())
+        self.disk = Disk(machine, self.root)
+
+    @classmethod
+    async def open(cls, machine: Machine, folder: str) -> "Repo":
+        cwd = await machine.confine(folder)
+        repo = cls(machine, cwd, await find_layout(machine, cwd))
+        outer = [path for path in (repo.layout.git_dir, repo.layout.common_dir) if not is_within(path, repo.root)]
+        for path in {repo.root, *outer, *repo.layout.borrowed} - {cwd}:
+            await machine.confine(path)
+        return repo
+
+    async def reopened(self) -> "Repo":
+        """The repository as it is after a change, which may have started or ended an operation."""
+        return await Repo.open(self.machine, self.root)
+
+    def need_work_tree(self) -> None:
+        if self.layout.work_tree is None:
+            raise InvalidInput(f"{self.root} is a bare repository: it has no files.", "Set cwd to a work tree.")
+
+    def need_idle(self) -> None:
+        if operation := self.layout.operation:
+            raise Failed(
+                f"A {operation} is in progress.", "Finish it with branch.continue, or drop it with branch.abort."
+            )
+
+    async def find(self, revision: str) -> str | None:
+        """The commit that a revision names."""
+        # cat-file takes exactly one object, where rev-parse would also take ranges and negations.
+        named = await self._object(revision)
+        return named and await self._object(f"{named}^{{commit}}")
+
+    async def resolve(self, revision: str) -> str:
+        if commit := await self.find(revision):
+            return commit
+        if not await self.head():
+            raise NotFound(f"There is no commit {revision}: this branch has none yet.", "w.commit makes the first.")
+        shallow = await self.git.text("rev-parse", "--is-shallow-repository") == "true"
+        raise NotFound(
+            f"There is no commit {revision}{' in this shallow clone' * shallow}.",
+            "Give one commit, branch or tag. repo.log and branch.list show them.",
+        )
+
+    async def head(self) -> str | None:
+        return await self._object("HEAD")
+
+    async def branch(self) -> str | None:
+        """The current branch, or None when HEAD is detached."""
+        return (await self.git.text("symbolic-ref", "-q", "HEAD", ok=(0, 1))).removeprefix(HEADS) or None
+
+    async def upstream(self) -> str:
+        if commit := await self.find("@{upstream}"):
+            return commit
+        raise NotFound("The current branch has no upstream.", "remote.push sets one. Or name a commit.")
+
+    async def refs(self, *prefixes: str) -> dict[str, str]:
+        """The object that each ref under these prefixes holds."""
+        lines = await self.git.lines("for-each-ref", "--format=%(refname) %(objectname)", *prefixes)
+        return {name: target for name, _, target in (line.partition(" ") for line in lines)}
+
+    async def named(self, prefix: str, name: str) -> str:
+        """What an existing branch or tag holds."""
+        refs = await self.refs(prefix)
+        if prefix + name not in refs:
+            names = (shown(ref.removeprefix(prefix)) for ref in refs)
+            raise NotFound(f"There is no {'tag' if prefix == TAGS else 'branch'} {name}.", suggest(name, names))
+        return refs[prefix + name]
+
+    async def need_free_name(self, prefix: str, name: str) -> None:
+        if name in ("HEAD", "@") or not await self.git.holds("check-ref-format", prefix + name):
+            raise InvalidInput(f"{name!r} cannot name a branch or tag.", "Leave out spaces, '..' and ~^:?*[\\.")
+        if prefix + name in await self.refs(prefix + name):
+            raise Failed(f"{name} already exists.", "Choose another name.")
+
+    async def is_ancestor(self, older: str, newer: str) -> bool:
+        return await self.git.holds("merge-base", "--is-ancestor", older, newer)
+
+    async def merge_base(self, one: str, other: str) -> str | None:
+        return await self.git.text("merge-base", one, other, ok=(0, 1)) or None
+
+    async def path(self, given: str) -> str:
+        return (await self.paths([given]))[0]
+
+    async def paths(self, given: Sequence[str]) -> list[str]:
+        """Paths from the top of the work tree, which is where answers start them too.
+
+        Under a `cwd` further down, `./x` starts there, and so does a plain `x` that exists only there.
+        """
+        if self.cwd == self.root or not is_within(self.cwd, self.root):
+            return [await self._from_top(self.root, path) for path in given]
+        nearby = [await self._from_top(self.cwd, path) for path in given]
+        plain = {path: posixpath.normpath(path) for path in given if path.split("/")[0] not in ("", ".", "..", "~")}
+        existing = await self.disk.look([*nearby, *(top for top in plain.values() if not top.startswith(".."))])
+        found = []
+        for path, near in zip(given, nearby, strict=True):
+            if near in existing and plain.get(path) in existing:
+                raise Ambiguous(
+                    f"{path} exists both in {self.cwd} and at the top of the repository.",
+                    f"Write ./{path} for the first, or set cwd to {self.root}.",
+                )
+            found.append(near if near in existing or path not in plain else await self._from_top(self.root, path))
+        return found
+
+    async def protected(self, paths: Iterable[str]) -> list[str]:
+        """Those that no action may show or write."""
+        return [path for path in paths if not await self.machine.may_read(f"{self.root}/{path}")]
+
+    async def refuse_protected(self, paths: Iterable[str]) -> None:
+        if found := await self.protected(paths):
+            raise Denied(
+                f"No action reads or writes {some(found)}: keys, passwords and opsgate's own files are protected.",
+                "Ask the user to do this themselves.",
+            )
+
+    async def _object(self, name: str) -> str | None:
+        done = await self.git.run("cat-file", "--batch-check=%(objectname)", stdin=f"{name}\n".encode(), ok=(0, 128))
+        answer = done.text.strip()
+        if answer.endswith(" ambiguous"):
+            raise Ambiguous(f"Several objects start with {name}.", "Give more of the id.")
+        return answer if answer and " " not in answer else None
+
+    async def _from_top(self, start: str, given: str) -> str:
+        full = posixpath.normpath(posixpath.join(start, given))
+        if given.startswith("~/") or (given.startswith("/") and not is_within(full, self.root)):
+            folder, name = posixpath.split(given.rstrip("/"))  # the last part may be a link that git tracks
+            full = posixpath.normpath(posixpath.join(await self.machine.confine(folder or "/"), name))
+        if not is_within(full, self.root):
+            raise Denied(f"{given} is outside the repository {self.root}.", "Give a path inside it.")
+        path = posixpath.relpath(full, self.root)
+        if ".git" in path.lower().split("/"):
+            raise Denied(f"{given} is part of git's own folder.", "Give a path in the work tree.")
+        return path

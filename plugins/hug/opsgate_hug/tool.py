@@ -1,0 +1,61 @@
+"""The tool, and the parameters that its actions share."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, model_validator
+
+from opsgate import BaseHandler, HostInput, Machine
+from opsgate_hug.git.repo import Repo
+
+Path = Annotated[str, Field(min_length=1, max_length=4096)]
+Message = Annotated[str, Field(max_length=100_000, pattern=r"\S")]
+
+
+class FolderInput(HostInput):
+    """For an action that needs no repository, and so gets the `Machine`."""
+
+    cwd: Path = Field(".", description="The repository's folder")
+
+
+class RepoInput(FolderInput):
+    """For an action that gets a `Repo`."""
+
+
+class PathsInput(RepoInput):
+    paths: list[Path] = Field(default_factory=list, max_length=1000, description="Files or folders, never patterns")
+    all: bool = Field(False, description="Every file, in place of paths")
+
+    @model_validator(mode="after")
+    def _not_both(self) -> "PathsInput":
+        if self.paths and self.all:
+            raise ValueError("give paths or all=true, not both")
+        return self
+
+    async def scope(self, repo: Repo) -> list[str]:
+        return ["."] if self.all else await repo.paths(self.paths)
+
+
+class FilesInput(PathsInput):
+    """For a change that must be told which files it acts on."""
+
+    @model_validator(mode="after")
+    def _names_files(self) -> "FilesInput":
+        if not self.paths and not self.all:
+            raise ValueError("give paths, or all=true for the whole tree")
+        return self
+
+
+class Hug(BaseHandler[Repo | Machine]):
+    async def initialize(self, machine: Machine, params: Any) -> Repo | Machine:
+        return await Repo.open(machine, params.cwd) if isinstance(params, RepoInput) else machine
+
+
+hug = Hug(
+    "hug",
+    "Git, here or on a host.",
+    change_hint=(
+        "h back/undo/rollback/rewind = reset --soft/--mixed/--keep/--hard to target (commit or count); pick = "
+        "cherry-pick. w takes paths or all: discard drops unstaged edits, wipe staged too, purge = clean, "
+        "get = restore --source, wip parks all on a branch."
+    ),
+)

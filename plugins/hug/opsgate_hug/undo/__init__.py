@@ -1,0 +1,1 @@
+"""The one snapshot mechanism behind every undo."""

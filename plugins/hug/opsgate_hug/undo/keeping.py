@@ -1,0 +1,53 @@
+"""Refs under refs/opsgate/, which keep a snapshot's objects from `git gc` until it is too old to use."""
+
+import secrets
+import time
+
+from opsgate import NotFound
+from opsgate_hug.git.names import encode
+from opsgate_hug.git.repo import TAGS, Repo
+from opsgate_hug.git.status import Blob
+from opsgate_hug.undo.raw import write_tree
+from opsgate_hug.undo.state import State
+
+PREFIX = "refs/opsgate/"
+
+_IDENTITY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "opsgate"), ("EMAIL", "opsgate@localhost"))
+}
+
+
+async def keep(repo: Repo, state: State) -> str:
+    """Make a commit that leads to all that the state mentions, and return its ref."""
+    blobs: dict[str, Blob] = {}
+    commits = [target for name, target in state.refs.items() if not name.startswith(TAGS)]
+    if work := state.work:
+        blobs |= {f"files/{path}": file.blob for path, file in work.files.items() if file}
+        blobs |= {f"index{blob.stage}/{path}": blob for path, sides in work.staged.items() for blob in sides}
+        blobs |= {f"operation/{path}": file.blob for path, file in work.operation.items()}
+        commits += [work.commit, *[await repo.find(name) for name in work.operation if name.endswith("_HEAD")]]
+    parents = [word for commit in dict.fromkeys(commits) if commit for word in ("-p", commit)]
+    tree = await write_tree(repo, blobs)
+    commit = await repo.git.text(
+        "commit-tree", "--no-gpg-sign", "-m", "opsgate snapshot", *parents, tree, env=_IDENTITY
+    )
+    ref = f"{PREFIX}{int(time.time())}-{secrets.token_hex(4)}"
+    # A tag may be an object of its own, which no commit can lead to.
+    tags = [target for name, target in state.refs.items() if target and name.startswith(TAGS)]
+    steps = [f"create {ref} {commit}", *(f"create {ref}-tag{n} {target}" for n, target in enumerate(tags))]
+    steps += [f"delete {name}" for name in await _expired(repo)]
+    await repo.git.run("update-ref", "--stdin", stdin=encode("\n".join(steps) + "\n"))
+    return ref
+
+
+async def need_kept(repo: Repo, ref: str) -> None:
+    if not await repo.refs(ref):
+        raise NotFound(f"The snapshot {ref} is gone from {repo.root}.", "repo.reflog may still show the old commits.")
+
+
+async def _expired(repo: Repo) -> list[str]:
+    oldest = time.time() - repo.context.limits.undo_days * 86400
+    made = {name: name.removeprefix(PREFIX).partition("-")[0] for name in await repo.refs(PREFIX)}
+    return [name for name, seconds in made.items() if seconds.isdecimal() and int(seconds) + 1 < oldest]

@@ -1,0 +1,125 @@
+"""A repository's state, described exactly. These models are stored in undo records, so their fields are a promise."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Annotated
+from urllib.parse import quote, unquote
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, ValidationInfo
+
+from opsgate_hug.git.disk import Disk, Stat
+from opsgate_hug.git.names import decode
+from opsgate_hug.git.repo import HEADS, Repo
+from opsgate_hug.git.status import Blob, Status, read_flags, read_status
+from opsgate_hug.undo.raw import File, hash_files
+
+MAX_FILE_BYTES = 50 * 2**20
+MAX_BYTES = 500 * 2**20
+MAX_FILES = 20_000
+
+OPERATION_FILES = (
+    *("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "MERGE_AUTOSTASH", "SQUASH_MSG", "AUTO_MERGE"),
+    *("CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "rebase-merge", "rebase-apply", "sequencer"),
+)
+_LIST_FILES = 'for name do [ ! -e "$name" ] || find "$name" -type f -print0; done'
+
+
+def _loaded(name: str, info: ValidationInfo) -> str:
+    return name if info.mode == "python" else unquote(name, errors="surrogateescape")
+
+
+def _stored(name: str) -> str:
+    return quote(name, errors="surrogateescape")
+
+
+Name = Annotated[str, PlainValidator(_loaded), PlainSerializer(_stored, when_used="json")]
+"""A file's or ref's name. It is stored percent-encoded, since JSON cannot hold bytes that are not UTF-8."""
+
+
+class Work(BaseModel):
+    """HEAD, the index and the files. A tracked file that is not mentioned equals the index, and that equals HEAD."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    branch: Name | None
+    commit: str | None
+    staged: dict[Name, list[Blob]]
+    intended: list[Name]
+    flags: dict[Name, str]
+    files: dict[Name, File | None]
+    """None where there is no file."""
+    unsaved: dict[Name, str]
+    """Files that are too large, unreadable or protected, each with its size and time."""
+    operation: dict[Name, File]
+    """The files in the git dir that make up a merge, rebase, pick or revert in progress."""
+
+
+class State(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    refs: dict[Name, str | None]
+    work: Work | None
+
+
+async def capture(repo: Repo, refs: Collection[str], paths: Collection[str] | None, *, store: bool = False) -> State:
+    """These refs and, unless `paths` is None, the work: those paths, and every file that differs or is untracked."""
+    work = None if paths is None else await _capture_work(repo, paths, store)
+    current = [HEADS + work.branch if work.branch else None, repo.layout.rebased_ref] if work else []
+    names = sorted({*refs, *filter(None, current)})
+    found = await repo.refs(*names) if names else {}
+    return State(refs={name: found.get(name) for name in names}, work=work)
+
+
+async def _capture_work(repo: Repo, paths: Collection[str], store: bool) -> Work:
+    status, flags = await read_status(repo), await read_flags(repo)
+    others = [entry.path for entry in status.entries] + [path for path in status.untracked if not path.endswith("/")]
+    wanted = list(dict.fromkeys([*sorted(paths), *others]))
+    files, unsaved = await describe_files(repo, wanted, unedited(status, flags), store=store)
+    return Work(
+        branch=status.branch,
+        commit=status.commit,
+        staged={entry.path: entry.index for entry in status.staged},
+        intended=[entry.path for entry in status.entries if entry.is_intended],
+        flags={path: flags[path] for path in wanted if flags.get(path, "H") not in "HM"},
+        files=files,
+        unsaved=unsaved,
+        operation=await _operation_files(repo, store) if repo.layout.operation else {},
+    )
+
+
+def unedited(status: Status, flags: Mapping[str, str]) -> set[str]:
+    """The tracked files that the index could bring back."""
+    edited = {entry.path for entry in status.entries if entry.unstaged != "."}
+    return {path for path, flag in flags.items() if flag == "H"} - edited
+
+
+async def describe_files(
+    repo: Repo, paths: Collection[str], in_index: Collection[str], *, store: bool = False
+) -> tuple[dict[str, File | None], dict[str, str]]:
+    """Each file's content, earlier paths first while the limits last, and a stamp for those that git then lacks."""
+    found = await repo.disk.look(paths)
+    present = {path: found[path] for path in paths if path in found and not found[path].is_folder}
+    protected = set(await repo.protected(present))
+    kept = _within_limits((path, seen) for path, seen in present.items() if path not in protected)
+    ids = await hash_files(repo, repo.root, kept, store=store)
+    files: dict[str, File | None] = {path: None for path in paths if path not in present}
+    files |= {path: File(present[path].mode, blob) for path, blob in ids.items()}
+    left = (path for path in present if path not in ids and path not in in_index)
+    return files, {path: f"{present[path].size} {present[path].modified}" for path in left}
+
+
+def _within_limits(files: Iterable[tuple[str, Stat]]) -> list[str]:
+    kept: list[str] = []
+    room = MAX_BYTES
+    for path, seen in files:
+        if seen.can_be_saved and seen.size <= min(room, MAX_FILE_BYTES) and len(kept) < MAX_FILES:
+            kept.append(path)
+            room -= seen.size
+    return kept
+
+
+async def _operation_files(repo: Repo, store: bool) -> dict[str, File]:
+    folder = repo.layout.git_dir
+    paths = decode((await repo.machine.shell(_LIST_FILES, *OPERATION_FILES, cwd=folder)).stdout).split("\0")[:-1]
+    found = await Disk(repo.machine, folder).look(paths)
+    ids = await hash_files(repo, folder, paths, store=store)
+    return {path: File(found[path].mode, blob) for path, blob in ids.items()}
