@@ -1,0 +1,44 @@
+"""The timeline of a million container log lines against that of 100,000, each read by a new gateway."""
+
+import time
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+
+from benchmarks.harness import Bench, Ratio, call, peak_megabytes
+
+SMALL, LARGE = 100_000, 1_000_000
+NAME = "bench-logs"
+
+# Half the lines repeat but for a number. The others all differ, which is the worst case for folding.
+FLOOD = "seq {half} | sed 'h; s/.*/GET item & took 3 ms/p; g; y/0123456789/ghijklmnop/; s/^/cache miss for /'"
+
+
+async def _timeline(bench: Bench, host: str, lines: int) -> tuple[float, float, int]:
+    """Milliseconds, the gateway's peak memory in MB, and the answer's size in bytes."""
+    since = datetime.now(UTC).isoformat()
+    script = FLOOD.format(half=lines // 2)
+    try:
+        await bench.ssh(
+            host, f'docker run -d --name {NAME} localhost:5000/busybox:1 sh -c "{script}"; docker wait {NAME}'
+        )
+        config = bench.lab_config(limits={"inline_seconds": 600})
+        async with bench.client(bench.serve_command(config)) as (client, pid):
+            await call(client, "scout.logs.timeline", host=host, since="1s")
+            start = time.perf_counter()
+            text = await call(client, "scout.logs.timeline", host=host, since=since)
+            taken = (time.perf_counter() - start) * 1000
+            if f"({lines // 2} like this" not in text:
+                raise RuntimeError(f"the timeline did not count every repeat:\n{text}")
+            return taken, peak_megabytes(pid), len(text.encode())
+    finally:
+        await bench.ssh(host, f"docker rm -f {NAME}")
+
+
+async def measure(bench: Bench) -> AsyncIterator[Ratio]:
+    host = bench.need_lab()[0]
+    small_ms, small_mb, _ = await _timeline(bench, host, SMALL)
+    large_ms, large_mb, size = await _timeline(bench, host, LARGE)
+    what = "logs.timeline, a million lines"
+    yield Ratio(f"{what}: time", "10 times that for 100,000", large_ms, small_ms * LARGE / SMALL, 1.2)
+    yield Ratio(f"{what}: peak memory", "that for 100,000", large_mb, small_mb, 1.2, "MB")
+    yield Ratio(f"{what}: answer", "one page", size, 10_000, 1, "bytes")

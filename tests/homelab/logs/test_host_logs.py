@@ -1,0 +1,139 @@
+"""Hosts that the lab lacks: syslog files, busybox's ring buffer, no systemd. Each has only the programs it is given."""
+
+import json
+import shutil
+from datetime import datetime
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from opsgate_homelab.scout.logs import dmesg, folding, syslog
+from opsgate_homelab.scout.logs.records import timestamp
+
+NOW = datetime.fromisoformat("2026-01-02T12:00:00+02:00")
+
+
+@pytest.fixture
+def host(make_gateway, sshd, monkeypatch):
+    """`host(journalctl="...")` gives those scripts to the host. Its log files are in its home folder."""
+    folder = sshd.home / "bin"
+    folder.mkdir()
+    sshd.env["PATH"] = f"{folder}:{sshd.env['PATH']}"
+    for name in ("SYSLOG", "AUTH"):
+        log = getattr(syslog, name)
+        monkeypatch.setattr(
+            syslog, name, log._replace(files=[f.replace("/var/log", str(sshd.home)) for f in log.files])
+        )
+
+    def make(**scripts):
+        absent = {"journalctl": "echo 'No journal files were found.' >&2", "logread": "exit 1", "dmesg": "exit 1"}
+        for name, script in (absent | scripts).items():
+            (folder / name).write_text(f"#!{shutil.which('sh')}\n{script}\n")
+            (folder / name).chmod(0o755)
+        return make_gateway({"hosts": [{"name": "box", "docker": False}]})
+
+    return make
+
+
+def messages(answer):
+    return [row["message"] for row in answer["items"]]
+
+
+@pytest.mark.parametrize(
+    ("line", "time", "source", "message"),
+    [
+        ("2026-01-02T03:04:05.678+01:00 nas sshd[7]: a: b", "2026-01-02T02:04:05.678", "sshd", "a: b"),
+        ("Jan  2 03:04:05 nas kernel: up", "2026-01-02T01:04:05.000", "kernel", "up"),
+        ("Dec 31 23:00:00 nas CRON[1]: last year", "2025-12-31T21:00:00.000", "CRON", "last year"),
+        ("Jan  2 03:04:05 alpine auth.info sshd[7]: in", "2026-01-02T01:04:05.000", "sshd", "in"),
+        ("Fri Jan  2 03:04:05 2026 daemon.notice netifd: up", "2026-01-02T01:04:05.000", "netifd", "up"),
+        ("\0\0Jan  2 03:04:05 nas -- MARK --", "2026-01-02T01:04:05.000", "", "-- MARK --"),
+        ("Feb 31 03:04:05 nas x: no such day", "", "", "Feb 31 03:04:05 nas x: no such day"),
+    ],
+)
+def test_syslog_forms(line, time, source, message):
+    [record] = syslog.parse([line], NOW)
+    assert (timestamp(record.time)[:23], record.source, record.message) == (time, source, message)
+
+
+@settings(max_examples=60)
+@given(st.sampled_from(["", "Jan  2 03:04:05 ", "2026-01-02T", "<6>[", "<30>[ 1.5] "]), st.text(min_size=1))
+def test_no_line_is_lost_or_breaks_a_parser(start, rest):
+    line = start + rest.replace("\n", " ")
+    for record in (*syslog.parse([line], NOW), *dmesg.parse(line, 0)):
+        assert record.message in line or "\x1b" in line
+    assert len([*syslog.parse([line], NOW), *dmesg.parse(line, 0)]) == 2
+
+
+async def test_grep_searches_the_whole_file_and_its_rotation_before_the_tail(host, sshd):
+    (sshd.home / "messages.1").write_bytes(b"Jan  1 00:00:00 nas app: needle \xff old\n")
+    filler = "".join(f"Jan  1 00:00:02 nas app: line {n}\n" for n in range(3000))
+    (sshd.home / "messages").write_text(f"Jan  1 00:00:01 nas app: needle TOKEN=abc\n{filler}")
+    gateway = host()
+    assert messages(await gateway.ok("scout.logs.syslog", lines=2)) == ["line 2998", "line 2999"]
+    assert messages(await gateway.ok("scout.logs.syslog", grep="needle")) == ["needle � old", "needle TOKEN=[masked]"]
+    assert messages(await gateway.ok("scout.logs.syslog", grep="TOKEN=a")) == []
+
+
+async def test_auth_comes_from_the_ring_buffer_of_a_busybox_host(host):
+    ring = "Jan  1 00:00:00 wrt authpriv.info dropbear[1]: login\nJan  1 00:00:01 wrt daemon.info dnsmasq: query"
+    gateway = host(logread=f"echo '{ring}'")
+    assert messages(await gateway.ok("scout.logs.auth")) == ["login"]
+    assert messages(await gateway.ok("scout.logs.syslog")) == ["login", "query"]
+
+
+@pytest.mark.parametrize("log", ["journal", "syslog", "auth", "timeline"])
+async def test_a_host_without_any_log_says_so(host, log):
+    assert "journal" in (await host().fails(f"scout.logs.{log}", "missing_program"))["error"]["message"]
+
+
+async def test_a_failing_journalctl_is_never_an_empty_success(host):
+    gateway = host(journalctl='case "$*" in *json*) echo "Failed to iterate: Bad message" >&2; exit 1; esac')
+    for more in ({}, {"grep": "x"}):
+        assert "Bad message" in (await gateway.fails("scout.logs.journal", "failed", **more))["error"]["message"]
+
+
+async def test_a_restricted_dmesg_falls_back_on_the_journal_or_says_why(host):
+    refuse = "echo 'dmesg: read kernel buffer failed: Operation not permitted' >&2; exit 1"
+    await host(dmesg=refuse).fails("scout.logs.dmesg", "denied")
+    entry = json.dumps({"__REALTIME_TIMESTAMP": "1000000", "MESSAGE": ["usb 1-1", [110, 101, 119]]})
+    gateway = host(dmesg=refuse, journalctl=f"echo '{entry}'")
+    assert messages(await gateway.ok("scout.logs.dmesg")) == ["usb 1-1\nnew"]
+
+
+async def test_a_host_that_is_down_is_named_beside_the_lines_of_the_others(host, make_gateway, sshd, closed_port):
+    host(dmesg="echo '<3>[    1.500000] I/O error'")
+    gateway = make_gateway({"hosts": ["box", {"name": "down", "address": "127.0.0.1", "port": closed_port}]})
+    text = await gateway.text("scout.logs.dmesg")
+    assert "box [err] I/O error" in text and "error on down (unreachable)" in text
+    await gateway.fails("scout.logs.dmesg", "unreachable", host="down")
+
+
+def word(number):
+    return str(number).translate(str.maketrans("0123456789", "ghijklmnop"))
+
+
+def test_repeats_fold_across_numbers_and_ids_but_not_across_priorities():
+    folder = folding.Folder("nas")
+    lines = ['"GET /a/7" 200 id=3fa85f64-5717', '"GET /a/8" 200 id=b3fc2c96-3f66', '"GET /a/9" 502 id=b3fc2c96-3f66']
+    for time, line in zip((5, 1, 3), lines, strict=True):
+        folder.add(time, "web", line, folding.priority_of(line, None))
+    events = [(e.message, e.count, e.first, e.last, e.varied, e.priority) for e in folder.events.values()]
+    assert events == [(lines[1], 2, 1, 5, True, 6), (lines[2], 1, 3, 3, False, 3)]
+
+
+def test_a_flood_of_different_lines_stays_bounded_and_hides_no_other_source():
+    folder = folding.Folder("nas")
+    folder.add(0, "cron", "backup began", 6)
+    folder.add(1, "noisy", "disk failure", 2)
+    for n in range(20_000):
+        folder.add(2 + n, "noisy", f"error {word(n)}" if n % 2 else "error again", 3)
+        folder.add(2 + n, f"job-{n}" if n < 600 else "job-0", "ran", 6)
+    assert len(folder.events) <= folding.MAX_EVENTS and len(folder.lines) <= folding.MAX_SOURCES + 1
+    assert folder.lines.total() == 40_002
+    chosen = {
+        e.message: e.count
+        for e in folding.choose((e for e in folder.events.values() if e.source in ("cron", "noisy")), 10)
+    }
+    assert (chosen["backup began"], chosen["disk failure"], chosen["error again"]) == (1, 1, 10_000)
