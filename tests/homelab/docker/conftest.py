@@ -46,7 +46,7 @@ def start_engine(docker, start_unit):
         places = f"--data-root {folder}/data --exec-root {folder}/run --pidfile {folder}/pid"
         command = f"dockerd -H fd:// {places} --containerd-namespace {name} --iptables=false --bridge none {flags}"
         socket = [f"--socket-property={setting}" for setting in (f"ListenStream={listen}", "SocketGroup=docker")]
-        return start_unit("engine", command, "-p PrivateNetwork=yes", *socket)
+        return start_unit("engine", command, "-p PrivateNetwork=yes -p PrivateMounts=no", *socket)
 
     return start
 

@@ -11,6 +11,7 @@ from opsgate_homelab.engine import Engine, Reference, engine_of
 from opsgate_homelab.engine.client import MIN_ID_PREFIX
 from opsgate_homelab.engine.models import short_id
 from opsgate_homelab.tools import flux
+from opsgate_homelab.updates import held_images
 
 ImageName = Annotated[str, Field(max_length=500, pattern=r"^[\w\[][\w.:/@\[\]-]*$")]
 
@@ -107,6 +108,8 @@ async def remove_image(machine: Machine, params: RemoveImage) -> Plan:
             raise Failed(f"{params.image} is used by {users}.", "Remove them first, or repeat with force=true.")
         effect = f"remove image {short_id(image.id)} ({', '.join(image.repo_tags) or 'untagged'})"
         warnings += [f"It is used by {users}. While one of them runs, Docker removes only its name."] * bool(users)
+        if image.id in held_images(machine):
+            warnings.append("An update's undo needs this image, and will no longer work.")
 
     async def apply() -> None:
         await engine.call("DELETE", f"/images/{params.image}", {"force": params.force})
