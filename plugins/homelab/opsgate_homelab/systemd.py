@@ -192,8 +192,9 @@ async def control(machine: Machine, verb: Verb, name: str) -> Unit:
         await _fail(machine, unit, said or f"systemctl {verb} exited with code {done.exit_code}")
     if starts and unit.is_broken:
         await _fail(machine, unit, f"{name} did not stay up after the {verb}: {unit.failure}")
-    if starts and unit.condition_failed and not unit.is_up:
-        await _fail(machine, unit, f"{name} was skipped, because a Condition in its unit file is not met")
+    if starts and unit.is_down:  # systemd has by now forgotten which it was
+        why = "it ran to its end, or a Condition in its file is not met"
+        machine.context.note(f"{name} is not running on {machine.name}: {why}. service.status shows its log.")
     return unit
 
 

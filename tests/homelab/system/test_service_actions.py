@@ -55,16 +55,20 @@ async def test_restart_reload_enable_and_disable(lab, admin, unit):
 
 
 @pytest.mark.parametrize(
-    ("service", "head", "said"),
+    ("service", "said"),
     [
-        ("ExecStart=/bin/sh -c 'echo bad config; sleep 0.3; exit 3'", "", "exit code 3"),
-        ("Type=oneshot\nExecStart=/bin/sh -c 'echo bad config; exit 3'", "", "bad config"),
-        ("Restart=always\nExecStart=/bin/sh -c 'sleep 0.5; exit 3'", "", "after the start"),
-        (IDLE, "ConditionPathExists=/nowhere", "Condition"),
+        ("ExecStart=/bin/sh -c 'echo bad config; sleep 0.3; exit 3'", "exit code 3"),
+        ("Type=oneshot\nExecStart=/bin/sh -c 'echo bad config; exit 3'", "bad config"),
+        ("Restart=always\nExecStart=/bin/sh -c 'sleep 0.5; exit 3'", "after the start"),
     ],
 )
-async def test_a_start_that_does_not_hold_fails_with_the_cause(admin, unit, service, head, said):
-    assert said in str(await admin.fails("flux.service.start", "failed", unit=unit("svc-bad", service, head)))
+async def test_a_start_that_does_not_hold_fails_with_the_cause(admin, unit, service, said):
+    assert said in str(await admin.fails("flux.service.start", "failed", unit=unit("svc-bad", service)))
+
+
+async def test_a_start_that_systemd_skips_says_so(admin, unit):
+    name = unit("svc-skipped", IDLE, head="ConditionPathExists=/nowhere")
+    assert "is not running" in await admin.text("flux.service.start", unit=name)
 
 
 async def test_what_could_cut_the_host_off_is_destroy(admin):

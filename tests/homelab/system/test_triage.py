@@ -22,7 +22,7 @@ def found(report, prefix="tri-"):
 
 async def until(gateway, wanted, **arguments):
     """Containers take a moment to fail."""
-    for _ in range(40):
+    for _ in range(20):
         report = await gateway.ok("scout.triage", **arguments)
         if wanted <= found(report).keys():
             break
@@ -109,7 +109,7 @@ async def test_what_was_stopped_on_purpose_or_is_done_raises_no_alarm(lab, admin
 
 async def test_failed_containers_stacks_looping_units_and_inodes(lab, admin, container, unit, small_disk):
     stack = "--label com.docker.compose.project=tri-shop"
-    container("tri-oom", "exec tail /dev/zero", "--memory 8m --memory-swap 8m")
+    container("tri-oom", "exec tail /dev/zero", "--memory 32m --memory-swap 32m")
     container("tri-slow", "sleep 1; exit 1", "--restart always")
     container("tri-unborn", "true", "--restart always --user nobody-here")
     container("tri-web", "sleep 999", stack)
@@ -125,7 +125,7 @@ async def test_failed_containers_stacks_looping_units_and_inodes(lab, admin, con
     faults = found(await until(admin, wanted))
     assert faults.keys() == wanted
     assert [faults["stack_partial", name]["severity"] for name in ("tri-shop", "tri-site")] == ["warning", "info"]
-    assert "limit 8 MiB" in faults["oom_killed", "tri-oom"]["evidence"]
+    assert "limit 32 MiB" in faults["oom_killed", "tri-oom"]["evidence"]
     whole, part = (await admin.ok("scout.triage", name="tri-shop"))["details"]
     assert (whole["kind"], len(whole["facts"]), part["name"], part["log"]) == ("stack", 2, "tri-db", ["corrupt page"])
 

@@ -10,7 +10,9 @@ from tests.homelab.system import openzfs
 def dataset(lab):
     lab.sh(lab.one, "zfs create tank/trial && zfs create tank/trial/child")
     yield "tank/trial"
-    lab.sh(lab.one, "zfs release keep tank/trial@held; for n in 1 2 3; do zfs destroy -r tank/trial && break; done")
+    # zfs-fuse lets go of a dataset only a moment after it is unmounted.
+    destroy = "timeout 20 sh -c 'until zfs destroy -r tank/trial; do sleep 0.2; done'"
+    lab.sh(lab.one, f"zfs release keep tank/trial@held; {destroy}")
 
 
 def snapshots(lab):
