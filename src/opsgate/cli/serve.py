@@ -1,8 +1,12 @@
 import asyncio
+import gc
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import click
+from pydantic import BaseModel
 
 from opsgate.cli.common import config_option, open_gateway
 
@@ -18,6 +22,23 @@ def _address(context: click.Context, parameter: click.Parameter, given: str | No
     return found["v6"] or found["host"] or "127.0.0.1", int(found["port"])
 
 
+@contextmanager
+def _quick_imports(defer_models: bool) -> Iterator[None]:
+    """A quarter of the SDK's import time goes on validators for messages that a session never sees.
+
+    Deferring them pays where a client waits for every start. It is kept to that case, where every model that
+    gets serialised is one that opsgate made itself, and has therefore been built.
+    """
+    gc.disable()
+    BaseModel.model_config["defer_build"] = defer_models
+    try:
+        yield
+    finally:
+        del BaseModel.model_config["defer_build"]
+        gc.freeze()
+        gc.enable()
+
+
 @click.command()
 @click.option(
     "--http",
@@ -28,13 +49,12 @@ def _address(context: click.Context, parameter: click.Parameter, given: str | No
 @config_option
 def serve(http: tuple[str, int] | None) -> None:
     """Serve MCP on stdin and stdout, or over HTTP."""
-    # The SDK is imported before `open_gateway` lets the garbage collector run again.
-    if http:
-        from opsgate.server.http import serve_http
-    else:
-        from opsgate.server.stdio import serve_stdio
-
     gateway = open_gateway()
+    with _quick_imports(defer_models=not http and not gateway.upstreams):
+        if http:
+            from opsgate.server.http import serve_http
+        else:
+            from opsgate.server.stdio import serve_stdio
     log.setLevel(logging.INFO)
     for plugin in gateway.config.plugins.states:
         if plugin.problem:

@@ -30,7 +30,7 @@ def validate(model: type[Model], data: Any, document: Document, at: Location, mo
         elif issue["type"] == "list_type":
             said = "should be a list, with `- ` before each item"
         lines.append(f"{document.where((*at, *location))}: {said}")
-    raise ConfigError("\n".join(lines), "config.example.yaml shows every key.")
+    raise ConfigError("\n".join(lines), "docs/configuration.md lists every key.")
 
 
 def _model_at(model: type[BaseModel], location: Location) -> type[BaseModel]:
