@@ -67,8 +67,9 @@ async def _folders(machine: Machine) -> list[Check]:
         return []
     script = 'cd; for p; do case $p in "~"*) f=.${p#?} ;; *) f=$p ;; esac; [ -e "$f" ] || printf "%s\\0" "$p"; done'
     missing = (await machine.shell(script, *keys)).text.split("\0")[:-1]
+    fix = "Correct it in the config, or make the folder."
     return [
-        Check(name=f"{keys[path]} on {host.name}", status="warning", detail=f"{path} does not exist", fix="Correct it.")
+        Check(name=f"{keys[path]} on {host.name}", status="warning", detail=f"{path} does not exist", fix=fix)
         for path in missing
     ]
 

@@ -113,6 +113,7 @@ def test_the_config_adds_to_an_inventory_host(load):
         ("a\n[web:var]", ":2: unknown kind of section Did you mean vars?"),
         ("[web]\na\n[wbe:vars]\nx=1", ":3: there is no section [wbe] Did you mean web?"),
         ("a x='open", ":1: a quote is not closed"),
+        ("a ansible_ssh_extra_args='-c aes -C\xa0-J gate'", ":1: ansible_ssh_extra_args: holds a word that is no"),
         ("a b", ":1: expected name=value"),
         ("[web\na", ":1: this is not a host name"),
         ("local", ":1: `local` is the gateway's own machine"),

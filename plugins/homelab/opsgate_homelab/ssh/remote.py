@@ -16,7 +16,7 @@ START = b"opsgate-start\n"
 NO_FOLDER = b"opsgate-no-folder\n"
 NO_PROGRAM = b"opsgate-no-program\n"
 
-WRAPPER = 'exec sh -c \'IFS= read -r c; eval "$(printf %b "$c")"\''
+WRAPPER = "exec sh -c 'IFS= read -r c; eval \"$c\"'"
 
 _STOP = "kill -TERM 0; sleep 2; kill -KILL 0"
 _WATCH = f'trap "" TERM; read x; {_STOP}'
@@ -49,7 +49,10 @@ def script(command: Command) -> bytes:
         body = _PLAIN.format(watch=watch, run=run)
     mark = START.decode().strip()
     text = f"echo {mark}; echo {mark} >&2; exec 3<&0; {body}"
-    return text.replace("\\", "\\\\").replace("\n", "\\n").encode(errors="surrogateescape") + b"\n"
+    if "\n" in text:  # decoding costs a fork, so other commands go as they are
+        escaped = text.replace("\\", "\\\\").replace("\n", "\\n")
+        text = f'eval "$(printf %b {shlex.quote(escaped)})"'
+    return text.encode(errors="surrogateescape") + b"\n"
 
 
 def _give_up(mark: bytes) -> str:

@@ -57,7 +57,7 @@ def read_lines(path: Path) -> list[Line]:
     def read(file: Path, depth: int) -> list[Line]:
         nonlocal files_read
         files_read += 1
-        texts = enumerate(read_text(file).split("\n"), 1)
+        texts = enumerate(read_text(file).splitlines(), 1)
         lines = [line for number, text in texts if (line := parse_line(f"{file}:{number}", text))]
         for line in lines:
             if line.keyword == "include":

@@ -21,6 +21,7 @@ VARIABLES = {
 }
 """Where two are set, Ansible's SSH plugin takes the first."""
 FLAGS = {"-o": "", "-J": "ProxyJump=", "-i": "IdentityFile=", "-l": "User=", "-p": "Port="}
+OTHER_FLAGS_WITH_VALUES = [f"-{letter}" for letter in "BbcDEeILmPRSWw"]
 MAX_TEMPLATES = 20
 
 
@@ -96,3 +97,7 @@ def _add_arguments(entry: Entry, arguments: str, where: str, folder: Path) -> No
             entry["ssh_config"] = folder / os.path.expanduser(word[2:] or next(words, ""))
         elif flag in FLAGS:
             entry["ssh_options"].append(FLAGS[flag] + (word[2:] or next(words, "")))
+        elif word in OTHER_FLAGS_WITH_VALUES:
+            next(words, "")
+        elif not word.startswith("-"):
+            raise ConfigError(f"{where}: holds a word that is no option of ssh", "Check its spaces and quotes.")
