@@ -112,6 +112,15 @@ async def test_an_undo_after_later_edits_asks_and_shows_them(gateway, make_proje
     assert "-# later work" in plan["diff"]
 
 
+async def test_two_adds_at_once_both_arrive(gateway, make_project):
+    app = make_project()
+    await asyncio.gather(
+        *(gateway.ok("uv.deps.add", project_path=str(app), package=name) for name in ("alpha", "gamma"))
+    )
+    assert app.installed() == {"alpha": "2.0", "gamma": "2.0"}
+    app.uv("sync", "--locked", "--check")
+
+
 async def test_a_conflict_comes_back_with_the_packages_at_fault(gateway, make_project):
     app = make_project("old-only")
     before = app.files()
@@ -129,12 +138,13 @@ def use_index(app, port):
 
 async def test_c7_a_closed_index_changes_nothing_and_shows_no_password(gateway, make_project, closed_port, monkeypatch):
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
-    app = make_project()
+    app = make_project("gamma")
     use_index(app, closed_port)
     before = app.definition()
     answer = await gateway.fails("uv.deps.add", "failed", project_path=str(app), package="alpha")
     assert "Connection refused" in answer["error"]["message"]
     assert app.definition() == before
+    await gateway.fails("uv.deps.outdated", "failed", project_path=str(app))
     info = await gateway.ok("uv.project.info", project_path=str(app))
     assert f"127.0.0.1:{closed_port}" in info["indexes"][0]
     assert "s3cret" not in str([answer, info])

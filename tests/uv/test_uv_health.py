@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.uv.support import MINOR, SampleProject, give_backend, pyproject
+from tests.uv.support import MINOR, PYTHON, SampleProject, give_backend, pyproject
 
 
 def edit(path, old, new):
@@ -182,6 +182,16 @@ async def test_reads_and_plans_run_none_of_the_projects_programs(gateway, make_p
     assert app.files() == before
     diagnosis = await gateway.text("uv.env.diagnose", project_path=str(app))
     assert {"pin": "denied", "settings": "healthy"}.get(where, "broken_environment") in diagnosis
+
+
+async def test_ordinary_environments_are_not_taken_for_planted_ones(gateway, make_project):
+    app = make_project("alpha", sync=False)
+    (app / "fixtures/.venv").mkdir(parents=True)
+    (app / "fixtures/.venv/pyvenv.cfg").touch()
+    subprocess.run("git init -q && git add -f fixtures", shell=True, cwd=app.path, check=True)
+    subprocess.run([PYTHON, "-m", "venv", "--copies", "--without-pip", app / ".venv"], check=True)
+    app.uv("sync")
+    assert await findings(gateway, app) == ("healthy", {})
 
 
 async def test_a_link_out_of_the_roots_is_refused(gateway, make_project, home):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import tarfile
 import threading
@@ -49,11 +50,25 @@ async def test_a_rule_for_a_tool_does_not_cover_another_package(make_gateway):
 
 
 @pytest.fixture
-def python_mirror(tmp_path, monkeypatch):
-    """A loopback mirror whose one download is a wrapper around the Python that runs the tests."""
+def mirror(tmp_path, monkeypatch):
+    """A folder and its loopback address. It is the proxy too, so that no request can go anywhere else."""
+    folder = tmp_path / "mirror"
+    folder.mkdir()
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("HTTPS_PROXY", url)
+        yield folder, url
+        server.shutdown()
+
+
+@pytest.fixture
+def python_mirror(mirror, monkeypatch):
+    """The key of the mirror's one download, which is a wrapper around the Python that runs the tests."""
+    folder, url = mirror
     listed = subprocess.check_output([UV, "python", "list", "--only-installed", "--output-format=json", PYTHON])
     real = json.loads(listed)[0]
-    build = tmp_path / "mirror/python"
+    build = folder / "python"
     (build / "bin").mkdir(parents=True)
     (build / f"bin/python{MINOR}").write_text(f'#!/bin/sh\nexec {PYTHON} "$@"\n')
     (build / f"bin/python{MINOR}").chmod(0o755)
@@ -63,22 +78,19 @@ def python_mirror(tmp_path, monkeypatch):
     )
     with tarfile.open(build.parent / "python.tar.gz", "w:gz") as archive:
         archive.add(build, "python")
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=build.parent)) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        download = {
-            **real["version_parts"],
-            **{key: real[key] for key in ("os", "libc")},
-            "name": "cpython",
-            "arch": {"family": real["arch"], "variant": None},
-            "prerelease": "",
-            "url": f"http://127.0.0.1:{server.server_port}/python.tar.gz",
-            "sha256": None,
-            "variant": None,
-        }
-        (build.parent / "downloads.json").write_text(json.dumps({real["key"]: download}))
-        monkeypatch.setenv("UV_PYTHON_DOWNLOADS_JSON_URL", str(build.parent / "downloads.json"))
-        yield real["key"]
-        server.shutdown()
+    download = {
+        **real["version_parts"],
+        **{key: real[key] for key in ("os", "libc")},
+        "name": "cpython",
+        "arch": {"family": real["arch"], "variant": None},
+        "prerelease": "",
+        "url": f"{url}/python.tar.gz",
+        "sha256": None,
+        "variant": None,
+    }
+    (folder / "downloads.json").write_text(json.dumps({real["key"]: download}))
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS_JSON_URL", str(folder / "downloads.json"))
+    return real["key"]
 
 
 async def test_a_python_is_installed_from_a_mirror_and_uninstalled(gateway, python_mirror):
@@ -93,6 +105,43 @@ async def test_a_python_is_installed_from_a_mirror_and_uninstalled(gateway, pyth
     assert (await gateway.call("uv.python.uninstall", version=MINOR)).question
     await gateway.ok("uv.python.uninstall", version=MINOR)
     assert not any(row["managed"] for row in (await gateway.ok("uv.python.list"))["items"])
+
+
+async def test_repair_installs_the_python_that_a_project_lacks(gateway, make_project, python_mirror, monkeypatch):
+    monkeypatch.setenv("UV_MANAGED_PYTHON", "1")
+    app = make_project("alpha", sync=False)
+    done = await gateway.ok("uv.env.repair", project_path=str(app))
+    assert done["effects"][0] == "download and install Python >=3.11"
+    assert app.installed() == {"alpha": "2.0"}
+
+
+async def test_self_update_runs_the_mirrors_installer(gateway, mirror, home, monkeypatch):
+    folder, url = mirror
+    program = home.parent / "programs/uv"
+    program.unlink()
+    shutil.copy(UV, program)
+    about = json.loads(subprocess.check_output([UV, "self", "version", "--output-format=json"]))
+    receipt = {
+        "binaries": ["uv"],
+        "install_prefix": str(program.parent),
+        "provider": {"source": "cargo-dist", "version": "0.30.0"},
+        "source": {"app_name": "uv", "name": "uv", "owner": "astral-sh", "release_type": "github"},
+        "version": about["version"],
+    }
+    (home / ".config/uv/uv-receipt.json").write_text(json.dumps(receipt))
+    artifact = {"platform": about["target_triple"], "variant": "default", "url": url, "archive_format": "tar.gz"}
+    release = {"version": "99.0.0", "date": "2020-01-01T00:00:00Z", "artifacts": [{**artifact, "sha256": "0" * 64}]}
+    installer = f"#!/bin/sh\nrm {program}\nprintf '#!/bin/sh\\necho uv 99.0.0' >{program}\nchmod +x {program}\n"
+    for path, text in (
+        ("github/versions/main/v1/uv.ndjson", json.dumps(release) + "\n"),
+        ("github/uv/releases/download/99.0.0/uv-installer.sh", installer),
+    ):
+        (folder / path).parent.mkdir(parents=True)
+        (folder / path).write_text(text)
+    monkeypatch.setenv("UV_ASTRAL_MIRROR_URL", url)
+    done = await gateway.ok("uv.self.update")
+    assert done["effects"] == [f"update {program} from {about['version']} to v99.0.0"]
+    assert done["version"] == "99.0.0"
 
 
 async def test_a_pin_must_fit_the_project_and_can_be_undone(gateway, make_project):

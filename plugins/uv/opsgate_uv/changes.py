@@ -195,7 +195,7 @@ class Change:
         plan.effects = [f"{self.intent} in {self.project.path}, building packages as needed"]
         if self._replaces:
             plan.effects = [*plan.effects, f"replace {self.environment.path}"]
-        elif self._syncs_venv:
+        elif self._syncs_venv and self.environment.packages:
             exact = "--inexact" not in (self.sync_flags or ())
             going = self.environment.packages.keys() - self._old_lock.versions.keys() if exact else self.also_uninstall
             named = f", and unless the new lock has them: {', '.join(sorted(going))}" if going else ""

@@ -15,7 +15,7 @@ v=$1/.venv
 [ -e "$v" ] || [ -L "$v" ] || exit 3
 [ -L "$v" ] && echo "linked = yes"
 [ -f "$v/pyvenv.cfg" ] || exit 4
-[ -f "$1/.git/index" ] && grep -qF .venv/pyvenv.cfg "$1/.git/index" && echo "committed = yes"
+[ -f "$1/.git/index" ] && grep -qF "$2" "$1/.git/index" && echo "committed = yes"
 while read -r key _ value || [ -n "$key" ]; do
   case $key in home) home=$value; echo "home = $value" ;; version | version_info) echo "version = $value" ;; esac
 done <"$v/pyvenv.cfg"
@@ -31,6 +31,8 @@ for site in "$v"/lib/*/site-packages; do
 done
 exit 0
 """
+# Asking git could run the repository's own programs. In its index, a path follows its length.
+_INDEX_ENTRY = "\x10.venv/pyvenv.cfg"
 _PACKAGE = re.compile(r"([\w.]+)-([^-]+)(-py.*)?\.(dist|egg)-info")
 _INTERPRETER = re.compile(r"(python|pypy|graalpy)[^/]*", re.IGNORECASE)
 
@@ -61,7 +63,7 @@ def is_outside_python(path: str, root: str, home: str) -> bool:
 
 async def read_environment(machine: Machine, root: str) -> Environment:
     path = posixpath.join(root, ".venv")
-    done = await machine.shell(_READ, root, ok=(0, 3, 4))
+    done = await machine.shell(_READ, root, _INDEX_ENTRY, ok=(0, 3, 4))
     facts: dict[str, list[str]] = {}
     for line in done.text.splitlines():
         key, _, value = line.partition(" = ")
@@ -96,7 +98,7 @@ async def set_aside(machine: Machine, environment: Environment) -> AsyncIterator
 
 def _fault(facts: dict[str, list[str]], root: str, home: str) -> str:
     if "committed" in facts:
-        return "is committed to git, so it may have been made elsewhere and is not run"
+        return "is tracked by git, so it may come from elsewhere and is not run; replace it, then stop tracking it"
     if "python" not in facts:
         return f"has lost its Python, which was in {facts.get('home', ['an unknown folder'])[-1]}"
     # Python loads its standard library from beside `home`.

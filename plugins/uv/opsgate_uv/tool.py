@@ -11,6 +11,6 @@ class UvHandler(BaseHandler[Uv]):
 
 tool = UvHandler(
     "uv",
-    "Python projects, environments and tools with uv, here or on a host. If something is wrong, try env diagnose.",
-    change_hint="A failed change is put back. deps upgrade takes package or all=true.",
+    "Python projects and tools with uv, on any host. For trouble, start with env diagnose.",
+    change_hint="upgrade and clean need package or all=true.",
 )

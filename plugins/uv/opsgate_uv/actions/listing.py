@@ -47,14 +47,14 @@ def sections_by_name(project: Project) -> dict[str, list[str]]:
 
 
 class ListDependencies(Listing):
-    tree: bool = Field(False, description="The same as deps tree")
+    tree: bool = False
 
 
 @tool.read("deps", "list")
 async def list_dependencies(uv: Uv, params: ListDependencies) -> Packages | ProjectText:
     """The project's dependencies with their installed versions: the declared ones, then the rest.
 
-    For a script, the versions are those of its lock file.
+    For a script, the versions are those of its lock file. With `tree`, it is the same as deps tree.
     """
     project = await open_project(uv, params.project_path)
     if params.tree:
