@@ -1,5 +1,6 @@
 import asyncio
 import os
+import shutil
 import stat
 from types import SimpleNamespace
 
@@ -159,6 +160,26 @@ async def test_a_link_cut_during_validate_puts_the_file_back(box, sshd):
     assert "put back as it was" in (await call)["error"]["message"] and path.read_text() == "good\n"
 
 
+@pytest.mark.skipif(not shutil.which("setsid"), reason="needs setsid")
+async def test_overwriting_in_place_goes_on_after_the_link_is_cut(box, sshd):
+    path = box.put("conf", "old\n")
+    os.link(path, box.home / "other")
+    # Stalls halfway for longer than a command may outlive its link.
+    slow = f'case "$1" in */new) head -c 2 "$1"; sleep 3; tail -c +3 "$1";; *) exec {shutil.which("cat")} "$@";; esac'
+    sshd.env["PATH"] = f"{box.put('bin/cat', '#!/bin/sh' + os.linesep + slow, 0o755).parent}:{sshd.env['PATH']}"
+    call = asyncio.create_task(box.fails("write", "outcome_unknown", "conf", content="new\n"))
+    async with asyncio.timeout(30):
+        while path.read_text() != "ne":
+            await asyncio.sleep(0.01)
+        sshd.cut()
+        answer = await call
+        while any(box.home.glob(".opsgate-*")):
+            await asyncio.sleep(0.05)
+    assert path.read_text() == "new\n"
+    await box.undo(answer)
+    assert path.read_text() == "old\n"
+
+
 @pytest.mark.parametrize(
     ("before", "old", "new", "after"),
     [
@@ -184,6 +205,7 @@ async def test_an_edit_needs_one_match_in_a_text_file(here):
     await here.fails("edit", "not_found", "gone", old="x", new="z")
     await here.fails("edit", "invalid_input", "f", old="", new="z")
     await here.fails("edit", "invalid_input", "binary", old="x", new="z")
+    await here.fails("edit", "invalid_input", "f", old="x", new="z" * 5_000_000, all=True)
     await here.ok("edit", "f", old="x", new="zz", all=True)
     assert path.read_text() == "zz\ny\nzz\n"
 

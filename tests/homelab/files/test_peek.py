@@ -56,6 +56,13 @@ async def test_line(here, line, content):
     assert (await here.ok("peek", "f", line=line))["content"] == content
 
 
+async def test_lines_ends_the_page_early(here):
+    here.put("f", "a\nb\nc\nd")
+    answer = await here.ok("peek", "f", line=2, lines=2)
+    assert (answer["content"], answer["next_offset"]) == ("b\nc\n", 6)
+    assert (await here.ok("peek", "f", offset=6, lines=2))["next_offset"] is None
+
+
 async def test_no_offset_or_line_shows_part_of_a_secret(here):
     text = f"DB_PASSWORD=zzzz\n{KEY}"
     here.put("f", text)

@@ -123,6 +123,21 @@ def test_repeats_fold_across_numbers_and_ids_but_not_across_priorities():
     assert events == [(lines[1], 2, 1, 5, True, 6), (lines[2], 1, 3, 3, False, 3)]
 
 
+@pytest.mark.parametrize(
+    ("message", "stated", "priority"),
+    [
+        ("ERROR: no route", 6, 3),
+        ("0 errors", None, 6),
+        ('level=info msg="skipped" error="not set up"', None, 6),
+        ('{"level":"warn","msg":"failed once"}', None, 4),
+        ("error", 7, 7),
+        ("going down", 0, 0),
+    ],
+)
+def test_words_give_a_priority_only_to_a_line_without_one(message, stated, priority):
+    assert folding.priority_of(message, stated) == priority
+
+
 def test_a_flood_of_different_lines_stays_bounded_and_hides_no_other_source():
     folder = folding.Folder("nas")
     folder.add(0, "cron", "backup began", 6)

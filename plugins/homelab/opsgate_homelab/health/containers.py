@@ -124,7 +124,11 @@ async def _killed_by_hand(engine: Engine, containers: Sequence[Container]) -> se
     started = {each.id: _seconds(each.state.started_at) for each in containers}
     # `until` comes from the host's own clock, since the engine would wait for a time that it has not reached.
     # A signal is logged after it is sent, and so at times after the exit.
-    query = {"since": "1", "until": f"{max(ended.values()) + 1:.6f}", "filters": {"event": ["kill"], "container": [*ended]}}
+    query = {
+        "since": "1",
+        "until": f"{max(ended.values()) + 1:.6f}",
+        "filters": {"event": ["kill"], "container": [*ended]},
+    }
     killed = set()
     async with engine.stream("GET", "/events", query | {"stream": False}) as chunks:
         async for event in json_lines(chunks):

@@ -13,6 +13,8 @@ from opsgate_homelab.scout.files.nodes import MAX_KEPT, survey, with_contents
 from opsgate_homelab.scout.files.steps import Change, ChangeInput, Step
 from opsgate_homelab.tools import scout
 
+MAX_MATCHES = 10_000
+
 _HIDDEN = "\0"
 """Stands for a secret while matching. No call can hold a NUL, so only a whole mask matches it."""
 
@@ -58,6 +60,9 @@ def replaced(context: Context, raw: str, old: str, new: str, every: bool) -> str
             f"`old` is in the file {len(matches)} times, at lines {lines}{' and on' * (len(matches) > 10)}.",
             "Add the lines around the one that is meant, or pass all=true.",
         )
+    if len(matches) > MAX_MATCHES or len(raw) + sum(len(new) - (end - start) for start, end in matches) > MAX_KEPT:
+        limits = f"{MAX_MATCHES} places, and leaves at most {MAX_KEPT // 2**20} MiB"
+        raise InvalidInput(f"An edit changes at most {limits}.", "Replace the file whole, with write or beam.")
     parts: list[str] = []
     kept: list[Span] = []
     done = length = 0

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-from pydantic import ByteSize, model_validator
+from pydantic import ByteSize, Field, model_validator
 
-from opsgate import Completed, Denied, Failed, HostResult, Machine, NotFound
+from opsgate import Completed, Denied, Failed, HostResult, Machine, NotFound, Word
 from opsgate_homelab.locations import TargetInput
 
 Kind = Literal["file", "directory", "link", "special"]
@@ -37,6 +37,7 @@ find "$top" -mindepth 1 -maxdepth "$depth" \( -path /proc -prune -o -path /sys -
 
 
 class PathInput(TargetInput):
+    target: Word = Field(description=TargetInput.model_fields["target"].description)
     sudo: bool = False
 
     @model_validator(mode="after")

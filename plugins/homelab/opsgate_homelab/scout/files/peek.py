@@ -34,6 +34,7 @@ class Peek(PathInput, Offset):
     tree: bool = False
     depth: int = Field(3, ge=1, le=10)
     line: int | None = Field(None, ge=-(2**31), le=2**31, description="First line; -50 is the last 50")
+    lines: int | None = Field(None, ge=1, le=2**31)
     offset: int = Field(0, ge=0, le=2**53, description=Offset.model_fields["offset"].description)
 
 
@@ -69,7 +70,8 @@ def _line(row: EntryRow) -> str:
 async def peek(machine: Machine, params: Peek) -> File | Listing:
     """Read a file, or list a folder (`tree` goes `depth` levels down).
 
-    A long file comes in pages. `offset` counts bytes, so any part can be reached, and wins over `line`.
+    A long file comes in pages, of at most `lines` lines if that is given.
+    `offset` counts bytes, so any part can be reached, and wins over `line`.
     A binary file is only described. Devices, pipes and sockets are never opened.
     """
     path = await machine.confine(params.path, read_only=True, sudo=params.sudo)
@@ -102,6 +104,8 @@ async def _page(machine: Machine, entry: Entry, params: Peek) -> File:
     lead = decode(done.stdout[:before])
     text = MaskedText.of(context, lead + decode(done.stdout[before:]))
     end = _page_end(text, len(lead), room)
+    if params.lines:
+        end = min(end, len(lead) + sum(len(line) + 1 for line in text.raw[len(lead) : end].split("\n")[: params.lines]))
     file.content = text.shown(len(lead), end)
     if end < len(text.raw):
         file.next_offset = offset + len(encode(text.raw[len(lead) : end]))

@@ -17,6 +17,7 @@ ROUTINE_COST = 4
 
 _VARYING = re.compile(r"\b[0-9a-f][0-9a-f-]{6,}\b|\d+")
 _ERROR = re.compile(r'\b(?:err(?:or)?|fatal|panic|crit(?:ical)?|traceback|failed|out of memory)\b|exception\b|" 5\d\d ')
+_OWN_LEVEL = re.compile(r'\blevel"?[=:] ?"?([a-z]+)')
 _WARNING = re.compile(r"\b(?:warn(?:ing)?|refused|timed out)\b")
 
 
@@ -39,6 +40,8 @@ def priority_of(message: str, stated: int | None) -> int:
     if stated not in (None, INFO):
         return stated or 0
     start = message[:COMPARED].lower()
+    if level := _OWN_LEVEL.search(start):
+        start = level[1]
     return ERR if _ERROR.search(start) else WARNING if _WARNING.search(start) else INFO
 
 
