@@ -1,4 +1,4 @@
-"""An MCP server to put behind the gateway: `sample_server.py NAME [--old] [--http PORT] [--after FILE]`."""
+"""An MCP server to put behind the gateway: `sample_server.py NAME [--old | --new] [--http PORT] [--after FILE]`."""
 
 import argparse
 import asyncio
@@ -119,6 +119,12 @@ async def get_prompt(request, params):
     return t.GetPromptResult(messages=[t.PromptMessage(role="assistant", content=text)])
 
 
+async def refuse_handshake(request, call_next):
+    if request.method == "initialize":
+        raise MCPError(t.METHOD_NOT_FOUND, "Method not found")
+    return await call_next(request)
+
+
 async def serve(server):
     async with stdio_server() as (read, write):
         start = server.create_initialization_options(NotificationOptions(tools_changed=True))
@@ -132,6 +138,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("name")
     parser.add_argument("--old", action="store_true", help="speak only the old protocol")
+    parser.add_argument("--new", action="store_true", help="speak only the new protocol")
     parser.add_argument("--http", type=int)
     parser.add_argument("--after", type=Path, help="stay silent until this file exists")
     options = parser.parse_args()
@@ -148,6 +155,8 @@ if __name__ == "__main__":
         on_get_prompt=get_prompt,
         on_subscriptions_listen=ListenHandler(bus),
     )
+    if options.new:
+        server.middleware.append(refuse_handshake)
     if options.http:
         import uvicorn
 

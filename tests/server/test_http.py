@@ -263,6 +263,7 @@ async def test_one_gateway_can_stand_behind_another(served, make_gateway):
 def test_it_does_not_start_without_a_token_a_certificate_or_its_port(home):
     refused = cli("serve", "--http", "0")
     assert refused.returncode == 2 and "openssl rand -hex 32" in refused.stderr
+    assert 'token: "${OPSGATE_TOKEN}"' in refused.stderr
     http = {"tokens": tokens(ada={})}
     config = write_config(home, {"http": http | {"tls": {"certificate": "a.crt", "key": "a.key"}}})
     assert "(http.tls) cannot be used: No such file" in cli("serve", "--http", "0", "--config", config).stderr

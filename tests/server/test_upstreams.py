@@ -10,15 +10,19 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager
 
+import mcp
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opsgate import ConfigError, Gateway
 from opsgate.safety.policy import Caller, Policy
+from opsgate.server.endpoint import Endpoint
+from opsgate.upstreams.answers import relayed
 from opsgate.upstreams.names import listed_name, prefixes
+from tests.server import strict_server
 from tests.server.sample_server import IMAGE, LONG_NAME
-from tests.server.serving import free_port, is_alive, sample, until
+from tests.server.serving import MODES, free_port, is_alive, sample, until
 from tests.support.client import cli, write_config
 
 VALID_NAME = re.compile("[A-Za-z0-9_-]{1,64}")
@@ -104,7 +108,7 @@ async def test_policy_approval_and_audit_go_by_annotations_and_dotted_names(behi
     assert [tool.name for tool in gateway.tools(viewer)] == ["docs__echo"]
     for tool in ("docs__append", "docs__pid", "docs__resources/read"):
         assert (await gateway.call(tool, file | {"uri": "note://a"}, caller=viewer)).error.kind == "denied"
-    assert (await gateway.call("docs__append", file, reads_only=True)).error.kind == "invalid_input"
+    assert (await gateway.call("docs__append", file, in_batch=True)).error.kind == "invalid_input"
     assert "[masked]" in (await gateway.call("docs__append", file | {"text": "KEY=[masked]"})).error.message
     assert "Did you mean docs__echo?" in (await gateway.call("docs__echo_write")).text
     assert (home / "calls").read_text() == "erase\nappend\n"
@@ -142,7 +146,7 @@ async def test_a_long_call_becomes_a_job_and_stops_at_the_job_timeout(behind, ho
     await until((home / "calls").exists)
 
 
-@pytest.mark.parametrize("flags", [["--old"], []])
+@pytest.mark.parametrize("flags", [["--old"], ["--new"]])
 async def test_a_servers_new_tool_appears(behind, flags):
     gateway = behind({"docs": sample("docs", *flags)})
     await gateway.call("docs__grow")
@@ -250,3 +254,25 @@ async def test_the_real_mcp_server_git(behind, home):
     found = await gateway.call("gateway", {"action": "find", "query": "git checkout", "response_format": "json"})
     best = found.data["items"][0]
     assert (best["tool"], best["action"], best["required"]) == ("git__git_checkout", None, ["repo_path", "branch_name"])
+
+
+@pytest.mark.parametrize("mode", MODES)
+async def test_an_old_and_untidy_server_works(behind, mode):
+    gateway = behind({"strict": {"command": sys.executable, "args": [strict_server.__file__]}})
+    await gateway.start_upstreams(60)
+    async with mcp.Client(Endpoint(gateway), mode=mode) as client:
+        tool = (await client.list_tools()).tools[-1]
+        assert tool.name.startswith("strict__odd_one-") and tool.input_schema == strict_server.SCHEMA
+        assert not (await client.call_tool(tool.name, {"anything": "1", "word": "2"})).is_error
+
+
+@pytest.mark.parametrize(
+    ("text", "structured", "shown"),
+    [
+        ("two rows", ["first", "second", "third"], 'two rows\n["first","second","third"]'),
+        ("x" * 60, {"x": "x" * 60}, "x" * 60),
+    ],
+)
+def test_structured_content_that_cannot_pass_goes_on_as_text_once(text, structured, shown):
+    answer = relayed("docs", [{"type": "text", "text": text}], structured, page_bytes=50)
+    assert (answer.text(), answer.structured_content) == (shown, None)

@@ -81,8 +81,8 @@ def _settings(gateway: Gateway) -> Http:
     if settings is None or not settings.tokens:
         raise ConfigError(
             f"{gateway.config.path or config_path()}: http.tokens: serving HTTP needs at least one token",
-            f"Make one with `{MAKE_A_TOKEN}`, and add it to that file:\n"
-            'http:\n  tokens:\n    - {name: laptop, token: "THE TOKEN"}',
+            f"Make one with `{MAKE_A_TOKEN}`, set OPSGATE_TOKEN to it, and add this to that file:\n"
+            'http:\n  tokens:\n    - {name: laptop, token: "${OPSGATE_TOKEN}"}',
         )
     return settings
 

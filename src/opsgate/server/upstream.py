@@ -3,18 +3,16 @@
 import asyncio
 import logging
 import math
-import os
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from typing import Any, Literal, Self, TextIO
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import Any, Literal, Self
 
 import anyio
 import httpx2
 import mcp_types as t
-from mcp import Client, MCPError, StdioServerParameters
-from mcp.client.stdio import stdio_client
-from mcp.client.streamable_http import streamable_http_client
+from mcp import Client, MCPError
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, ValidationError
@@ -22,6 +20,7 @@ from pydantic import BaseModel, ValidationError
 from opsgate.actions.errors import ConnectionLost, Failed, InvalidInput, OpsError, TimedOut, Unreachable
 from opsgate.actions.jobs import Progress
 from opsgate.config.upstreams import UpstreamSettings
+from opsgate.server.transports import over_http, over_stdio
 from opsgate.upstreams.answers import Json
 from opsgate.upstreams.handlers import GET_PROMPT, READ_RESOURCE
 from opsgate.upstreams.pool import FIX, Catalog, SessionExpired
@@ -31,9 +30,8 @@ log = logging.getLogger("opsgate.upstream")
 
 START_SECONDS = 120
 """Long enough for npx or uvx to fetch the server first."""
-CONNECT_SECONDS = 10
+RELISTEN_SECONDS = 10
 CLOSE_SECONDS = 3
-MAX_EVENT_BYTES = 64 * 2**20
 MAX_PAGES = 100
 
 _LIST_CHANGED = t.ToolListChangedNotification | t.PromptListChangedNotification | t.ResourceListChangedNotification
@@ -106,17 +104,11 @@ class Connection:
         return kind(f"{server} refused the call: {self._cause(error)}")
 
     async def _live(self) -> None:
-        identity = t.Implementation(name="opsgate", version=__version__)
         try:
             with self._scope:
-                client = Client(
-                    self._transport(),
-                    client_info=identity,
-                    message_handler=self._notice,
-                    validate_tool_results=False,
-                    cache=None,
-                )
-                async with client as self._client, anyio.create_task_group() as tasks:
+                async with AsyncExitStack() as stack:
+                    self._client = await self._connect(stack)
+                    tasks = await stack.enter_async_context(anyio.create_task_group())
                     tasks.start_soon(self._listen)
                     await self._serve()
                     tasks.cancel_scope.cancel()
@@ -124,6 +116,25 @@ class Connection:
             self._end(self._cause(error))
         finally:
             self._end(f"it gave no answer within {START_SECONDS} s")
+
+    async def _connect(self, stack: AsyncExitStack) -> Client:
+        connect = partial(
+            Client,
+            client_info=t.Implementation(name="opsgate", version=__version__),
+            message_handler=self._notice,
+            validate_tool_results=False,
+            cache=None,
+        )
+        if self._settings.url:
+            return await stack.enter_async_context(connect(over_http(self._settings, self._responded)))
+        program = partial(over_stdio, self._settings, self._said, self._exited)
+        try:
+            # Some old servers exit or hang at the new protocol's first message, while a new one refuses the old.
+            return await stack.enter_async_context(connect(program(), mode="legacy"))
+        except* MCPError:
+            if self.state != "starting":
+                raise
+        return await stack.enter_async_context(connect(program()))
 
     async def _serve(self) -> None:
         self._offer(await self._catalog())
@@ -179,45 +190,11 @@ class Connection:
                     self._wake.set()  # for what changed while nobody listened
                     async for _ in events:
                         self._wake.set()
-            await asyncio.sleep(CONNECT_SECONDS)
+            await asyncio.sleep(RELISTEN_SECONDS)
 
-    def _transport(self) -> AbstractAsyncContextManager[Any]:
-        return self._over_http(self._settings.url) if self._settings.url else self._over_stdio()
-
-    @asynccontextmanager
-    async def _over_http(self, url: str) -> AsyncIterator[Any]:
-        async def note(response: httpx2.Response) -> None:
-            if response.request.method == "POST":
-                self._refusal = f"HTTP {response.status_code} {response.reason_phrase}" if response.is_error else ""
-
-        timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)
-        async with (
-            httpx2.AsyncClient(
-                headers=self._settings.headers, timeout=timeout, event_hooks={"response": [note]}
-            ) as http,
-            streamable_http_client(
-                url, http_client=http, max_sse_event_size=MAX_EVENT_BYTES, keep_open_on_network_error=True
-            ) as streams,
-        ):
-            yield streams
-
-    @asynccontextmanager
-    async def _over_stdio(self) -> AsyncIterator[Any]:
-        given = self._settings
-        program = StdioServerParameters(command=given.command or "", args=given.args, env=given.env, cwd=given.cwd)
-        async with self._stderr_pipe() as stderr, stdio_client(program, stderr) as (read, write):
-            yield _Watched(read, self._exited), write
-
-    @asynccontextmanager
-    async def _stderr_pipe(self) -> AsyncIterator[TextIO]:
-        """Its stderr goes through the gateway's log, which masks it, and its last lines explain an exit."""
-        reading, writing = os.pipe()
-        pipe, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: _Lines(self._said), open(reading, "rb"))  # noqa: SIM115
-        try:
-            with open(writing, "w") as stderr:
-                yield stderr
-        finally:
-            pipe.close()
+    async def _responded(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            self._refusal = f"HTTP {response.status_code} {response.reason_phrase}" if response.is_error else ""
 
     def _said(self, line: str) -> None:
         self._stderr.append(line)
@@ -237,43 +214,7 @@ class Connection:
             return f"no connection to {httpx2.URL(self._settings.url or '').netloc.decode()}: {error.__cause__!r}"
         if isinstance(error, ValidationError):
             return f"its answer is not valid MCP: {_first_issue(error)}"
-        return f"{error or type(error).__name__}" + (f" ({self._refusal})" if self._refusal else "")
-
-
-class _Watched:
-    """A read stream that reports its end. The SDK would show it only by failing the next request."""
-
-    def __init__(self, stream: Any, on_end: Callable[[], None]) -> None:
-        self._stream = stream
-        self._on_end = on_end
-
-    async def __aiter__(self) -> AsyncIterator[Any]:
-        async for message in self._stream:
-            yield message
-        self._on_end()
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
-
-
-class _Lines(asyncio.Protocol):
-    LONGEST = 4000
-
-    def __init__(self, on_line: Callable[[str], None]) -> None:
-        self._on_line = on_line
-        self._begun = b""
-
-    def data_received(self, data: bytes) -> None:
-        *lines, begun = (self._begun + data).split(b"\n")
-        self._begun = begun[: self.LONGEST]
-        for line in filter(bytes.strip, lines):
-            self._on_line(line[: self.LONGEST].decode(errors="replace").strip())
+        return (str(error) or type(error).__name__) + (f" ({self._refusal})" if self._refusal else "")
 
 
 async def _every(page_of: Callable[..., Awaitable[Any]], key: str) -> list[Json]:

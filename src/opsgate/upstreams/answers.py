@@ -49,8 +49,9 @@ def relayed(prefix: str, blocks: list[Json], structured: Any = None, page_bytes:
         for key in holder.keys() & {"data", "blob"}:
             holder["attachment"] = len(attachments)
             attachments.append(holder.pop(key))
-    if structured is not None and len(as_text := dumps(structured)) > page_bytes:
-        # Cut data would pass for whole, so it goes on as text. MCP asks servers to send that text too, and most do.
+    if structured is not None and (len(as_text := dumps(structured)) > page_bytes or not isinstance(structured, dict)):
+        # Cut data would pass for whole, and old clients take only an object, so it goes on as text.
+        # MCP asks servers to send that text too, and most do.
         if sum(len(block.get("text", "")) for block in blocks) < len(as_text) // 2:
             blocks.append({"type": "text", "text": as_text})
         structured = None

@@ -158,7 +158,7 @@ class PromptProxy(Proxy):
 def _as_meant(value: Any, schema: object) -> Any:
     """A terminal, and some clients, send numbers, booleans and lists as strings. Anything else is left alone."""
     forms = _forms(schema)
-    types = {kind for form in forms for kind in _as_list(form.get("type", "object" if "$ref" in form else "string"))}
+    types = [kind for form in forms for kind in _as_list(form.get("type", "object" if "$ref" in form else "string"))]
     if not types or "string" in types:
         return value
     if isinstance(value, str):
