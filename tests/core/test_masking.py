@@ -122,3 +122,8 @@ def test_a_narrow_mask_never_covers_shell_syntax(noise, form):
 def test_a_megabyte_of_near_misses_ends(unit):
     """A pattern that backtracks would take hours here."""
     assert mask.text(unit * (2**20 // len(unit)) + "\nPASSWORD=abc").endswith("[masked]")
+
+
+def test_a_paging_cursor_is_not_a_secret():
+    page = {"nextPageToken": "abc", "next_token": "abc", "NextContinuationToken": "abc"}
+    assert Masker().value(page | {"page_access_token": "abc"}) == page | {"page_access_token": "[masked]"}

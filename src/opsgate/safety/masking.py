@@ -72,6 +72,8 @@ def is_secret_name(name: str) -> bool:
     words = [word.lower() for word in _NAME_WORDS.findall(name)]
     if not words or words[-1] in _ABOUT_A_SECRET or words in (["pwd"], ["pass"]):
         return False
+    if words[-1] == "token" and words[-2:-1] in (["page"], ["next"], ["continuation"], ["pagination"]):
+        return False  # an API's cursor, which the caller must send back
     if words[-1] in _SECRET_LAST_WORDS or any(w in _SECRET_WORDS or w.endswith(_SECRET_ENDINGS) for w in words):
         return True
     is_key = words[-1] == "key" and len(words) > 1 and words[-2] not in ("public", "pub", "gpg")
