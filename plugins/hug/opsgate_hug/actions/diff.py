@@ -4,11 +4,11 @@ from typing import ClassVar
 
 from pydantic import Field, model_validator
 
-from opsgate import NotFound, Offset, Result, Word
+from opsgate import Offset, Result, Word
 from opsgate_hug.git.commits import SHORT, Commit, read_commits
 from opsgate_hug.git.diffs import Diff, read_diff
 from opsgate_hug.git.names import literal, shown
-from opsgate_hug.git.repo import Repo
+from opsgate_hug.git.repo import Repo, never_committed
 from opsgate_hug.targets import oldest_since
 from opsgate_hug.tool import Path, RepoInput, hug
 
@@ -122,7 +122,7 @@ async def steps(repo: Repo, params: CountSteps) -> Steps:
     """How many commits ago a file last changed. 0 means in HEAD."""
     path, head = await repo.path(params.file), await repo.resolve("HEAD")
     if not (last := await repo.git.text("rev-list", "-1", head, "--", *literal([path]))):
-        raise NotFound(f"No commit has {path}: it is untracked, new or misspelt.", "repo.status lists untracked files.")
+        raise never_committed(path)
     count = await repo.git.text("rev-list", "--count", head, f"^{last}", "--")
     [commit] = await read_commits(repo, "-1", last)
     return Steps(file=path, steps=int(count), commit=commit, raw=params.raw)

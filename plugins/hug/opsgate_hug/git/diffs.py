@@ -83,6 +83,11 @@ async def changed_paths(repo: Repo, old: str | None, new: str | None) -> dict[st
     return dict(zip(fields[1::2], fields[0::2], strict=True))
 
 
+async def paths_in(repo: Repo, *revisions: str) -> set[str]:
+    """Every file that any of these commits touches."""
+    return set(await repo.git.fields("log", "-z", "--format=", "--name-only", "--no-renames", *revisions, "--")) - {""}
+
+
 async def read_diff(
     repo: Repo, sections: Mapping[str, Sequence[str]], file: str | None, *, patch: bool, lead: str = ""
 ) -> Diff:

@@ -26,8 +26,12 @@ class Stat:
         return stat.S_ISDIR(self.mode)
 
     @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.mode)
+
+    @property
     def can_be_saved(self) -> bool:
-        return stat.S_ISREG(self.mode) or stat.S_ISLNK(self.mode)
+        return self.is_file or stat.S_ISLNK(self.mode)
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,8 @@ class Git:
         done = await self.machine.run(["git", *self.options, *flags, *args], **options)
         if done.exit_code not in ok:
             # What a read printed before it failed has not been checked for protected files.
-            raise failure(args[0], done.error_text if settings else done.text + done.error_text)
+            command = next(word for word in args if word != "-c" and "=" not in word)
+            raise failure(command, done.error_text if settings else done.text + done.error_text)
         return done
 
 

@@ -18,6 +18,10 @@ _EMPTY_TREES = {
 }
 
 
+def never_committed(path: str) -> NotFound:
+    return NotFound(f"No commit has {path}: it is untracked, new or misspelt.", "repo.status lists untracked files.")
+
+
 class Repo:
     def __init__(self, machine: Machine, cwd: str, layout: Layout) -> None:
         self.machine = machine

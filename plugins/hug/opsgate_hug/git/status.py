@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opsgate import Failed
-from opsgate_hug.git.names import nul_list, some
+from opsgate_hug.git.names import literal, nul_list, some
 from opsgate_hug.git.repo import Repo
 
 SUBMODULE = "160000"
@@ -131,6 +131,12 @@ async def set_index(repo: Repo, entries: Mapping[str, Sequence[Blob]]) -> None:
     additions = (f"{blob.mode} {blob.id} {blob.stage}\t{path}" for path, blobs in entries.items() for blob in blobs)
     if entries:
         await repo.git.apply("update-index", "-z", "--index-info", stdin=nul_list([*removals, *additions]))
+
+
+async def intend(repo: Repo, paths: Iterable[str]) -> None:
+    if names := nul_list(literal(paths)):
+        flags = ["--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul"]
+        await repo.git.apply("add", *flags, stdin=names)
 
 
 async def check_out(repo: Repo, paths: Iterable[str]) -> None:

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from opsgate_hug.git.names import encode, literal, nul_list
+from opsgate_hug.git.names import encode, nul_list
 from opsgate_hug.git.repo import HEADS, Repo
 from opsgate_hug.git.status import (
     SUBMODULE,
     Blob,
     check_out,
+    intend,
     read_index,
     read_status,
     read_tree,
@@ -55,9 +56,7 @@ class Restoration:
             await write_files(repo, repo.layout.git_dir, self.saved.operation)
 
     async def _mark_index(self, repo: Repo) -> None:
-        if intended := [path for path in self.saved.intended if path in self.index]:
-            flags = ["--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul"]
-            await repo.git.apply("add", *flags, stdin=nul_list(literal(intended)))
+        await intend(repo, (path for path in self.saved.intended if path in self.index))
         for flag, letters in (("--skip-worktree", "Ss"), ("--assume-unchanged", "hs")):
             if paths := nul_list(path for path, letter in self.saved.flags.items() if letter in letters):
                 await repo.git.apply("update-index", flag, "-z", "--stdin", stdin=paths)

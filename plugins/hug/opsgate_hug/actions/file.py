@@ -1,0 +1,157 @@
+"""One file: read, history, blame and contributors."""
+
+import re
+from collections import Counter
+from datetime import UTC, datetime
+
+from pydantic import Field
+
+from opsgate import InvalidInput, NotFound, Offset, Page, Paged, Result, TextPage, Word
+from opsgate_hug.git.commits import SHORT, Commit, LogFilters, commit_page
+from opsgate_hug.git.names import Shown, literal
+from opsgate_hug.git.repo import Repo, never_committed
+from opsgate_hug.tool import Path, RepoInput, hug
+
+MAX_BYTES = 16 * 2**20
+RUN_LINES = 40
+_KEY_BLOCK = re.compile(r"PRIVATE KEY(?: BLOCK)?-----\r?\n")
+
+
+class FileInput(RepoInput):
+    file: Path
+    revision: Word = "HEAD"
+
+    async def locate(self, repo: Repo) -> tuple[str, str]:
+        """The commit and the path, for an action that shows what the file holds."""
+        commit, path = await repo.resolve(self.revision), await repo.path(self.file)
+        await repo.refuse_protected([path])
+        entries = await repo.git.fields("ls-tree", "-z", "--long", commit, "--", *literal([path]))
+        if not entries:
+            raise NotFound(f"{self.revision} has no file {path}.", "file.history shows the commits that do.")
+        _, kind, _, size = entries[0].partition("\t")[0].split()
+        if kind != "blob" or path == ".":
+            raise InvalidInput(f"{path} is a folder or a submodule.", "Name a file.")
+        if size.isdecimal() and int(size) > MAX_BYTES:
+            raise InvalidInput(f"{path} has {size} bytes.", f"This action takes up to {MAX_BYTES // 2**20} MiB.")
+        return commit, path
+
+
+def _as_text(path: str, data: bytes) -> str:
+    if b"\0" in data[:8000]:  # git's own test
+        raise InvalidInput(f"{path} is a binary file of {len(data)} bytes.", "w.get can bring it back as a file.")
+    return data.decode(errors="replace")
+
+
+class Read(FileInput, Offset):
+    working: bool = Field(False, description="The file as it is now")
+
+
+@hug.read("file", "read")
+async def read(repo: Repo, params: Read) -> TextPage:
+    """A file's text at a revision (git show REV:FILE), or with `working` as it is on disk."""
+    if not params.working:
+        commit, path = await params.locate(repo)
+        return TextPage(content=_as_text(path, (await repo.git.run("cat-file", "blob", f"{commit}:{path}")).stdout))
+    repo.need_work_tree()
+    path = await repo.path(params.file)
+    data = await repo.machine.read_file(await repo.machine.confine(f"{repo.root}/{path}"), max_bytes=MAX_BYTES)
+    if data is None:
+        raise NotFound(f"There is no file {path}.", "repo.status lists deleted files.")
+    return TextPage(content=_as_text(path, data))
+
+
+class History(FileInput, LogFilters):
+    pass
+
+
+@hug.read("file", "history")
+async def history(repo: Repo, params: History) -> Page[Commit]:
+    """The commits that changed a file, through its renames (git log --follow)."""
+    flags = await params.flags(repo)
+    page = await commit_page(
+        repo, [*flags, await repo.resolve(params.revision)], params.file, params.offset, params.limit
+    )
+    if not (page.total or params.author or params.since or params.until):
+        raise never_committed(params.file)
+    return page
+
+
+class Blame(FileInput, Offset):
+    limit: int = Field(100, ge=1, le=1000, description="Most rows to return")
+    line: int = Field(1, ge=1, le=2**31 - 1, description="The first line")
+
+
+class Run(Result):
+    """Neighbouring lines that one commit wrote."""
+
+    line: int
+    commit: str
+    author: Shown
+    date: str
+    content: str
+
+    def text(self) -> str:
+        lines = (f"{number}| {text}" for number, text in enumerate(self.content.split("\n"), self.line))
+        return "\n".join([f"{self.commit[:SHORT]} {self.date[:10]} {self.author}", *lines])
+
+
+@hug.read("file", "blame")
+async def blame(repo: Repo, params: Blame) -> list[Run]:
+    """Who last changed each run of lines, past white space, moves and copies (git blame -w -C -C -C)."""
+    commit, path = await params.locate(repo)
+    text = _as_text(path, (await repo.git.run("cat-file", "blob", f"{commit}:{path}")).stdout)
+    if _KEY_BLOCK.search(text):  # cut into runs, it could not be masked
+        raise InvalidInput(f"{path} holds a private key, which blame would show in pieces.", "Use file.history.")
+    if not text:
+        return []
+    flags = ["--porcelain", "--no-textconv", "--no-ignore-revs-file", "-w", "-C", "-C", "-C", f"-L{params.line},"]
+    return parse_blame(
+        await repo.git.lines("blame", *flags, commit, "--", path, timeout=repo.context.limits.job_timeout)
+    )
+
+
+def parse_blame(lines: list[str]) -> list[Run]:
+    """Each line has a header, then facts about its commit if that is new, then its text after a tab."""
+    runs: list[Run] = []
+    facts: dict[str, dict[str, str]] = {}
+    commit, number = "", 0
+    for line in lines:
+        if not commit:
+            commit, number = line.split()[0], int(line.split()[2])
+        elif not line.startswith("\t"):
+            name, _, value = line.partition(" ")
+            facts.setdefault(commit, {})[name] = value
+        else:
+            content = line[1:].encode(errors="surrogateescape").decode(errors="replace")
+            if runs and runs[-1].commit == commit and number - runs[-1].line < RUN_LINES:
+                runs[-1].content += f"\n{content}"
+            else:
+                date = datetime.fromtimestamp(int(facts[commit]["author-time"]), UTC).isoformat()
+                runs.append(Run(line=number, commit=commit, author=facts[commit]["author"], date=date, content=content))
+            commit = ""
+    return runs
+
+
+class ListContributors(FileInput, Paged):
+    pass
+
+
+class Contributor(Result):
+    author: Shown
+    email: Shown
+    commits: int
+    last: str
+
+
+@hug.read("file", "contributors")
+async def contributors(repo: Repo, params: ListContributors) -> list[Contributor]:
+    """Who has changed a file, through its renames, most commits first."""
+    scope = [await repo.resolve(params.revision), "--", *literal([await repo.path(params.file)])]
+    rows = [line.split("\0") for line in await repo.git.lines("log", "--follow", "--format=%aN%x00%aE%x00%as", *scope)]
+    if not rows:
+        raise never_committed(params.file)
+    last = {(author, email): date for author, email, date in sorted(rows, key=lambda row: row[2])}
+    return [
+        Contributor(author=author, email=email, commits=count, last=last[author, email])
+        for (author, email), count in Counter((author, email) for author, email, _ in rows).most_common()
+    ]

@@ -1,0 +1,131 @@
+"""Bringing commits in: branch.merge and rebase, h.pick and revert, and finishing or dropping any of them."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from opsgate import Failed, InvalidInput, Plan, Word
+from opsgate_hug.conflicts import run_to_end
+from opsgate_hug.git.commits import SHORT, Head, read_head, span
+from opsgate_hug.git.diffs import changed_paths, paths_in
+from opsgate_hug.git.repo import Repo
+from opsgate_hug.git.status import Status, read_status, refresh_index
+from opsgate_hug.integrating import merging, need_ready, rebasing
+from opsgate_hug.planning import plan
+from opsgate_hug.targets import as_count, commits_back
+from opsgate_hug.tool import Message, RepoInput, hug
+from opsgate_hug.undo.snapshot import listed
+
+
+class TargetedInput(RepoInput):
+    target: Word
+
+
+class Merge(TargetedInput):
+    message: Message | None = Field(None, description="The commit message")
+    ff: Literal["allow", "only", "never"] | None = Field(None, description="Whether to fast-forward")
+
+
+@hug.change("branch", "merge")
+async def merge(repo: Repo, params: Merge) -> Plan:
+    """Merge the branch or commit `target` into the current branch (git merge)."""
+    await need_ready(repo)
+    flags = [{"allow": "--ff", "only": "--ff-only", "never": "--no-ff"}[params.ff]] if params.ff else []
+    flags += [f"--message={params.message}"] if params.message else []
+    return await (await merging(repo, params.target, await repo.resolve(params.target), flags)).plan(repo)
+
+
+@hug.change("branch", "rebase")
+async def rebase(repo: Repo, params: TargetedInput) -> Plan:
+    """Replay the current branch's commits on top of `target` (git rebase)."""
+    await need_ready(repo)
+    return await (await rebasing(repo, params.target, await repo.resolve(params.target))).plan(repo)
+
+
+@hug.change("h", "pick")
+async def pick(repo: Repo, params: TargetedInput) -> Plan:
+    """Copy the commit `target`, or a range A..B, onto the current branch (git cherry-pick)."""
+    if as_count(params.target) is not None:
+        raise InvalidInput("A count names commits that this branch already has.", "Give a commit or a range A..B.")
+    return await _replay(repo, "cherry-pick", params.target)
+
+
+class Revert(RepoInput):
+    target: Word = Field("1", description="A commit, a range A..B, or a number of last commits")
+
+
+@hug.change("h", "revert")
+async def revert(repo: Repo, params: Revert) -> Plan:
+    """Add commits that take back earlier ones (git revert). This is the safe way for what has been pushed."""
+    count = as_count(params.target)
+    return await _replay(repo, "revert", params.target if count is None else f"{await commits_back(repo, count)}..")
+
+
+async def _replay(repo: Repo, command: str, target: str) -> Plan:
+    await need_ready(repo)
+    ends = [await repo.resolve(end or "HEAD") for end in target.split("..", 1)]
+    commits = "..".join(ends) if len(ends) == 2 else f"{ends[0]}^!"
+    flags = ["--no-edit"]
+    if await repo.git.lines("rev-list", "--merges", commits, "--"):
+        if len(ends) == 2:
+            raise InvalidInput("That range holds a merge.", "Name its commits one at a time.")
+        flags.append("--mainline=1")
+        paths = set(await changed_paths(repo, f"{ends[0]}^", ends[0]))
+    else:
+        paths = await paths_in(repo, commits)
+
+    async def apply() -> Head:
+        return await run_to_end(repo, command, *flags, "..".join(ends))
+
+    effects = (await span(repo, commits)).lines(command) + listed("file", sorted(paths))
+    return await plan(repo, effects, apply, writes=paths, basis=ends)
+
+
+@hug.change("branch", "continue")
+async def carry_on(repo: Repo, params: RepoInput) -> Plan:
+    """Go on with the merge, rebase, pick or revert in progress, once its conflicts are resolved."""
+    status, operation = await read_status(repo), repo.layout.operation
+    status.need_no_conflicts()
+    if operation is None:
+        raise Failed("No merge, rebase, pick or revert is in progress.", "repo.status shows where things stand.")
+    if operation in ("merge", "squash"):
+        args = ["commit", "--quiet", "--no-edit", "--cleanup=strip"]
+    else:
+        # Git will not go on from a pick that its resolution has left empty.
+        is_empty = not status.entries and {"CHERRY_PICK_HEAD", "REVERT_HEAD"} & set(repo.layout.markers)
+        args = [operation, "--skip" if is_empty and operation != "rebase" else "--continue"]
+
+    async def apply() -> Head:
+        return await run_to_end(repo, *args)
+
+    effects = [f"continue the {operation}", *listed("commit", (entry.path for entry in status.staged))]
+    to_come = await paths_in(repo, repo.layout.rebased_ref, "^HEAD") if repo.layout.rebased_ref else set()
+    return await plan(repo, effects, apply, writes=to_come, basis=[ascii(status.staged)])
+
+
+@hug.change("branch", "abort")
+async def abort(repo: Repo, params: RepoInput) -> Plan:
+    """Drop the merge, rebase, pick or revert in progress, with any resolutions, and go back to before it."""
+    status, operation = await read_status(repo), repo.layout.operation
+    if operation is None and not status.conflicts:
+        return Plan()
+    # Squashes and applied stashes have no --abort.
+    args = ["reset", "--quiet", "--merge"] if operation in (None, "squash") else [str(operation), "--abort"]
+    start = await _starting_point(repo, status)
+    lost = [entry.path for entry in (status.entries if operation in ("rebase", "am") else status.staged)]
+
+    async def apply() -> Head:
+        await refresh_index(repo)
+        await repo.git.apply(*args)
+        return await read_head(repo)
+
+    effects = [f"abort the {operation or 'conflicted change'}" + (f" and go back to {start[:SHORT]}" if start else "")]
+    writes = {*lost, *await changed_paths(repo, status.commit, start)}
+    return await plan(repo, effects + listed("reset", lost), apply, writes=writes)
+
+
+async def _starting_point(repo: Repo, status: Status) -> str | None:
+    records = [f"{folder}/orig-head" for folder in ("rebase-merge", "rebase-apply")] + ["sequencer/head"]
+    script = 'for name do [ -L "$name" ] || cat "$name" 2>/dev/null; done; :'
+    noted = (await repo.machine.shell(script, *records, cwd=repo.layout.git_dir)).text.split()
+    return (await repo.find(noted[0]) if noted else None) or status.commit

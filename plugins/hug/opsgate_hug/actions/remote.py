@@ -1,0 +1,208 @@
+"""Remotes: list, fetch, pull and push. Plans never use the network, so they tell what the last fetch knew."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from opsgate import Ambiguous, Failed, InvalidInput, NotFound, Paged, Plan, Result, Word, suggest
+from opsgate_hug.conflicts import run_to_end
+from opsgate_hug.git.commits import SHORT, Head, read_head, span
+from opsgate_hug.git.names import Shown, shown, some
+from opsgate_hug.git.places import confine_url
+from opsgate_hug.git.repo import HEADS, TAGS, Repo
+from opsgate_hug.integrating import Integration, merging, need_ready, rebasing
+from opsgate_hug.planning import plan
+from opsgate_hug.tool import RepoInput, hug
+from opsgate_hug.undo.footprint import footprint
+
+REMOTES = "refs/remotes/"
+
+
+class ListRemotes(RepoInput, Paged):
+    pass
+
+
+class Remote(Result):
+    name: Shown
+    url: Shown
+    push_url: Shown | None
+
+
+@hug.read("remote", "list")
+async def list_remotes(repo: Repo, params: ListRemotes) -> list[Remote]:
+    """The remotes and their addresses."""
+    rows = []
+    for name in await repo.git.lines("remote"):
+        url, push_url = [await repo.git.text("remote", "get-url", *flag, "--", name) for flag in ([], ["--push"])]
+        rows.append(Remote(name=name, url=url, push_url=push_url if push_url != url else None))
+    return rows
+
+
+class RemoteInput(RepoInput):
+    remote: Word | None = Field(None, description="Default: the branch's own, else origin")
+
+    async def remote_of(self, repo: Repo, branch: str | None, *, push: bool = False) -> tuple[str, str]:
+        """Its name and addresses."""
+        names, settings = await repo.git.lines("remote"), repo.layout.settings
+        keys = [*([f"branch.{branch}.pushremote", "remote.pushdefault"] if push else []), f"branch.{branch}.remote"]
+        usual = [*map(settings.get, keys), "origin", *(names if len(names) == 1 else [])]
+        name = self.remote or next((name for name in usual if name in names), None)
+        if name is None and names:
+            raise Ambiguous(f"There are several remotes: {some(names)}.", "Name one as `remote`.")
+        if name is None or name not in names:
+            raise NotFound(f"There is no remote{f' {name}' if name else ''}.", suggest(name or "", map(shown, names)))
+        urls = await repo.git.lines("remote", "get-url", "--all", *["--push"] * push, "--", name)
+        for url in urls:
+            await confine_url(repo.machine, url, repo.root)
+        return name, ", ".join(urls)
+
+
+async def _overwrites_local_refs(repo: Repo, remote: str) -> list[str]:
+    """A mirror's refspecs replace local branches."""
+    specs = await repo.git.lines("config", "--get-all", f"remote.{remote}.fetch", ok=(0, 1))
+    risky = [spec for spec in specs if ":" in spec and not spec.partition(":")[2].startswith(REMOTES)]
+    return [f"overwrite local refs, by the refspec {spec}" for spec in risky]
+
+
+class Fetch(RemoteInput):
+    prune: bool = Field(False, description="Forget branches that the remote has deleted")
+
+
+class Fetched(Result):
+    updated: list[Shown]
+
+    def text(self) -> str:
+        return "\n".join(self.updated) or "Nothing new."
+
+
+async def _fetch(repo: Repo, remote: str, *flags: str) -> None:
+    # With pruneTags in the config, a prune would delete local tags.
+    keep_tags = ["-c", "fetch.pruneTags=false", "-c", f"remote.{remote}.pruneTags=false"]
+    await repo.git.apply(*keep_tags, "fetch", "--no-recurse-submodules", *flags, "--", remote)
+
+
+@hug.change("remote", "fetch")
+async def fetch(repo: Repo, params: Fetch) -> Plan:
+    """Fetch a remote's branches and tags, and say which moved (git fetch)."""
+    remote, url = await params.remote_of(repo, await repo.branch())
+
+    async def apply() -> Fetched:
+        before = await repo.refs(HEADS, REMOTES, TAGS)
+        await _fetch(repo, remote, *["--prune"] * params.prune)
+        after = await repo.refs(HEADS, REMOTES, TAGS)
+        moved = sorted(ref for ref in {*before, *after} if before.get(ref) != after.get(ref))
+        ends = ((ref.split("/", 2)[2], before.get(ref, "new"), after.get(ref, "gone")) for ref in moved)
+        return Fetched(updated=[f"{name}: {old[:SHORT]} -> {new[:SHORT]}" for name, old, new in ends])
+
+    risks = await _overwrites_local_refs(repo, remote)
+    return await plan(repo, [f"fetch {remote} ({url})", *risks], apply, undo=None, basis=[url], destroys=bool(risks))
+
+
+class Pull(RemoteInput):
+    branch: Word | None = Field(None, description="The remote's branch. Default: the upstream")
+    mode: Literal["ff", "merge", "rebase"] | None = None
+
+
+@hug.change("remote", "pull")
+async def pull(repo: Repo, params: Pull) -> Plan:
+    """Fetch, then bring the upstream into the current branch (git pull).
+
+    `mode` is ff (only a fast-forward), merge or rebase. By default it follows pull.rebase and pull.ff in git's
+    config, and without them merges. The plan lists what the last fetch knew; the answer adds what came since.
+    """
+    await need_ready(repo)
+    if (branch := await repo.branch()) is None:
+        raise Failed("HEAD is detached, so there is no branch to pull into.", "Call branch.switch first.")
+    remote, url = await params.remote_of(repo, branch)
+    name = f"{remote}/{params.branch or _upstream_name(repo, branch, remote) or branch}"
+    mode = params.mode or await _configured_mode(repo, branch)
+
+    async def work_out() -> Integration | None:
+        commit = (await repo.refs(REMOTES + name)).get(REMOTES + name)
+        if commit and mode == "rebase" and await repo.head():
+            return await rebasing(repo, name, commit)
+        return await merging(repo, name, commit, ["--ff-only" if mode == "ff" else "--ff"]) if commit else None
+
+    known = await work_out() or Integration("")
+    risks = await _overwrites_local_refs(repo, remote)
+
+    async def apply() -> Head:
+        await _fetch(repo, remote)
+        if (fresh := await work_out()) is None:
+            raise NotFound(f"There is no branch {name}.", "branch.list with all=true shows the remote's branches.")
+        if fresh.commit != known.commit:
+            if ignored := (await footprint(repo, fresh.writes - known.writes)).ignored:
+                raise Failed(
+                    f"What was just fetched would overwrite ignored files: {some(ignored)}. Nothing was merged.",
+                    "Repeat the call to get a plan that includes them.",
+                )
+            for line in (*fresh.effects, *fresh.warnings):
+                repo.context.note(shown(f"After the fetch: {line}"))
+        return await run_to_end(repo, *fresh.args) if fresh.effects else await read_head(repo)
+
+    effects = [f"fetch {remote} ({url}) and bring {name} into {branch} ({mode})", *risks, *known.effects[1:]]
+    basis = [url, known.commit]
+    return await plan(
+        repo, effects, apply, writes=known.writes, basis=basis, warnings=known.warnings, destroys=bool(risks)
+    )
+
+
+def _upstream_name(repo: Repo, branch: str, remote: str) -> str | None:
+    settings = repo.layout.settings
+    merge = settings.get(f"branch.{branch}.merge", "")
+    return merge.removeprefix(HEADS) if merge and settings.get(f"branch.{branch}.remote") == remote else None
+
+
+async def _configured_mode(repo: Repo, branch: str) -> str:
+    rebase = repo.layout.settings.get(f"branch.{branch}.rebase") or await repo.git.text(
+        "config", "pull.rebase", ok=(0, 1)
+    )
+    if rebase.lower() not in ("", "false", "no", "off", "0"):
+        return "rebase"
+    return "ff" if await repo.git.text("config", "pull.ff", ok=(0, 1)) == "only" else "merge"
+
+
+class Push(RemoteInput):
+    branch: Word | None = Field(None, description="Default: the current one")
+    tag: Word | None = Field(None, description="Push this tag instead")
+    force: bool = Field(False, description="Overwrite the remote branch, if it is still as last fetched")
+
+
+@hug.change("remote", "push")
+async def push(repo: Repo, params: Push) -> Plan:
+    """Push one branch to its namesake on the remote, or one tag (git push). It cannot be undone.
+
+    A branch without an upstream gets one. `force` is a destroy, and always holds a lease: it fails if the remote
+    branch has moved from what the plan showed.
+    """
+    if params.tag and (params.branch or params.force):
+        raise InvalidInput("A tag is pushed alone, and never by force.", "Leave out branch and force.")
+    name = params.tag or params.branch or await repo.branch()
+    if name is None:
+        raise Failed("HEAD is detached, so there is no branch to push.", "Name a `branch`, or call branch.create.")
+    prefix = TAGS if params.tag else HEADS
+    ref, target = prefix + name, await repo.named(prefix, name)
+    remote, url = await params.remote_of(repo, name, push=True)
+    theirs = None if params.tag else (await repo.refs(f"{REMOTES}{remote}/{name}")).get(f"{REMOTES}{remote}/{name}")
+    effects = [f"{'force-' * params.force}push {name} at {target[:SHORT]} to {remote} ({url})"]
+    sent = await span(repo, target, *([f"^{theirs}"] if theirs else ["--not", f"--remotes={remote}"]))
+    effects += sent.lines("send", mark_pushed=False)
+    if theirs and (lost := await span(repo, theirs, f"^{target}")).count:
+        if not params.force:
+            raise Failed(
+                f"{remote}/{name} has {lost.count} commits that {name} lacks.",
+                "Call remote.pull first. If the history was rewritten on purpose, pass force=true.",
+            )
+        effects += lost.lines("drop from the remote", mark_pushed=False)
+    flags = [
+        "--no-follow-tags",
+        "--recurse-submodules=no",
+        *[f"--force-with-lease={ref}:{theirs or ''}"] * params.force,
+    ]
+    sets_upstream = not params.tag and f"branch.{name}.remote" not in repo.layout.settings
+    effects += [f"make {remote}/{name} its upstream"] * sets_upstream
+
+    async def apply() -> None:
+        await repo.git.apply("push", *flags, *["--set-upstream"] * sets_upstream, "--", remote, f"{ref}:{ref}")
+
+    return await plan(repo, effects, apply, undo=None, basis=[url, target, theirs], destroys=params.force)

@@ -1,0 +1,153 @@
+"""analyze.stats, for a file, an author, a branch or the whole repository."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
+
+from pydantic import Field, model_validator
+
+from opsgate import NotFound, Result, Word
+from opsgate_hug.actions.people import FileCount, busiest_files, by_author
+from opsgate_hug.git.diffs import read_changes
+from opsgate_hug.git.history import Change, day_of, read_history
+from opsgate_hug.git.hotspots import HotLines, hot_lines
+from opsgate_hug.git.names import Shown, shown
+from opsgate_hug.git.repo import HEADS, Repo, never_committed
+from opsgate_hug.git.times import Window, window
+from opsgate_hug.tool import Path, RepoInput, hug
+
+
+class ShowStats(RepoInput):
+    file: Path | None = None
+    author: Word | None = Field(None, description="Part of a name or address")
+    branch: Word | None = None
+    all: bool = Field(False, description="Every branch")
+    base: Word | None = Field(None, description="Default: main, master or origin/HEAD")
+    since: Word | None = None
+    until: Word | None = None
+    top: int = Field(10, ge=1, le=1000)
+
+    @model_validator(mode="after")
+    def _one_subject(self) -> "ShowStats":
+        if sum(map(bool, (self.file, self.author, self.branch, self.all))) > 1:
+            raise ValueError("give only one of file, author, branch and all")
+        return self
+
+
+class AuthorCount(Result):
+    author: Shown
+    commits: int
+
+
+class Stats(Result):
+    commits: int
+    first: str | None
+    last: str | None
+    authors: int
+    top_authors: list[AuthorCount]
+
+
+class LineStats(Stats):
+    added: int
+    deleted: int
+    net: int
+
+
+class FileStats(LineStats):
+    hot_lines: list[HotLines]
+
+
+class AuthorStats(LineStats):
+    files: int
+    top_files: list[FileCount]
+
+
+class BranchStats(Result):
+    branch: Shown
+    base: str
+    ahead: int
+    behind: int
+    merged: bool
+    authors: list[Shown]
+    files: int
+    added: int
+    deleted: int
+
+
+@hug.read("analyze", "stats")
+async def stats(repo: Repo, params: ShowStats) -> Stats | BranchStats | list[BranchStats]:
+    """Totals for the repository, or for one `file`, `author` or `branch`.
+
+    A file's hot lines are those changed three times or more. A branch, or `all` of them, is measured from where
+    it left `base`.
+    """
+    if params.branch or params.all or params.base:
+        base = params.base or await _usual_base(repo)
+        if not params.all:
+            return await _branch(repo, params.branch or "HEAD", base)
+        return [await _branch(repo, ref, base) for ref in await repo.refs(HEADS) if ref != HEADS + base]
+    times = await window(repo, params.since, params.until)
+    if params.file:
+        return await _file(repo, await repo.path(params.file), times, params.top)
+    if author := params.author:
+        flags = ["--fixed-strings", "--regexp-ignore-case", "--use-mailmap", f"--author={author}"]
+        history = await read_history(repo, "lines", all_refs=True, flags=flags)
+        return history.answer(("author", times, params.top), lambda: _author(history.during(times), author, params.top))
+    history = await read_history(repo, "none", all_refs=True)
+    return history.answer(("stats", times, params.top), lambda: _totals(history.during(times), params.top))
+
+
+def _totals(changes: Sequence[Change], top: int) -> Stats:
+    authors = Counter(change.author for change in changes)
+    first, last = (pick(changes, key=lambda change: change.time, default=None) for pick in (min, max))
+    return Stats(
+        commits=len(changes),
+        first=day_of(first) if first else None,
+        last=day_of(last) if last else None,
+        authors=len(authors),
+        top_authors=[AuthorCount(author=author, commits=count) for author, count in authors.most_common(top)],
+    )
+
+
+def _lines(changes: Sequence[Change], top: int) -> LineStats:
+    added, deleted = sum(change.added for change in changes), sum(change.deleted for change in changes)
+    return LineStats(**dict(_totals(changes, top)), added=added, deleted=deleted, net=added - deleted)
+
+
+def _author(changes: Sequence[Change], author: str, top: int) -> AuthorStats:
+    changes = by_author(changes, author)
+    files = set(chain.from_iterable(change.files for change in changes))
+    return AuthorStats(**dict(_lines(changes, top)), files=len(files), top_files=busiest_files(changes, 5))
+
+
+async def _file(repo: Repo, path: str, times: Window, top: int) -> FileStats:
+    history = await read_history(repo, "lines", file=path)
+    if not history.changes:
+        raise never_committed(path)
+    if ("hot", times) not in history.answers:
+        history.answers["hot", times] = await hot_lines(repo, path, times)
+    return FileStats(**dict(_lines(history.during(times), top)), hot_lines=history.answers["hot", times][:top])
+
+
+async def _usual_base(repo: Repo) -> str:
+    for name in ("main", "master", "origin/HEAD"):
+        if await repo.find(name):
+            return name
+    raise NotFound("There is no main, master or origin/HEAD to compare with.", "Name one as `base`.")
+
+
+async def _branch(repo: Repo, name: str, base: str) -> BranchStats:
+    tip, trunk = await repo.resolve(shown(name)), await repo.resolve(base)
+    authors = await repo.git.lines("log", "--format=%aN", tip, f"^{trunk}", "--")
+    changes = (await read_changes(repo, [await repo.merge_base(tip, trunk) or repo.empty_tree, tip])).values()
+    return BranchStats(
+        branch=name.removeprefix(HEADS),
+        base=base,
+        ahead=len(authors),
+        behind=int(await repo.git.text("rev-list", "--count", trunk, f"^{tip}", "--")),
+        merged=not authors,
+        authors=[author for author, _ in Counter(authors).most_common()],
+        files=len(changes),
+        added=sum(change.added or 0 for change in changes),
+        deleted=sum(change.deleted or 0 for change in changes),
+    )

@@ -1,0 +1,63 @@
+from pydantic import Field
+
+from opsgate import Plan, Result, Word
+from opsgate_hug.actions.branch import ListRefs, NamedInput
+from opsgate_hug.git.commits import SHORT
+from opsgate_hug.git.names import Shown, encode
+from opsgate_hug.git.repo import TAGS, Repo
+from opsgate_hug.planning import plan
+from opsgate_hug.tool import Message, hug
+
+_FORMAT = "%(refname:strip=2)%00%(objectname)%00%(*objectname)%00%(creatordate:iso-strict)%00%(subject)"
+
+
+class Tag(Result):
+    name: Shown
+    commit: str
+    annotated: bool
+    date: str
+    subject: Shown
+
+    def text(self) -> str:
+        return f"{self.name} {self.commit[:SHORT]} {self.date[:10]} {self.subject}"
+
+
+@hug.read("tag", "list")
+async def list_tags(repo: Repo, params: ListRefs) -> list[Tag]:
+    """Tags, newest first."""
+    flags = ["--sort=-version:refname", "--sort=-creatordate", f"--format={_FORMAT}", *await params.flags(repo)]
+    rows = (line.split("\0") for line in await repo.git.lines("for-each-ref", *flags, TAGS))
+    return [
+        Tag(name=name, commit=peeled or target, annotated=bool(peeled), date=date, subject=subject)
+        for name, target, peeled, date, subject in rows
+    ]
+
+
+class Create(NamedInput):
+    target: Word = "HEAD"
+    message: Message | None = Field(None, description="Makes it an annotated tag")
+
+
+@hug.change("tag", "create")
+async def create(repo: Repo, params: Create) -> Plan:
+    """Tag a commit: annotated if there is a `message`, and else lightweight. It never moves an existing tag."""
+    await repo.need_free_name(TAGS, params.name)
+    commit = await repo.resolve(params.target)
+
+    async def apply() -> None:
+        flags = ["--annotate", "--file=-", "--cleanup=whitespace"] if params.message else []
+        await repo.git.apply("tag", *flags, "--", params.name, commit, stdin=encode(params.message or ""))
+
+    return await plan(repo, [f"create tag {params.name} at {commit[:SHORT]}"], apply, undo=None, basis=[commit])
+
+
+@hug.change("tag", "delete", destroys=True)
+async def delete(repo: Repo, params: NamedInput) -> Plan:
+    """Delete a tag here. Remotes keep theirs."""
+    ref, target = TAGS + params.name, await repo.named(TAGS, params.name)
+
+    async def apply() -> None:
+        await repo.git.apply("update-ref", "--no-deref", "-d", ref, target)
+
+    effect = f"delete tag {params.name} at {(await repo.find(ref) or target)[:SHORT]} in {repo.root}"
+    return await plan(repo, [effect], apply, undo="refs", refs=[ref], basis=[target])

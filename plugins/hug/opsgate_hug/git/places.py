@@ -1,0 +1,47 @@
+"""Folders and remotes that a change is about to use."""
+
+import posixpath
+import re
+from urllib.parse import unquote
+
+from opsgate import Denied, Failed, Machine
+from opsgate_hug.git.names import is_within
+from opsgate_hug.git.repo import Repo
+
+_IS_FREE = '[ ! -e "$1" ] || { [ -d "$1" ] && [ -z "$(ls -A "$1")" ]; }'
+
+
+async def exists(machine: Machine, path: str, test: str = "-e") -> bool:
+    return (await machine.run(["test", test, path], ok=(0, 1))).exit_code == 0
+
+
+async def confine_folder(machine: Machine, path: str, start: str = "") -> str:
+    real = await machine.confine(path if path.startswith("~") else posixpath.join(start, path))
+    if ".git" in real.lower().split("/"):
+        raise Denied(f"{real} is part of git's own folder.", "Choose a folder outside .git.")
+    return real
+
+
+async def new_folder(machine: Machine, path: str, start: str = "") -> str:
+    """A missing or empty folder inside the roots, which a checkout may fill."""
+    real = await confine_folder(machine, path, start)
+    if any(is_within(own, real) for own in (await machine.roots()).private):
+        raise Denied(f"opsgate's own config or state would lie inside {real}.", "Choose another folder.")
+    if (await machine.shell(_IS_FREE, real, ok=(0, 1))).exit_code:
+        raise Failed(f"{real} already exists and is not empty.", "Choose another folder.")
+    return real
+
+
+async def confine_url(machine: Machine, url: str, start: str = "") -> str:
+    """A remote on this host is bound by the roots like any other repository."""
+    if url.startswith("file://"):
+        path = "/" + unquote(url.removeprefix("file://")).partition("/")[2]
+    elif re.match("[^/]*:", url):  # git's own test for a host or a scheme
+        return url
+    else:
+        path = url if url.startswith("~") else posixpath.join(start, url)
+    real = await machine.confine(path)
+    for folder in (real, f"{real}.git"):  # git tries both
+        if await exists(machine, folder, "-d"):
+            await Repo.open(machine, folder)
+    return url if url.startswith("file://") else real
