@@ -68,6 +68,8 @@ def load_config(source: ConfigSource, given_plugins: Sequence[Plugin] | None = N
         *(path, _usual_path().parent, state_dir, user_state_path("opsgate")),
         *(inventory for entry in file.inventories for inventory in entry.values()),
         *(host.identity_file for host in hosts),
+        *(place for section in settings.values() for place in section.private_paths()),
+        *(place for host in hosts for keys in host._keys.values() for place in keys.private_paths()),
         file.http.tls.key if file.http and file.http.tls else None,
     ]
     return Config(

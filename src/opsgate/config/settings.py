@@ -19,6 +19,10 @@ class Settings(BaseModel):
             return {key: value for key, value in data.items() if value is not None}
         return {} if data is None else data
 
+    def private_paths(self) -> list[Path | None]:
+        """In a plugin's settings or host keys: files on the gateway's machine that no action may read or write."""
+        return []
+
 
 def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
     folder = (info.context or {}).get("folder", ".")
