@@ -9,6 +9,7 @@ hosts:
   - name: nas
     address: nas.example.com        # default: the name
     user: ops                       # user, port and identity_file default from ssh_config
+    ssh_options: [ProxyJump=pi]     # as for ssh -o
     tags: [storage]
     roots: [/srv, /etc/caddy/Caddyfile]   # where changes may go. Default: home and compose_paths
     read_roots: [/srv, /var/log]    # where file reads may go as well. Default: anywhere

@@ -1,5 +1,6 @@
 """This plugin's section of the config, and the keys that it adds to each host."""
 
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
@@ -18,6 +19,10 @@ class HomelabSettings(Settings):
     connect_timeout: float = Field(5, gt=0, le=600, description="Seconds to wait for a host to answer")
     compose_cache_seconds: float = Field(300, ge=0, description="How long a search of compose_paths is reused")
 
+    def private_paths(self) -> list[Path | None]:
+        """A ProxyCommand written into ssh_config would run unasked at the next connection."""
+        return [self.ssh_config]
+
 
 class HomelabHost(HostKeys):
     compose_paths: HostPaths = Field(default_factory=list, description="Folders to search for Compose projects")
@@ -29,3 +34,6 @@ class HomelabHost(HostKeys):
 
     def default_roots(self) -> list[str]:
         return self.compose_paths
+
+    def private_paths(self) -> list[Path | None]:
+        return [self.ssh_config, self.docker.certs]

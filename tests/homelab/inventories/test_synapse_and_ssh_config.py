@@ -87,3 +87,18 @@ async def test_its_hosts_are_reached_with_that_same_file(sshd, home, make_gatewa
     moved = (home / ".ssh/config").rename(home / "elsewhere")
     gateway = make_gateway({"inventories": [{"ssh_config": moved}]})
     assert (await gateway.ok("scout.exec", command="echo hello"))["stdout"] == "hello\n"
+
+
+async def test_no_action_can_write_an_ssh_config_that_is_in_use(make_gateway, home):
+    hosts = [{"name": "a", "ssh_config": home / "own"}]
+    gateway = make_gateway({"hosts": hosts, "plugins": {"homelab": {"ssh_config": home / "shared"}}})
+    for name in ("own", "shared"):
+        await gateway.fails("scout.write", "denied", target=f"local:{home / name}", content="ProxyCommand true")
+    await gateway.ok("scout.write", target=f"local:{home}/other", content="ProxyCommand true")
+
+
+async def test_a_synapse_host_works_and_its_default_folders_raise_no_alarm(make_gateway, lab, home):
+    (home / "synapse.json").write_text(json.dumps([{"name": "old", "host": lab.one, "composeSearchPaths": ["/gone"]}]))
+    gateway = make_gateway(lab.config(inventories=[{"synapse": home / "synapse.json"}]))
+    said = await gateway.text("flux.compose.list", host="old")
+    assert "/gone of compose_paths" in said and "/mnt/cache" not in said

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from opsgate import Executor, Host
 from opsgate_homelab.engine import Engine
-from opsgate_homelab.settings import HomelabHost, HomelabSettings
+from opsgate_homelab.settings import SYNAPSE_COMPOSE_PATHS, HomelabHost, HomelabSettings
 from opsgate_homelab.stacks.memory import recall_all
 from opsgate_homelab.stacks.source import FILE_NAMES, ComposeOperationError, Source, compose
 
@@ -95,7 +95,8 @@ async def _scan(engine: Engine) -> Scan:
         if kind == "gone":
             scan.gone.add(path)
         elif kind == "unreadable":
-            scan.problems.append(f"{path} of compose_paths is missing or cannot be read, and was not searched.")
+            if path not in SYNAPSE_COMPOSE_PATHS:
+                scan.problems.append(f"{path} of compose_paths is missing or cannot be read, and was not searched.")
         else:
             folder = posixpath.normpath(path)
             naming[folder] = naming.get(folder, "") + lines
