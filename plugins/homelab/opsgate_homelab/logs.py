@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Callable
 from datetime import UTC, datetime, time, timedelta
 from typing import Annotated, ClassVar, NamedTuple, Self
 
@@ -58,9 +58,6 @@ class LogInput(Offset):
     lines: int = Field(50, ge=1, le=500)
     grep: str | None = Field(None, max_length=500, description="Case-sensitive substring")
 
-    def matches(self, message: str) -> bool:
-        return self.grep is None or self.grep in message
-
 
 class TimedLogInput(LogInput):
     since: Moment | None = Field(None, description="An age such as 2h, or an ISO 8601 time")
@@ -109,10 +106,17 @@ class LogRow(HostResult):
         return " ".join([*filter(None, labels), self.message.replace("\n", "\n  ")])
 
 
-async def last_lines(lines: AsyncIterable[LogLine], params: LogInput, source: str = "") -> list[LogRow]:
+def holds(text: str, grep: str | None, mask: Callable[[str], str]) -> bool:
+    """Never true for text inside a secret, which could otherwise be guessed a letter at a time."""
+    return grep is None or (grep in text and grep in mask(text))
+
+
+async def last_lines(
+    lines: AsyncIterable[LogLine], params: LogInput, mask: Callable[[str], str], source: str = ""
+) -> list[LogRow]:
     """The last `lines` of those that match `grep`, holding no more than that in memory."""
     kept: deque[LogLine] = deque(maxlen=params.lines)
     async for line in lines:
-        if params.matches(line.message):
+        if holds(line.message, params.grep, mask):
             kept.append(line)
     return [LogRow(source=source, **line._asdict()) for line in kept]

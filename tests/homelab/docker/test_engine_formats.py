@@ -46,7 +46,7 @@ async def test_parts_of_a_line_are_joined_around_the_other_stream():
 @pytest.mark.parametrize("text", ["a line\n", "x" * 2000])
 async def test_a_long_log_needs_little_memory(text):
     tracemalloc.start()
-    rows = await last_lines(log_lines(chunked(frame(1, text) * 100, 2**16, times=300)), LogInput())
+    rows = await last_lines(log_lines(chunked(frame(1, text) * 100, 2**16, times=300)), LogInput(), str)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2**20

@@ -146,5 +146,15 @@ async def test_the_timeline_of_a_flood_is_small_and_says_what_it_left_out(lab, f
     assert answer["lines_read"] == answer["lines_left_out"] + sum(row["count"] for row in answer["items"]) > 20_000
 
 
+async def test_grep_confirms_no_guess_at_a_secret_in_a_container_log(lab, fleet, tag):
+    lab.sh(lab.one, f"docker run --network none --name {tag} {IMAGE} echo {tag} TOKEN=abc")
+    try:
+        for name, more in (("flux.container.logs", {"container_id": tag}), ("scout.logs.timeline", {"since": "2m"})):
+            found = [await fleet.ok(name, host=lab.one, grep=f"{tag} TOKEN={guess}", **more) for guess in ("", "a")]
+            assert [messages(answer) for answer in found] == [[f"{tag} TOKEN=[masked]"], []]
+    finally:
+        lab.sh(lab.one, f"docker rm -f {tag}")
+
+
 async def test_a_timeline_cannot_start_in_the_future(lab, fleet):
     await fleet.fails("scout.logs.timeline", "invalid_input", since="2999-01-01")

@@ -189,7 +189,7 @@ class Engine:
             streams=streams,
             timeout=self.machine.context.limits.job_timeout if filtered else None,
         )
-        return await last_lines(lines, params, source)
+        return await last_lines(lines, params, self.machine.context.mask, source)
 
     async def images(self, **filters: Sequence[str]) -> list[ImageSummary]:
         rows = await self.get("/images/json", filters=filters or None)

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeVar, get_args
 from pydantic import Field
 
 from opsgate import Context, Failed, Machine, Page, Problem, Result
-from opsgate_homelab.logs import LogRow
+from opsgate_homelab.logs import LogRow, holds
 
 Priority = Literal["emerg", "alert", "crit", "err", "warning", "notice", "info", "debug"]
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)
@@ -58,13 +58,8 @@ def shortened(context: Context, message: str, most: int) -> str:
     return f"{message[:most]} [... the rest of this line is cut]"
 
 
-def holds(context: Context, text: str, grep: str | None) -> bool:
-    """Never true for text inside a secret, which could otherwise be guessed a letter at a time."""
-    return grep is None or (grep in text and grep in context.mask(text))
-
-
 def fits(context: Context, record: Record, grep: str | None) -> bool:
-    return holds(context, record.message, grep) or (grep or "") in record.source
+    return holds(record.message, grep, context.mask) or (grep or "") in record.source
 
 
 async def on_hosts(

@@ -8,9 +8,9 @@ from functools import partial
 from typing import NamedTuple
 
 from opsgate import Context, Denied, Failed, HostInput, Machine, MissingProgram, Page
-from opsgate_homelab.logs import LogInput
+from opsgate_homelab.logs import LogInput, holds
 from opsgate_homelab.scout.logs.journal import last_records
-from opsgate_homelab.scout.logs.records import HostLogRow, Record, holds, merged, without_colour
+from opsgate_homelab.scout.logs.records import HostLogRow, Record, merged, without_colour
 from opsgate_homelab.tools import scout
 
 
@@ -104,7 +104,7 @@ async def _read(log: Log, params: LastLines, machine: Machine) -> list[Record]:
     if done.stderr:
         raise Failed(f"The log could not be read on {machine.name}: {done.error_text.strip()[-500:]}")
     now, *lines = done.text.removesuffix("\n").split("\n")
-    kept = [line for line in lines if line and holds(context, line, params.grep)][-params.lines :]
+    kept = [line for line in lines if line and holds(line, params.grep, context.mask)][-params.lines :]
     return list(parse(kept, datetime.fromisoformat(now)))
 
 
