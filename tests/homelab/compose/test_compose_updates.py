@@ -50,6 +50,8 @@ async def test_an_update_recreates_what_changed_and_is_undone_even_after_a_prune
     assert after["app"]["HostConfig"]["NetworkMode"] == f"container:{after['vpn']['Id']}"
     assert (await ops.call(UPDATE, **shop.at)).data["outcome"] == "unchanged"
 
+    pruning = await ops.ok("flux.docker.prune", host=shop.host, prune_target="images", dry_run=True)
+    assert old["vpn"][7:19] in pruning["notes"][0] and old["vpn"][7:19] not in str(pruning["effects"])
     docker(f"rmi {old['vpn']}")
     undone = await ops.call(UNDO, id=done["undo"])  # nothing has changed since, so nobody is asked
     assert undone.data["effects"][0].startswith("pull "), undone.text
@@ -97,7 +99,7 @@ async def test_a_dependency_that_never_gets_healthy_is_rolled_back_and_its_job_r
     services = {
         "db": service(db, healthcheck=CHECK),
         "job": service(app, "true"),
-        "web": service(app, depends_on=needs),
+        "web": service(app, depends_on=needs, volumes=["/data"]),
     }
     shop = project("shop").define(services).up()
     old = shop.images()

@@ -38,7 +38,7 @@ class Subject:
 
     def let_go(self):
         if self.slow:
-            self.docker(f"exec {self.name} rm /tmp/slow; docker wait {self.name}")
+            self.docker(f"exec {self.name} rm /tmp/slow", check=False)  # it may end before `rm` can answer
 
     def assert_is_back(self):
         now = self.docker.inspect(self.name)
@@ -72,8 +72,10 @@ async def test_a_link_cut_while_compose_works_is_not_retried_and_can_be_undone(o
     lab.control("cut", lab.one)
     reply = await call
     assert reply.error.kind == "outcome_unknown", reply.text
+    undoing = asyncio.create_task(ops.ok("gateway.undo.apply", id=reply.undo))
+    await asyncio.wait([undoing], timeout=4)  # the engine is still stopping the old container
     subject.let_go()
-    await ops.ok("gateway.undo.apply", id=reply.undo)
+    await undoing
     subject.assert_is_back()
 
 

@@ -5,8 +5,9 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Literal, NamedTuple
 
 from opsgate_homelab.engine import ContainerSummary
+from opsgate_homelab.engine.models import PROJECT_LABEL
 
-PROJECT = "com.docker.compose.project"
+PROJECT = PROJECT_LABEL
 SERVICE = "com.docker.compose.service"
 NUMBER = "com.docker.compose.container-number"
 HASH = "com.docker.compose.config-hash"

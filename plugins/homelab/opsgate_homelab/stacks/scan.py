@@ -6,7 +6,7 @@ import re
 import time
 from dataclasses import dataclass, field
 
-from opsgate import Executor, Host
+from opsgate import Executor, Host, TimedOut
 from opsgate_homelab.engine import Engine
 from opsgate_homelab.settings import SYNAPSE_COMPOSE_PATHS, HomelabHost, HomelabSettings
 from opsgate_homelab.stacks.memory import recall_all
@@ -86,7 +86,10 @@ async def _scan(engine: Engine) -> Scan:
     remembered = [main_file(record.source) for record in recall_all(machine) if record.source.folder]
     if not (paths or remembered):
         return scan
-    done = await machine.shell(_SCAN, *remembered, "--", *paths, env={"LC_ALL": "C"})
+    try:
+        done = await machine.shell(_SCAN, *remembered, "--", *paths, env={"LC_ALL": "C"})
+    except TimedOut:
+        return Scan(problems=["the search of compose_paths took too long, as on a hung mount, and was left out."])
     complaints = [line for line in done.error_text.splitlines() if not any(words in line for words in _HARMLESS)]
     scan.problems += [f"the search of compose_paths is incomplete: {line}" for line in complaints[:1]]
     naming: dict[str, str] = {}

@@ -41,6 +41,8 @@ class ContainerUpdate(Update):
             await engine.stop(stray)
             await engine.call("DELETE", f"/containers/{stray.id}")
         for name, original in originals.items():
+            if strays:  # the engine goes on with a stop after the gateway has gone, and would end it after our start
+                await engine.stop(original)
             if original.name != name:
                 await engine.call("POST", f"/containers/{original.id}/rename", {"name": name})
             if name not in self.may_end:
@@ -57,7 +59,7 @@ class ContainerUpdate(Update):
         effects += [
             f"bring back {original.title} as {name}"
             for name, original in originals.items()
-            if original.name != name or not (original.state.running or name in self.may_end)
+            if strays or original.name != name or not (original.state.running or name in self.may_end)
         ]
         now = await self.containers(engine)
         for name in [] if originals else self._moved(now, self.members):

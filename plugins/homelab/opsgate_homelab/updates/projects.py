@@ -39,8 +39,11 @@ class ProjectUpdate(Update):
         await self._up(definition, members)
 
     async def back(self, engine: Engine, members: Collection[str]) -> None:
-        surplus, misnamed = _half_replaced(await self._stack(engine))
+        stack = await self._stack(engine)
+        surplus, misnamed = _half_replaced(stack)
         for container in surplus:
+            # The engine goes on stopping the old one after Compose has gone, and would end it after our start.
+            await engine.stop(await engine.find(container.name.partition("_")[2]))
             await engine.call("DELETE", f"/containers/{container.id}")
         for container, name in misnamed:
             await engine.call("POST", f"/containers/{container.id}/rename", {"name": name})
@@ -57,7 +60,7 @@ class ProjectUpdate(Update):
         tags = {name: previous.id for name, previous in self.images.items()}
         change = await converge(definition, self._present(definition, self.members), keep_scale=True, tags=tags)
         effects = [
-            *(f"remove {container.name}, which never started" for container in surplus),
+            *(f"remove {c.name}, which never started, and restart the container it was to replace" for c in surplus),
             *(f"rename {container.name} to {name}" for container, name in misnamed),
             *change.effects,
         ]

@@ -162,7 +162,9 @@ class Rollout:
                 self._rows[member].health = verdict.words
         if fault or any(verdict.kind != "good" for verdict in worst.values()):
             await self._keep_logs({id_: names[id_] for id_, verdict in verdicts.items() if verdict.kind != "good"})
-            await self._fail(moved, worst, fault)
+            # One that never started, as when its dependency failed, has not touched its data.
+            ran = {m for m, group in now.items() for c in group if c.id not in old and c.state.status != "created"}
+            await self._fail(moved, ran, worst, fault)
         return self._result
 
     async def _prepare(self, before: dict[str, list[Container]]) -> list[str]:
@@ -219,12 +221,14 @@ class Rollout:
                 return f"{whose} has writable mounts, and may have migrated its data"
         return None
 
-    async def _fail(self, moved: list[str], verdicts: dict[str, Verdict], fault: OpsError | None) -> NoReturn:
+    async def _fail(
+        self, moved: list[str], ran: set[str], verdicts: dict[str, Verdict], fault: OpsError | None
+    ) -> NoReturn:
         engine, update = self._engine, self._update
         starting = [member for member, verdict in verdicts.items() if verdict.kind == "starting"]
         causes = [f"{member}: {verdict.words}." for member, verdict in verdicts.items() if verdict.kind != "good"]
         is_broken = fault is not None or len(causes) > len(starting)
-        replaced = {update.members[member] for member in verdicts}
+        replaced = {update.members[member] for member in (verdicts if self._terms.on_failure else ran)}
         back = []
         for member in moved:
             why = self._why_kept(member, starting)

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 from pydantic import model_validator
 
-from opsgate import Denied, Failed, InvalidInput, Machine, NotFound, Plan, together
+from opsgate import Context, Denied, Failed, InvalidInput, Machine, NotFound, Plan, together
 from opsgate_homelab.engine import Container, Engine, engine_of
 from opsgate_homelab.flux.compose.subject import Names
 from opsgate_homelab.flux.updates.selection import UpdateInput, plans_for
@@ -46,7 +46,7 @@ class UpdateContainers(UpdateInput):
 
 
 @flux.change("compose", "update", destroys=True, scope=UpdateInput.scope)
-async def update_projects(where: Machine, params: UpdateProjects) -> Plan | list[Plan]:
+async def update_projects(where: Machine | Context, params: UpdateProjects) -> Plan | list[Plan]:
     """Update one project, a comma list or `all`: pull, recreate what changed, watch health, roll back on failure.
 
     Projects go in turn under one approval, and `all` on every host needs host=all too. A health check has
@@ -82,7 +82,7 @@ async def update_projects(where: Machine, params: UpdateProjects) -> Plan | list
 
 
 @flux.change("container", "update", destroys=True, scope=UpdateInput.scope)
-async def update_containers(where: Machine, params: UpdateContainers) -> Plan | list[Plan]:
+async def update_containers(where: Machine | Context, params: UpdateContainers) -> Plan | list[Plan]:
     """Update one container, a comma list or `all`: pull, recreate if changed, watch health, roll back on failure.
 
     It works as compose.update does. `all` is the running containers that are in no Compose project. One that is
