@@ -93,6 +93,14 @@ async def test_on_failure(ops, project, docker, on_failure, options, fate, cause
     assert ("undo" in failed) == (fate == "kept")
 
 
+async def test_a_rollback_that_a_pull_policy_would_reverse_says_so(ops, project, docker):
+    shop = project("shop").define({"web": service(docker.build("web", GOOD), None, pull_policy="always")}).up()
+    old = shop.images()
+    release(docker, "web", CRASHING)
+    failed = await ops.fails(UPDATE, "failed", **shop.at)
+    assert shop.images() == old and "pull_policy of web" in failed["notes"][0]
+
+
 async def test_a_dependency_that_never_gets_healthy_is_rolled_back_and_its_job_runs(ops, project, docker):
     db, app = docker.build("db", GOOD), docker.build("app", GOOD)
     needs = {"db": {"condition": "service_healthy"}, "job": {"condition": "service_completed_successfully"}}

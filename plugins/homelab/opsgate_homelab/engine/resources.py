@@ -16,6 +16,7 @@ class Network(Answer):
     scope: str = ""
     internal: bool = False
     config_only: bool = False
+    labels: dict[str, str] = Field(default_factory=dict)
     ipam: dict[str, Any] = Field(default_factory=dict, alias="IPAM")
 
     @property
@@ -39,6 +40,7 @@ class Volume(Answer):
     driver: str = ""
     mountpoint: str = ""
     created_at: str = ""
+    labels: dict[str, str] = Field(default_factory=dict)
     usage_data: Usage = Field(default_factory=Usage)
 
     @property

@@ -63,7 +63,7 @@ class Rollout:
         candidate, update = self._candidate, self._update
         if not self._pulls:
             return Plan(result=self._result, warnings=candidate.warnings, host=self._engine.machine.name)
-        warnings = [*candidate.warnings, *await self._choose_datasets(), *await self._shared_names()]
+        candidate.warnings += [*await self._choose_datasets(), *await self._shared_names()]
         effects = [
             *(self._step(member) for member in self._moving),
             *candidate.effects,
@@ -82,7 +82,7 @@ class Rollout:
             undo=save,
             basis=[*effects, *ids, *candidate.basis, *(s.latest or "" for s in candidate.standings.values())],
             locks=[*candidate.locks, *(f"image:{canonical(name)}" for name in update.images)],
-            warnings=warnings,
+            warnings=candidate.warnings,
             result=self._result.model_copy(deep=True),
             host=self._engine.machine.name,
         )
@@ -247,7 +247,8 @@ class Rollout:
         hint = "gateway undo.apply returns to the previous images." if kept else "See the logs before trying again."
         if starting and kept:
             hint = f"It may only need more time, so look at its state again first. {hint}"
-        await engine.machine.context.progress(" ".join(told))
+        for warning in self._candidate.warnings:  # a failure's answer has no plan, and these matter most now
+            engine.machine.context.note(warning)
         raise Failed(" ".join(told), hint, result=self._result)
 
     async def _go_back(self, members: list[str]) -> str:

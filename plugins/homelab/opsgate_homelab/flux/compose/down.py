@@ -2,7 +2,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from opsgate import Denied, Failed, Machine, NotFound, Plan, together
-from opsgate_homelab.engine import ContainerSummary, EngineError
+from opsgate_homelab.engine import ContainerSummary, EngineError, resources
 from opsgate_homelab.flux.compose.subject import ProjectInput
 from opsgate_homelab.stacks import labels
 from opsgate_homelab.stacks.converge import stranded
@@ -92,18 +92,17 @@ async def _leftovers(
             rest.warnings.append(f"The {kind} {name} stays, since {', '.join(users)} uses it.")
         return not users
 
-    for network in await stack.engine.get("/networks", filters={"label": [f"{labels.PROJECT}={stack.name}"]}):
-        name = network["Name"]
-        if goes("network", name, [other.name for other in others if name in other.network_settings.networks]):
-            rest.networks[name] = network["Id"]
+    for network in await resources.networks(stack.engine):
+        is_own = network.labels.get(labels.PROJECT) == stack.name
+        if is_own and goes("network", network.name, [other.name for other in others if network.serves(other)]):
+            rest.networks[network.name] = network.id
     mounted = {mount.name: (c, mount) for c in stack.everything for mount in c.mounts if mount.type == "volume"}
-    for volume in sorted((await stack.engine.get("/volumes"))["Volumes"] or (), key=lambda volume: volume["Name"]):
-        name, its_labels = volume["Name"], volume.get("Labels") or {}
-        # Engines before 23 do not label anonymous volumes, but all name them by a random id.
-        is_anonymous = name in mounted and len(name) == 64 and set(name) <= set("0123456789abcdef")
-        if remove_volumes and (is_anonymous or its_labels.get(labels.PROJECT) == stack.name):
-            if goes("volume", name, [other.name for other in others if any(m.name == name for m in other.mounts)]):
-                rest.volumes[name] = volume.get("CreatedAt", "")
+    for volume in await resources.volumes(stack.engine):
+        name = volume.name
+        is_anonymous = volume.is_anonymous and name in mounted
+        if remove_volumes and (is_anonymous or volume.labels.get(labels.PROJECT) == stack.name):
+            if goes("volume", name, [other.name for other in others if volume.serves(other)]):
+                rest.volumes[name] = volume.created_at
         elif is_anonymous:
             container, mount = mounted[name]
             rest.warnings.append(
