@@ -75,7 +75,7 @@ async def call_tool(request, params):
             return said(f"DB_PASSWORD=hunter2\n{os.environ.get('SAMPLE_TOKEN')}", structured_content={"api_key": "k3y"})
         case "fail":
             return said("no such page", is_error=True)
-        case "append" | "erase":
+        case "append" | "erase" | "search" if "file" in arguments:
             mark(arguments, params.name)
         case "crash":
             mark(arguments, "crash")

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import mcp
@@ -49,3 +50,15 @@ async def test_a_prompt_whose_action_is_missing_or_denied_is_not_offered(connect
 def test_a_prompts_name_is_taken_once(make_gateway):
     gateway = make_gateway(plugins=[Plugin("one", prompts=[TIDY]), Plugin("two", prompts=[TIDY])]).gateway
     assert "the prompt tidy is already taken by one" in gateway.config.plugins.states[1].problem
+
+
+async def test_the_shipped_prompts_name_real_actions_and_their_parameters(gateway):
+    """A prompt that names an action wrongly would just not be listed."""
+    async with mcp.Client(Endpoint(gateway.gateway)) as client:
+        prompts = (await client.list_prompts()).prompts
+        assert {"triage", "update_stacks", "repair_environment", "review_and_commit"} <= {p.name for p in prompts}
+        tools = {tool.name: tool.input_schema["properties"] for tool in (await client.list_tools()).tools}
+        for prompt in prompts:
+            text = (await client.get_prompt(prompt.name)).messages[0].content.text
+            taken = {name for tool in re.findall(r"`(\w+) action=", text) for name in tools[tool]}
+            assert "{" not in text and {argument.name for argument in prompt.arguments} <= taken

@@ -2,8 +2,9 @@
 
 from opsgate import Plugin, load_actions
 from opsgate_hug.doctor import checks
+from opsgate_hug.prompts import PROMPTS
 from opsgate_hug.tool import hug
 
 load_actions("opsgate_hug.actions")
 
-plugin = Plugin("hug", [hug], checks=checks)
+plugin = Plugin("hug", [hug], checks=checks, prompts=PROMPTS)

@@ -18,8 +18,8 @@ from opsgate.actions.handler import BaseHandler, Request
 from opsgate.actions.help import tool_help
 from opsgate.actions.inputs import Offset
 from opsgate.actions.paging import Window, dumps
-from opsgate.actions.registry import WRITE_SUFFIX
-from opsgate.actions.render import as_text
+from opsgate.actions.registry import WRITE_SUFFIX, SelfListed
+from opsgate.actions.render import as_text, printable
 from opsgate.actions.reply import Reply
 from opsgate.actions.results import Result, to_json
 from opsgate.hosts.machine import Machine
@@ -95,16 +95,21 @@ class Call:
         return Reply(await self._read(handler, request))
 
     async def _read(self, handler: BaseHandler[Any], request: Request) -> Result:
-        try:
+        if isinstance(handler, SelfListed):
+            # That it only reads is another server's word, so nothing is sent until policy allows.
+            self._release(request, "\n".join(handler.effects(request.params)))
             result = join(request, await dispatch(handler, request, self.context), self.context)
-        except OpsError:
-            self._release(request)  # an error may quote what was read
-            raise
-        self._release(request)
+        else:
+            try:
+                result = join(request, await dispatch(handler, request, self.context), self.context)
+            except OpsError:
+                self._release(request)  # an error may quote what was read
+                raise
+            self._release(request)
         self.context.entry.outcome = "ok"
         return result
 
-    def _release(self, request: Request) -> None:
+    def _release(self, request: Request, what: str = "Read only") -> None:
         """Only now are a read's real hosts and paths known. Nothing of it is shown until policy allows."""
         context = self.context
         machines: list[Machine | None] = [*context.machines.values()]
@@ -117,7 +122,8 @@ class Call:
             text = "\n".join(
                 f"Read {' '.join(map(repr, paths))} on {host}".replace("  ", " ") for host, paths in places.items()
             )
-            require_approval(request, context, places, lambda: text or "Read only", None, spend=True)
+            text = text or printable(context.gateway.masker.text(what, narrow=True))
+            require_approval(request, context, places, lambda: text, None, spend=True)
 
     def _help(self, handler: BaseHandler[Any]) -> Reply:
         context = self.context

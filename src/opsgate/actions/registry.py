@@ -18,6 +18,10 @@ class SelfListed(BaseHandler[Any]):
     def listing(self) -> ToolListing:
         raise NotImplementedError
 
+    def effects(self, params: Any) -> list[str]:
+        """The call as a person is shown it."""
+        raise NotImplementedError
+
 
 class Registry:
     def __init__(self, handlers: Iterable[BaseHandler[Any]], policy: Policy, split: bool) -> None:

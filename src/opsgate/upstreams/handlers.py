@@ -16,6 +16,7 @@ from opsgate.actions.paging import dumps
 from opsgate.actions.parameters import find_flaw
 from opsgate.actions.plans import Plan
 from opsgate.actions.registry import SelfListed
+from opsgate.actions.render import one_line
 from opsgate.actions.reply import Reply
 from opsgate.actions.results import Effect, Outcome
 from opsgate.actions.schema import ToolListing
@@ -78,6 +79,10 @@ class Proxy(SelfListed):
             raise self._invalid(", ".join(issues[:10]), f"It takes: {', '.join(self._properties) or 'nothing'}.")
         return Request(self.action, Arguments(arguments=given), options.dry_run)
 
+    def effects(self, params: Arguments) -> list[str]:
+        given = [f"with {one_line(name)}={dumps(value)}" for name, value in params.arguments.items()]
+        return [f"call {self.action.action} on the MCP server {self.action.tool}", *given]
+
     def format_response(self, reply: Reply) -> Reply:
         """The server's answer as it gave it, without the outcome that a change is wrapped in."""
         answer = reply.result.result if isinstance(reply.result, Outcome) else reply.result
@@ -96,8 +101,7 @@ class Proxy(SelfListed):
         return properties if isinstance(properties, dict) else {}
 
     def _plan(self, context: Context, params: Arguments) -> Plan:
-        effects = [f"call {self.action.action} on the MCP server {self.action.tool}"]
-        effects += [f"with {name}={dumps(value)}" for name, value in params.arguments.items()]
+        effects = self.effects(params)
 
         async def apply() -> Relayed:
             del effects[1:]  # they would count against the answer's page
