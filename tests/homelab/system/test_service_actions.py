@@ -78,6 +78,16 @@ async def test_what_could_cut_the_host_off_is_destroy(admin):
     assert (await admin.ok("flux.service.restart", unit="ssh", dry_run=True))["effect"] == "write"
 
 
+async def test_disabling_a_linked_unit_promises_no_undo(lab, admin):
+    text = f"[Service]\n{IDLE}\n[Install]\nWantedBy=multi-user.target\n"
+    lab.sh(lab.one, "cat >/opt/svc-linked.service && systemctl enable /opt/svc-linked.service", stdin=text)
+    try:
+        plan = await admin.ok("flux.service.disable", unit="svc-linked", dry_run=True)
+    finally:
+        lab.sh(lab.one, "systemctl disable svc-linked; rm /opt/svc-linked.service")
+    assert plan["effect"] == "destroy" and "/opt/svc-linked.service" in plan["warnings"][0]
+
+
 async def test_sudo_is_used_only_where_the_config_allows_it(lab, make_gateway, guest, unit):
     name = unit("svc-guarded", IDLE)
     refused = await make_gateway(lab.config(lab.one)).fails("flux.service.start", "denied", unit=name)

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from opsgate_homelab import tools
 from tests.homelab.system import openzfs
 from tests.support.client import stdio_client, write_config
 from tests.support.lab import IMAGE
@@ -17,6 +18,8 @@ mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0,allow_other nas:/sh
 
 
 def found(report, prefix="tri-"):
+    for call in (row["next"] for row in report["items"]):
+        getattr(tools, call["tool"].removesuffix("_write")).validate_input(call["arguments"])
     return {(row["kind"], row["subject"]): row for row in report["items"] if prefix in row["subject"]}
 
 
@@ -178,13 +181,15 @@ async def test_a_healthy_fleet_takes_a_few_lines_and_says_what_it_lacks(make_gat
 async def test_memory_pressure_does_not_count_the_zfs_cache(standin, program, extra, severity):
     program("grep", prints=f"/proc/meminfo:MemTotal: 1000 kB\n/proc/meminfo:MemAvailable: 20 kB\n{extra}\n")
     report = await standin.ok("scout.triage")
-    assert [row["severity"] for row in report["items"] if row["kind"] == "memory"] == [severity] * bool(severity)
+    assert [row["severity"] for row in found(report, "box").values() if row["kind"] == "memory"] == [severity] * bool(
+        severity
+    )
 
 
 @pytest.mark.parametrize(("drift", "said"), [(600, ["ahead of"]), (-600, ["behind"]), (0, [])])
 async def test_clock_drift(standin, program, drift, said):
     program("date", prints=f"{int(time.time()) + drift}\n")
-    evidence = [row["evidence"] for row in (await standin.ok("scout.triage"))["items"] if row["kind"] == "clock_drift"]
+    evidence = found(await standin.ok("scout.triage"), "box").get(("clock_drift", "box"))
     assert [way for way in ("ahead of", "behind") if way in str(evidence)] == said
 
 
@@ -200,6 +205,13 @@ async def test_degraded_full_and_unscrubbed_pools(standin, program):
         ("pool_full", "fast"),
     ]
     assert "sdb faulted" in faults["pool_degraded", "vault"]["evidence"]
+
+
+@pytest.mark.parametrize(("days", "alarm"), [(3, False), (90, True)])
+async def test_a_pool_that_was_never_scrubbed_is_judged_by_its_age(standin, program, days, alarm):
+    program("zpool", "[ $1 = list ] || printf '  pool: new\\n state: ONLINE\\n'")
+    program("zfs", prints=f"new\tfilesystem\t{int(time.time()) - days * 86400}\n")
+    assert (("scrub_old", "new") in found(await standin.ok("scout.triage"), "")) == alarm
 
 
 async def test_a_check_that_hangs_costs_only_its_own_answer(make_gateway, program):
@@ -223,5 +235,5 @@ async def test_doctor_runs_only_the_checks_asked_for(standin, program):
     program("ps", prints="PID\n" + "".join(f"{pid} bob 0.0 0.0 0 00:00:00 Z [job] <defunct>\n" for pid in range(1, 30)))
     report = await standin.ok("flux.host.doctor", checks=["logs", "processes"])
     assert report["checked"] == ["logs", "processes"]
-    assert [row["kind"] for row in report["items"]] == ["zombies", "log_errors"]
+    assert [kind for kind, _ in found(report, "box")] == ["zombies", "log_errors"]
     assert '2 times: "disk error"' in report["items"][1]["evidence"]

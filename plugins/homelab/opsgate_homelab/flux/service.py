@@ -148,9 +148,9 @@ async def _plan_startup(machine: Machine, unit: Unit, enabled: bool) -> Plan:
     plan = await _plan(
         machine, "enable" if enabled else "disable", unit, UnitEnabled(unit=unit.unit, enabled=not enabled)
     )
-    if not enabled and not re.match(r"/(etc|run|lib|usr|nix)/.*systemd/system", unit.path):
+    if not enabled and (file := await _linked_file(machine, unit)):
         plan.destroys, plan.undo = True, None
-        plan.warnings = [*plan.warnings, f"The link to {unit.path} goes too, and systemd then forgets the unit."]
+        plan.warnings = [*plan.warnings, f"The link to {file} goes too, and systemd then forgets the unit."]
     return plan
 
 
@@ -177,6 +177,12 @@ async def _plan(machine: Machine, verb: Verb, unit: Unit, undo: Undo | None = No
         locks=[f"unit:{unit.unit}"],
         warnings=warnings,
     )
+
+
+async def _linked_file(machine: Machine, unit: Unit) -> str | None:
+    """Where the unit's file really is, if systemd knows it only through a link that `disable` removes."""
+    real = (await machine.run(["readlink", "-f", "--", unit.path], ok=None)).text.strip()
+    return None if "/systemd/system" in real else real or "its file"
 
 
 async def _dependents(machine: Machine, unit: Unit) -> list[Unit]:

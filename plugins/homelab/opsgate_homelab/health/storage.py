@@ -2,13 +2,14 @@
 
 from datetime import UTC, date, datetime
 
+from opsgate import Executor, Host
 from opsgate_homelab.disks import HUNG, Disk, distinct, measure_all
 from opsgate_homelab.health.findings import Check, Checkup, NotChecked, Severity
 from opsgate_homelab.mounts import READ_TABLE
-from opsgate_homelab.parts import Part
+from opsgate_homelab.parts import Part, run_parts
 from opsgate_homelab.zfs.commands import is_refusal, is_unloaded
 from opsgate_homelab.zfs.datasets import list_properties
-from opsgate_homelab.zfs.pools import READ_POOLS, Pool, list_pools, parse_pools
+from opsgate_homelab.zfs.pools import Pool, parse_pools, pools_script
 
 FULL_WARNING, FULL_CRITICAL = 90, 98
 PLENTY_BYTES = 200 * 2**30
@@ -58,16 +59,13 @@ def _fullness(percent: int | None) -> Severity | None:
 
 
 async def _pools(checkup: Checkup, part: Part) -> None:
-    if part.ok:
-        pools = parse_pools(part.text)
-    elif part.missing or is_unloaded(part.text):
-        raise NotChecked("no ZFS")
-    elif not is_refusal(part.text):
-        raise NotChecked(part.reason)
-    elif checkup.machine.host.sudo:
-        pools = await list_pools(checkup.machine)
-    else:
-        raise NotChecked("no rights; needs `sudo: true` on the host")
+    if not part.ok and is_refusal(part.text):
+        if not checkup.machine.host.sudo:
+            raise NotChecked("no rights; needs `sudo: true` on the host")
+        [part] = (await run_parts(checkup.machine, {"pools": pools_script(sudo=True)})).values()
+    if not part.ok:
+        raise NotChecked("no ZFS" if part.missing or is_unloaded(part.text) else part.reason)
+    pools = parse_pools(part.text)
     checkup.seen["pool"] = len(pools)
     for pool in pools:
         await _judge_pool(checkup, pool)
@@ -81,7 +79,7 @@ async def _judge_pool(checkup: Checkup, pool: Pool) -> None:
         severity: Severity = "warning" if pool.health == "online" and not pool.data_errors else "critical"
         checkup.add(severity, kind, pool.name, evidence, "scout.zfs.pools", pool=pool.name)
     elif not pool.scanning:
-        days = (datetime.now(UTC).date() - (pool.last_scan or await _created(checkup, pool))).days
+        days = _days_since(pool.last_scan or await _created(checkup, pool))
         if days > SCRUB_DAYS:
             evidence = f"last scrubbed {days} days ago" if pool.last_scrub else f"no scrub on record for {days} days"
             checkup.add("warning", "scrub_old", pool.name, evidence, "scout_write.zfs.scrub", pool=pool.name)
@@ -91,9 +89,21 @@ async def _judge_pool(checkup: Checkup, pool: Pool) -> None:
 
 
 async def _created(checkup: Checkup, pool: Pool) -> date:
-    [row] = await list_properties(checkup.machine, ["filesystem"], ["creation"], pool.name, depth=0)
-    return datetime.fromtimestamp(int(row["creation"]), UTC).date()
+    """A pool too young to need a scrub is not asked its age again."""
+    known = checkup.machine.keep(_creation_dates)
+    if pool.name not in known or _days_since(known[pool.name]) > SCRUB_DAYS:
+        [row] = await list_properties(checkup.machine, ["filesystem"], ["creation"], pool.name, depth=0)
+        known[pool.name] = datetime.fromtimestamp(int(row["creation"]), UTC).date()
+    return known[pool.name]
+
+
+def _creation_dates(host: Host, executor: Executor) -> dict[str, date]:
+    return {}
+
+
+def _days_since(day: date) -> int:
+    return (datetime.now(UTC).date() - day).days
 
 
 DISKS = Check("disks", READ_TABLE, _disks)
-POOLS = Check("pools", READ_POOLS, _pools)
+POOLS = Check("pools", pools_script(), _pools)

@@ -11,8 +11,6 @@ from opsgate import HostResult, Machine, Result
 from opsgate_homelab.zfs import commands
 
 _SIZES = "name,size,allocated,free,capacity"
-READ_POOLS = f"zpool status && echo sizes: && zpool list -H -o {_SIZES}"
-"""For `parse_pools`, where rounded sizes will do."""
 
 _DEVICE = re.compile(r"\s+(\S+) +([A-Z]+)(?: +([\d.]+[KMGT]?) +([\d.]+[KMGT]?) +([\d.]+[KMGT]?))?(?: +(.*))?")
 _CTIME = r" on \w{3} (\w{3} +\d+ [\d:]+ \d{4})"
@@ -50,6 +48,12 @@ class Pool(HostResult):
     bad_devices: list[Device]
     last_scan: date | None = Field(exclude=True)
     """A resilver takes the last scrub's place in the status."""
+
+
+def pools_script(sudo: bool = False) -> str:
+    """One round trip for `parse_pools`, where rounded sizes will do."""
+    zpool = "sudo -n zpool" if sudo else "zpool"
+    return f"{zpool} status && echo sizes: && {zpool} list -H -o {_SIZES}"
 
 
 async def list_pools(machine: Machine, name: str | None = None) -> list[Pool]:

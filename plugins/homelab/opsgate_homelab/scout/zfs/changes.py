@@ -99,7 +99,13 @@ async def rollback(machine: Machine, params: Existing) -> Plan:
 
     async def apply() -> None:
         # -r destroys whatever is newer, so it is passed only when the plan named something.
-        await commands.change(machine, ["zfs", "rollback", *["-r"] * bool(newer), target.name])
+        try:
+            await commands.change(machine, ["zfs", "rollback", *["-r"] * bool(newer), target.name])
+        except Failed as error:
+            # zfs-fuse empties the kernel's cache after it has rolled back, which a container may not do.
+            if "drop_caches failed" not in error.message:
+                raise
+            machine.context.note(f"{machine.name} may show cached files until {target.dataset} is mounted anew.")
 
     return Plan(
         [
