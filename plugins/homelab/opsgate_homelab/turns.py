@@ -6,8 +6,8 @@ from weakref import WeakValueDictionary
 
 
 class Turns(asyncio.Semaphore):
-    failed_at = 0.0
-    """Set by a holder to spare those who wait the same slow failure."""
+    failed_at = worked_at = 0.0
+    """Set by holders, to spare those who wait a slow failure that all would share."""
 
 
 _in_use: WeakValueDictionary[Hashable, Turns] = WeakValueDictionary()

@@ -73,7 +73,9 @@ async def test_200_calls_at_once_each_get_their_own_answer(make_gateway, lab):
 
 
 async def test_many_entries_for_one_server_stay_within_its_limit_on_logins(make_gateway, lab):
-    gateway = make_gateway(lab.config(*({"name": f"n{n}", "address": lab.one} for n in range(25)), policy=ALLOW_EXEC))
+    config = lab.config(*({"name": f"n{n}", "address": lab.one} for n in range(25)), policy=ALLOW_EXEC)
+    config["plugins"]["homelab"]["connect_timeout"] = PATIENCE
+    gateway = make_gateway(config)
     assert len((await gateway.ok("scout.exec", host="all", command="true"))["items"]) == 25
 
 
@@ -235,3 +237,25 @@ def test_300_mb_of_output_gets_a_bounded_answer(serve, lab):
     [content] = served.call("scout_write", action="exec", command=flood, shell=True, timeout=300_000)["content"]
     assert "the end" in content["text"] and len(content["text"]) < 12_000
     assert served.peak_megabytes() - before < 50
+
+
+async def test_the_spare_shell_is_replaced_if_killed_and_ends_by_itself(make_gateway, lab, chatty, monkeypatch):
+    def shells():
+        return lab.sh(lab.one, f"pgrep -x -u {chatty['user']} sh", check=False).split()
+
+    gateway = make_gateway(lab.config(chatty, policy=ALLOW_EXEC))
+    await gateway.ok("scout.exec", command="true")
+    await until(lambda: len(shells()) == 1)
+    lab.sh(lab.one, f"kill {shells()[0]}")
+    await asyncio.sleep(0.5)
+    monkeypatch.setattr("opsgate_homelab.ssh.channels.SPARE_SECONDS", 0.5)
+    assert (await gateway.ok("scout.exec", command="echo fresh"))["stdout"] == "fresh\n"
+    await until(lambda: not shells())
+
+
+async def test_an_account_without_a_shell_is_told_so(make_gateway, lab, chatty):
+    lab.sh(lab.one, f"usermod -s /bin/false {chatty['user']}")
+    gateway = make_gateway(lab.config(chatty))
+    for _ in range(2):
+        error = (await gateway.fails("scout.exec", "unreachable", command="true"))["error"]
+        assert "cannot run `sh`" in error["message"]

@@ -25,6 +25,8 @@ Connection = asyncssh.SSHClientConnection
 
 LOGINS_AT_ONCE = 6
 """To one server. By default sshd starts to drop connections when ten have not logged in yet."""
+LOGIN_SECONDS = 20
+"""Once a server has answered. sshd may wait for DNS, and an agent for a person's touch."""
 
 
 class NoAnswer(Unreachable):
@@ -41,13 +43,14 @@ async def connect(host: Host, settings: HomelabSettings, on_answer: Callable[[],
         queue, queued_at = turns(server, LOGINS_AT_ONCE), time.monotonic()
         try:
             async with queue:
-                if queue.failed_at > queued_at:
+                if queue.failed_at > queued_at > queue.worked_at:
                     raise _silence(target, settings.connect_timeout)
                 try:
                     connection = await login.run(settings.connect_timeout)
                 except NoAnswer:
                     queue.failed_at = time.monotonic()
                     raise
+                queue.worked_at = time.monotonic()
         except BaseException:
             login.release()
             raise
@@ -66,6 +69,7 @@ class _Login(asyncssh.SSHClient):
         self._proxy: Proxy | None = None
         self._refused: asyncssh.SSHKey | None = None
         self._verified = False
+        self._limit: asyncio.Timeout | None = None
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
         """asyncssh asks only about a key that is not among the known ones."""
@@ -74,6 +78,8 @@ class _Login(asyncssh.SSHClient):
 
     def begin_auth(self, username: str) -> None:
         self._verified = True
+        if self._limit and not self._limit.expired():
+            self._limit.reschedule(max(self._limit.when() or 0, asyncio.get_running_loop().time() + LOGIN_SECONDS))
         self._on_answer()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -88,7 +94,7 @@ class _Login(asyncssh.SSHClient):
     async def run(self, seconds: float) -> Connection:
         target, known = self._target, KnownHost(self._target)
         try:
-            async with asyncio.timeout(seconds), identities(target) as offered:
+            async with asyncio.timeout(seconds) as self._limit, identities(target) as offered:
                 if command := target.get("proxycommand"):
                     self._proxy = Proxy(target.expand(command))
                 return await asyncssh.connect(
@@ -103,8 +109,8 @@ class _Login(asyncssh.SSHClient):
                 )
         except TimeoutError as error:
             if self._verified:
-                hint = "Check that the SSH agent is not waiting for a person, or raise plugins.homelab.connect_timeout."
-                raise Unreachable(f"The login to {target.label} took over {seconds:g} s.", hint) from error
+                hint = "Check its load, and that the SSH agent is not waiting for a person."
+                raise Unreachable(f"{target.label} answered, but the login did not finish.", hint) from error
             raise _silence(target, seconds) from error
         except asyncssh.HostKeyNotVerifiable as error:
             if self._refused:

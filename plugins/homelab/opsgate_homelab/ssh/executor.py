@@ -5,7 +5,7 @@ import itertools
 import os
 import shutil
 import tempfile
-import time
+from contextlib import suppress
 from socket import socketpair
 from typing import Any, cast
 
@@ -14,17 +14,13 @@ from asyncssh.forward import SSHForwarder
 
 from opsgate import Command, Completed, Executor, Failed, Host, MissingProgram, NotFound, Unreachable, supervise
 from opsgate_homelab.settings import HomelabSettings
+from opsgate_homelab.ssh.channels import Channels
 from opsgate_homelab.ssh.connect import Connection
 from opsgate_homelab.ssh.line import Line
-from opsgate_homelab.ssh.remote import NO_FOLDER, NO_PROGRAM, WRAPPER, RemoteProcess, link_broke, script
+from opsgate_homelab.ssh.remote import NO_FOLDER, NO_PROGRAM, RemoteProcess, link_broke, script
 
-Channel = asyncssh.SSHClientProcess[bytes]
-
-MAX_CHANNELS = 9
-"""sshd allows ten sessions on a connection by default."""
-RETRY_SECONDS = 0.02
-STALL_SECONDS = 0.5
-"""A channel that takes longer to open raises the question whether the host still answers."""
+MAX_COMMANDS = 9
+"""sshd allows ten sessions on a connection by default, and one is kept spare."""
 
 
 class SSHExecutor(Executor):
@@ -32,18 +28,22 @@ class SSHExecutor(Executor):
         self._host = host
         self._settings = settings
         self._line = Line(host, settings)
-        self._channels = asyncio.Semaphore(MAX_CHANNELS)
+        self._channels = Channels(host.name, self._line)
+        self._turns = asyncio.Semaphore(MAX_COMMANDS)
         self._folder: str | None = None
         self._forwards: dict[str, tuple[Connection, str]] = {}
         self._forwarding = asyncio.Lock()
         self._numbers = itertools.count()
 
     async def run(self, command: Command) -> Completed:
-        await self._line.connection()
-        async with self._channels:
-            channel = await self._open(command.timeout)
+        # A change that is sent down a dead link has an unknown outcome, so the host must answer first.
+        await self._line.connection(max_age=0)
+        async with self._turns:
+            channel = await self._channels.open(max(command.timeout, self._settings.connect_timeout))
             process = RemoteProcess(channel, self._host.name)
-            channel.stdin.write(script(command))
+            with suppress(BrokenPipeError):  # a login shell that ended at once is reported below
+                channel.stdin.write(script(command))
+            self._channels.prepare()
             done = await supervise(command, process)
         self._line.heard()
         if not process.stdout.started:
@@ -86,35 +86,7 @@ class SSHExecutor(Executor):
         return await asyncio.open_connection(sock=near)
 
     async def aclose(self) -> None:
+        self._channels.drop_spare()
         await self._line.aclose()
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
-
-    async def _open(self, seconds: float) -> Channel:
-        """Nothing has run until the wrapper gets its line, so trying again is safe even for a change."""
-        give_up_at = time.monotonic() + max(seconds, self._settings.connect_timeout)
-        while True:
-            connection = await self._line.connection()
-            if time.monotonic() > give_up_at:
-                raise Unreachable(f"{self._host.name} does not start commands.", "Check its load and its sshd.")
-            try:
-                return await self._open_on(connection, give_up_at)
-            except (asyncssh.Error, OSError):  # sshd frees a session's slot late, or the link has gone
-                await asyncio.sleep(RETRY_SECONDS)
-
-    async def _open_on(self, connection: Connection, give_up_at: float) -> Channel:
-        # Cancelling asyncssh midway would leave the channel open for good, in one of sshd's ten slots.
-        opening = asyncio.ensure_future(connection.create_process(WRAPPER, encoding=None, request_pty=False))
-        try:
-            while not (await asyncio.wait([opening], timeout=STALL_SECONDS))[0]:
-                if await self._line.connection() is not connection or time.monotonic() > give_up_at:
-                    raise TimeoutError
-            return opening.result()
-        except BaseException:
-            opening.add_done_callback(_discard)
-            raise
-
-
-def _discard(opening: asyncio.Future[Channel]) -> None:
-    if not opening.cancelled() and not opening.exception():
-        opening.result().channel.abort()

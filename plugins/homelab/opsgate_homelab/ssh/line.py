@@ -28,10 +28,10 @@ class Line:
         self._answering = False
         self._started_at = self._failed_at = self._heard_at = 0.0
 
-    async def connection(self) -> Connection:
+    async def connection(self, max_age: float = FRESH_SECONDS) -> Connection:
         """Calls that arrive together share one attempt, and so its failure."""
         now = time.monotonic()
-        if now - self._heard_at < FRESH_SECONDS and (current := self._current()):
+        if now - self._heard_at < max_age and (current := self.current()):
             return current
         if self._attempt is None or self._attempt.done():
             self._started_at, self._answering = now, False
@@ -57,12 +57,12 @@ class Line:
         for connection in self._connections:
             await connection.wait_closed()
 
-    def _current(self) -> Connection | None:
+    def current(self) -> Connection | None:
         return self._connections[-1] if self._connections and not self._connections[-1].is_closed() else None
 
     async def _reach(self) -> Connection:
         """An open connection may be dead without a word, after a reboot, a suspend or a change of network."""
-        if (old := self._current()) is None:
+        if (old := self.current()) is None:
             return await self._open()
         ping = asyncio.create_task(_answers(old))
         try:
