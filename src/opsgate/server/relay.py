@@ -24,7 +24,7 @@ from opsgate.upstreams import SEPARATOR
 from opsgate.upstreams.answers import Json
 from opsgate.upstreams.handlers import Proxy
 from opsgate.upstreams.names import SCHEME, listed_name, listed_uri, split_uri
-from opsgate.upstreams.pool import Upstream, Upstreams
+from opsgate.upstreams.pool import Catalog, Upstream, Upstreams
 
 
 class Relay:
@@ -66,21 +66,13 @@ class Relay:
         return None
 
     async def _list_resources(self, request: Request, params: t.PaginatedRequestParams) -> t.ListResourcesResult:
-        found = [
-            self._listed(upstream, resource, "uri")
-            for upstream in await self._open(lambda upstream: upstream.resources)
-            for resource in upstream.catalog.resources
-        ]
+        found = await self._listed(lambda catalog: catalog.resources, "uri")
         return t.ListResourcesResult.model_validate({"resources": found})
 
     async def _list_templates(
         self, request: Request, params: t.PaginatedRequestParams
     ) -> t.ListResourceTemplatesResult:
-        found = [
-            self._listed(upstream, template, "uriTemplate")
-            for upstream in await self._open(lambda upstream: upstream.resources)
-            for template in upstream.catalog.resource_templates
-        ]
+        found = await self._listed(lambda catalog: catalog.resource_templates, "uriTemplate")
         return t.ListResourceTemplatesResult.model_validate({"resourceTemplates": found})
 
     async def _read_resource(
@@ -95,9 +87,12 @@ class Relay:
             return parts
         return t.ReadResourceResult.model_validate({"contents": [part["resource"] for part in parts]})
 
-    def _listed(self, upstream: Upstream, resource: Json, key: str) -> Json:
-        masked: Json = self._gateway.masker.value(resource | {key: listed_uri(upstream.prefix, resource[key])})
-        return masked
+    async def _listed(self, entries_of: Callable[[Catalog], list[Json]], uri_key: str) -> list[Json]:
+        return [
+            self._gateway.masker.value(entry | {uri_key: listed_uri(upstream.prefix, entry[uri_key])})
+            for upstream in await self._open(lambda upstream: upstream.resources)
+            for entry in entries_of(upstream.catalog)
+        ]
 
     async def _open(self, proxy_of: Callable[[Upstream], Proxy]) -> list[Upstream]:
         await self._upstreams.settled()
