@@ -5,9 +5,10 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from opsgate import Failed, NotFound
+from opsgate_hug.git.index import intend, read_flags, read_index, set_index
 from opsgate_hug.git.names import folders_of, in_scope, literal, nul_list, some
 from opsgate_hug.git.repo import Repo
-from opsgate_hug.git.status import Entry, Status, intend, read_flags, read_index, read_status, set_index
+from opsgate_hug.git.status import Entry, Status, read_intended, read_status
 
 
 @dataclass(frozen=True)
@@ -89,11 +90,14 @@ async def stage_files(repo: Repo, paths: Collection[str]) -> None:
 async def staged(repo: Repo, selection: Selection) -> AsyncIterator[None]:
     """Stage the selection for the block, and put the index back if that fails."""
     before = await read_index(repo) if selection.unstaged else {}
+    intended = await read_intended(repo, selection.entries)
     try:
         await stage_files(repo, selection.unstaged)
         yield
     except BaseException:
-        intended = [entry.path for entry in selection.entries if entry.is_intended]
-        await set_index(repo, {path: before.get(path, []) for path in selection.unstaged} | dict.fromkeys(intended, ()))
+        # Staging a file may also have displaced a folder's entries, or the other way round.
+        now = await read_index(repo) if selection.unstaged else {}
+        changed = {path: before.get(path, []) for path in {*before, *now} if before.get(path) != now.get(path)}
+        await set_index(repo, changed | dict.fromkeys(intended, ()))
         await intend(repo, intended)
         raise

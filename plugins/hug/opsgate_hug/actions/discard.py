@@ -5,9 +5,10 @@ from pydantic import Field, model_validator
 from opsgate import Failed, NotFound, Plan, Word
 from opsgate_hug.git.commits import SHORT
 from opsgate_hug.git.diffs import PLAIN, PREFIXES
+from opsgate_hug.git.index import SUBMODULE, check_out, read_index, read_tree, set_index
 from opsgate_hug.git.names import in_scope, literal, nul_list, some
 from opsgate_hug.git.repo import Repo
-from opsgate_hug.git.status import SUBMODULE, Entry, check_out, read_index, read_status, read_tree, set_index
+from opsgate_hug.git.status import Entry, read_status
 from opsgate_hug.planning import plan
 from opsgate_hug.staging import need_known, permitted, select
 from opsgate_hug.targets import as_count

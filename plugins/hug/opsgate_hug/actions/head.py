@@ -7,9 +7,10 @@ from pydantic import Field
 from opsgate import Failed, InvalidInput, Plan
 from opsgate_hug.git.commits import SHORT, Head, read_head, span
 from opsgate_hug.git.diffs import changed_paths
+from opsgate_hug.git.index import read_flags, refresh_index
 from opsgate_hug.git.names import encode, some
 from opsgate_hug.git.repo import Repo
-from opsgate_hug.git.status import read_flags, read_status, refresh_index
+from opsgate_hug.git.status import read_status
 from opsgate_hug.planning import file_lines, plan
 from opsgate_hug.targets import TargetInput
 from opsgate_hug.tool import Message, hug

@@ -8,8 +8,9 @@ from opsgate import Failed, InvalidInput, Plan, Word
 from opsgate_hug.conflicts import run_to_end
 from opsgate_hug.git.commits import SHORT, Head, read_head, span
 from opsgate_hug.git.diffs import changed_paths, paths_in
+from opsgate_hug.git.index import refresh_index
 from opsgate_hug.git.repo import Repo
-from opsgate_hug.git.status import Status, read_status, refresh_index
+from opsgate_hug.git.status import Status, read_status
 from opsgate_hug.integrating import merging, need_ready, rebasing
 from opsgate_hug.planning import plan
 from opsgate_hug.targets import as_count, commits_back

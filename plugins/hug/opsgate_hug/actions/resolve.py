@@ -6,9 +6,10 @@ from typing import Literal
 from pydantic import Field, model_validator
 
 from opsgate import Content, Failed, InvalidInput, Paged, Plan, Result
+from opsgate_hug.git.index import Blob, check_out, set_index
 from opsgate_hug.git.names import Shown, in_scope
 from opsgate_hug.git.repo import Repo
-from opsgate_hug.git.status import Blob, Entry, check_out, read_status, set_index
+from opsgate_hug.git.status import Entry, read_status
 from opsgate_hug.planning import plan
 from opsgate_hug.staging import need_no_markers, select, stage_files
 from opsgate_hug.tool import FilesInput, Path, RepoInput, hug

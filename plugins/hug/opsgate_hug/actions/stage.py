@@ -4,9 +4,10 @@ from pydantic import Field, model_validator
 
 from opsgate import Failed, Plan
 from opsgate_hug.git.commits import Head, read_head, span
+from opsgate_hug.git.index import refresh_index, set_index
 from opsgate_hug.git.names import encode, literal
 from opsgate_hug.git.repo import Repo
-from opsgate_hug.git.status import Entry, refresh_index, set_index
+from opsgate_hug.git.status import Entry
 from opsgate_hug.planning import plan
 from opsgate_hug.staging import need_no_markers, select, stage_files, staged
 from opsgate_hug.tool import FilesInput, Message, PathsInput, hug

@@ -6,10 +6,11 @@ from pydantic import Field
 
 from opsgate import Failed, Machine, NotFound, OpsError, Paged, Plan, Result, Undo, Word, suggest
 from opsgate_hug.git.commits import ALL_REFS, SHORT, span
+from opsgate_hug.git.index import SUBMODULE, read_index
 from opsgate_hug.git.names import Shown, shown, some
 from opsgate_hug.git.places import confine_folder, exists, new_folder
 from opsgate_hug.git.repo import HEADS, Repo
-from opsgate_hug.git.status import SUBMODULE, read_index, read_status
+from opsgate_hug.git.status import read_status
 from opsgate_hug.git.worktrees import Worktree, need_not_checked_out, read_worktrees
 from opsgate_hug.planning import plan
 from opsgate_hug.tool import Path, RepoInput, hug

@@ -1,23 +1,18 @@
-"""The index and the work tree, as git's plumbing describes them."""
+"""What differs between HEAD, the index and the work tree."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from opsgate import Failed
-from opsgate_hug.git.names import literal, nul_list, some
+from opsgate_hug.git.index import Blob, read_index, read_tree
+from opsgate_hug.git.names import some
 from opsgate_hug.git.repo import Repo
 
-SUBMODULE = "160000"
 _NO_MODE = "000000"
-
-
-class Blob(NamedTuple):
-    """A version of a file. Stages 1, 2 and 3 are a conflict's base, ours and theirs."""
-
-    mode: str
-    id: str
-    stage: int = 0
+_EMPTY_BLOBS = (
+    "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391",
+    "473a0f4c3be8a93681a267e3b1e9a7dcda1185436fe141f7749120a303721813",
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +32,7 @@ class Entry:
     @property
     def is_intended(self) -> bool:
         """Whether it was added with `git add -N`, which stages no content."""
-        return self.staged + self.unstaged == ".A"
+        return not (self.index or self.conflicted) and self.unstaged != "."
 
 
 @dataclass
@@ -68,7 +63,13 @@ async def read_status(repo: Repo, *, renames: bool = False) -> Status:
     repo.need_work_tree()
     # To see whether a submodule is dirty, git would run inside it, under a config that nobody has disarmed.
     flags = ["--porcelain=v2", "-z", "--branch", "--untracked-files=all", "--ignore-submodules=dirty"]
-    return parse_status(await repo.git.fields("status", *flags, "--renames" if renames else "--no-renames"))
+    status = parse_status(await repo.git.fields("status", *flags, "--renames" if renames else "--no-renames"))
+    # Once a file from `git add -N` is deleted, status claims that HEAD has it, and that it is empty there.
+    deleted = [entry for entry in status.entries if entry.staged + entry.unstaged == ".D"]
+    if doubtful := {entry.path for entry in deleted if all(blob.id in _EMPTY_BLOBS for blob in entry.index)}:
+        doubtful -= set(await read_tree(repo, status.commit))
+        status.entries = [replace(e, head=[], index=[]) if e.path in doubtful else e for e in status.entries]
+    return status
 
 
 def parse_status(records: Iterable[str]) -> Status:
@@ -104,47 +105,8 @@ def _read_header(status: Status, name: str, value: str) -> None:
         status.ahead, status.behind = (abs(int(count)) for count in value.split())
 
 
-async def read_flags(repo: Repo) -> dict[str, str]:
-    """Every tracked path with its letter: S for skip-worktree, and lower case for assume-unchanged."""
-    return {record[2:]: record[0] for record in await repo.git.fields("ls-files", "-v", "-z")}
-
-
-async def read_index(repo: Repo) -> dict[str, list[Blob]]:
-    index: dict[str, list[Blob]] = {}
-    for record in await repo.git.fields("ls-files", "--stage", "-z"):
-        columns, _, path = record.partition("\t")
-        mode, blob, stage = columns.split()
-        index.setdefault(path, []).append(Blob(mode, blob, int(stage)))
-    return index
-
-
-async def read_tree(repo: Repo, commit: str | None) -> dict[str, list[Blob]]:
-    """A commit's files, in the shape of an index."""
-    records = await repo.git.fields("ls-tree", "-r", "-z", commit or repo.empty_tree)
-    rows = (record.partition("\t") for record in records)
-    return {path: [Blob(columns[:6], columns.rpartition(" ")[2])] for columns, _, path in rows}
-
-
-async def set_index(repo: Repo, entries: Mapping[str, Sequence[Blob]]) -> None:
-    """Give each path exactly these versions. None at all takes it out of the index."""
-    removals = (f"0 {'0' * len(repo.empty_tree)}\t{path}" for path in entries)
-    additions = (f"{blob.mode} {blob.id} {blob.stage}\t{path}" for path, blobs in entries.items() for blob in blobs)
-    if entries:
-        await repo.git.apply("update-index", "-z", "--index-info", stdin=nul_list([*removals, *additions]))
-
-
-async def intend(repo: Repo, paths: Iterable[str]) -> None:
-    if names := nul_list(literal(paths)):
-        flags = ["--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul"]
-        await repo.git.apply("add", *flags, stdin=names)
-
-
-async def check_out(repo: Repo, paths: Iterable[str]) -> None:
-    """Make these files equal to the index."""
-    if names := nul_list(paths):
-        await repo.git.apply("checkout-index", "--force", "--index", "-z", "--stdin", stdin=names)
-
-
-async def refresh_index(repo: Repo) -> None:
-    """Reads never do this, and without it git takes a file that was only touched for an edited one."""
-    await repo.git.apply("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh")
+async def read_intended(repo: Repo, entries: Iterable[Entry]) -> dict[str, str]:
+    """The mode of each entry that `git add -N` made."""
+    paths = [entry.path for entry in entries if entry.is_intended]
+    index = await read_index(repo) if paths else {}
+    return {path: index[path][0].mode for path in paths if path in index}

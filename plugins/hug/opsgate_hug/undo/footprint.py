@@ -5,9 +5,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from opsgate import Failed
+from opsgate_hug.git.index import read_flags
 from opsgate_hug.git.names import in_scope, some
 from opsgate_hug.git.repo import Repo
-from opsgate_hug.git.status import read_flags, read_status
+from opsgate_hug.git.status import read_status
 from opsgate_hug.undo.state import describe_files, unedited
 
 

@@ -4,9 +4,9 @@ import secrets
 import time
 
 from opsgate import NotFound
+from opsgate_hug.git.index import Blob
 from opsgate_hug.git.names import encode
 from opsgate_hug.git.repo import TAGS, Repo
-from opsgate_hug.git.status import Blob
 from opsgate_hug.undo.raw import write_tree
 from opsgate_hug.undo.state import State
 

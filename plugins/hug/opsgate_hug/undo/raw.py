@@ -9,10 +9,10 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from opsgate_hug.git.disk import Disk
+from opsgate_hug.git.index import Blob
 from opsgate_hug.git.names import decode, nul_list
 from opsgate_hug.git.process import ENVIRONMENT, failure
 from opsgate_hug.git.repo import Repo
-from opsgate_hug.git.status import Blob
 
 _SCRATCH = r"""
 set -e

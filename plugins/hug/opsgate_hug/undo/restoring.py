@@ -3,19 +3,10 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from opsgate_hug.git.index import SUBMODULE, Blob, check_out, intend, read_index, read_tree, refresh_index, set_index
 from opsgate_hug.git.names import encode, nul_list
 from opsgate_hug.git.repo import HEADS, Repo
-from opsgate_hug.git.status import (
-    SUBMODULE,
-    Blob,
-    check_out,
-    intend,
-    read_index,
-    read_status,
-    read_tree,
-    refresh_index,
-    set_index,
-)
+from opsgate_hug.git.status import read_status
 from opsgate_hug.undo.raw import File, write_files
 from opsgate_hug.undo.state import OPERATION_FILES, Work
 
@@ -56,7 +47,7 @@ class Restoration:
             await write_files(repo, repo.layout.git_dir, self.saved.operation)
 
     async def _mark_index(self, repo: Repo) -> None:
-        await intend(repo, (path for path in self.saved.intended if path in self.index))
+        await intend(repo, {path: mode for path, mode in self.saved.intended.items() if path in self.index})
         for flag, letters in (("--skip-worktree", "Ss"), ("--assume-unchanged", "hs")):
             if paths := nul_list(path for path, letter in self.saved.flags.items() if letter in letters):
                 await repo.git.apply("update-index", flag, "-z", "--stdin", stdin=paths)
@@ -65,7 +56,7 @@ class Restoration:
 async def work_out(repo: Repo, saved: Work, now: Work) -> Restoration:
     wanted, index = await read_tree(repo, saved.commit) | saved.staged, await read_index(repo)
     steps = Restoration(saved, now)
-    settled = set(saved.intended) & set(now.intended)
+    settled = {path for path, _ in saved.intended.items() & now.intended.items()}
     differing = {path for path in {*wanted, *index} if wanted.get(path, []) != index.get(path, [])}
     steps.index = {
         path: wanted.get(path, []) for path in sorted({*differing, *saved.intended, *now.intended} - settled)

@@ -7,9 +7,10 @@ from urllib.parse import quote, unquote
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, ValidationInfo
 
 from opsgate_hug.git.disk import Disk, Stat
+from opsgate_hug.git.index import Blob, read_flags
 from opsgate_hug.git.names import decode
 from opsgate_hug.git.repo import HEADS, Repo
-from opsgate_hug.git.status import Blob, Status, read_flags, read_status
+from opsgate_hug.git.status import Status, read_intended, read_status
 from opsgate_hug.undo.raw import File, hash_files
 
 MAX_FILE_BYTES = 50 * 2**20
@@ -43,7 +44,8 @@ class Work(BaseModel):
     branch: Name | None
     commit: str | None
     staged: dict[Name, list[Blob]]
-    intended: list[Name]
+    intended: dict[Name, str]
+    """The mode of each entry that `git add -N` made."""
     flags: dict[Name, str]
     files: dict[Name, File | None]
     """None where there is no file."""
@@ -78,7 +80,7 @@ async def _capture_work(repo: Repo, paths: Collection[str], store: bool) -> Work
         branch=status.branch,
         commit=status.commit,
         staged={entry.path: entry.index for entry in status.staged},
-        intended=[entry.path for entry in status.entries if entry.is_intended],
+        intended=await read_intended(repo, status.entries),
         flags={path: flags[path] for path in wanted if flags.get(path, "H") not in "HM"},
         files=files,
         unsaved=unsaved,

@@ -1,0 +1,80 @@
+"""Reading and writing the index, entry by entry."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from opsgate_hug.git.names import literal, nul_list
+from opsgate_hug.git.process import ENVIRONMENT
+from opsgate_hug.git.repo import Repo
+
+SUBMODULE = "160000"
+
+# `git add -N` takes an entry's mode from its file, which may have changed or gone. So it is shown stand-ins.
+_INTEND = r"""
+set -e
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+export GIT_DIR="$1" GIT_WORK_TREE="$scratch"
+shift
+while [ $# -gt 0 ]; do
+  case $2 in */*) mkdir -p "./${2%/*}" ;; esac
+  case $1 in 120000) ln -s none "./$2" ;; 100755) : >"./$2"; chmod +x "./$2" ;; *) : >"./$2" ;; esac
+  shift 2
+done
+git -c core.fsmonitor= add --intent-to-add --force --pathspec-from-file=- --pathspec-file-nul
+"""
+
+
+class Blob(NamedTuple):
+    """A version of a file. Stages 1, 2 and 3 are a conflict's base, ours and theirs."""
+
+    mode: str
+    id: str
+    stage: int = 0
+
+
+async def read_flags(repo: Repo) -> dict[str, str]:
+    """Every tracked path with its letter: S for skip-worktree, and lower case for assume-unchanged."""
+    return {record[2:]: record[0] for record in await repo.git.fields("ls-files", "-v", "-z")}
+
+
+async def read_index(repo: Repo) -> dict[str, list[Blob]]:
+    index: dict[str, list[Blob]] = {}
+    for record in await repo.git.fields("ls-files", "--stage", "-z"):
+        columns, _, path = record.partition("\t")
+        mode, blob, stage = columns.split()
+        index.setdefault(path, []).append(Blob(mode, blob, int(stage)))
+    return index
+
+
+async def read_tree(repo: Repo, commit: str | None) -> dict[str, list[Blob]]:
+    """A commit's files, in the shape of an index."""
+    records = await repo.git.fields("ls-tree", "-r", "-z", commit or repo.empty_tree)
+    rows = (record.partition("\t") for record in records)
+    return {path: [Blob(columns[:6], columns.rpartition(" ")[2])] for columns, _, path in rows}
+
+
+async def set_index(repo: Repo, entries: Mapping[str, Sequence[Blob]]) -> None:
+    """Give each path exactly these versions. None at all takes it out of the index."""
+    removals = (f"0 {'0' * len(repo.empty_tree)}\t{path}" for path in entries)
+    additions = (f"{blob.mode} {blob.id} {blob.stage}\t{path}" for path, blobs in entries.items() for blob in blobs)
+    if entries:
+        await repo.git.apply("update-index", "-z", "--index-info", stdin=nul_list([*removals, *additions]))
+
+
+async def intend(repo: Repo, modes: Mapping[str, str]) -> None:
+    if modes:
+        pairs = [word for path, mode in modes.items() for word in (mode, path)]
+        await repo.machine.shell(_INTEND, repo.layout.git_dir, *pairs, env=ENVIRONMENT, stdin=nul_list(literal(modes)))
+
+
+async def check_out(repo: Repo, paths: Iterable[str]) -> None:
+    """Make these files equal to the index."""
+    if names := nul_list(paths):
+        await repo.git.apply("checkout-index", "--force", "--index", "-z", "--stdin", stdin=names)
+
+
+async def refresh_index(repo: Repo) -> None:
+    """Reads never do this, and without it git takes a file that was only touched for an edited one."""
+    await repo.git.apply("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh")

@@ -1,0 +1,147 @@
+import os
+import random
+import shutil
+
+import pytest
+
+from tests.hug.repos import Folder, Hug
+
+
+async def test_an_undo_survives_a_restart_and_gc(make_gateway, hug, messy):
+    before = messy.everything()
+    done = await hug("h.rewind", target="2")
+    messy.git("reflog", "expire", "--expire=now", "--all")
+    messy.git("gc", "-q", "--prune=now")
+    await Hug(make_gateway()).undo(done)
+    assert messy.everything() == before
+    messy.git("fsck", "--strict")
+
+
+async def test_undoing_over_later_work_lists_it_asks_and_can_itself_be_undone(hug, gateway, repo):
+    done = await hug("h.rewind")
+    repo.commit("later commit", {"later.txt": "x\n"})
+    repo.write("b.txt", "later edit\n")
+    repo.write("loose.txt")
+    later = repo.everything()
+    reply = await gateway.call("gateway.undo.apply", id=done["undo"])
+    assert reply.error.kind == "approval_required"
+    effects = reply.data["effects"]
+    assert f"lose later commit {repo.head[:10]} later commit" in effects
+    assert "lose later changes to b.txt" in effects and "keep later file loose.txt" in effects
+    undone = await gateway.ok("gateway.undo.apply", id=done["undo"])
+    assert (repo.subjects[0], repo.status) == ("third", ["?? loose.txt"])
+    await hug.undo(undone)
+    assert repo.everything() == later
+
+
+async def test_files_that_a_change_stopped_ignoring_are_not_deleted(hug, repo):
+    repo.commit("ignore data", {".gitignore": "data/\n"})
+    repo.write("data/precious")
+    before = repo.everything()
+    await hug.undo(await hug("h.rewind"))
+    assert repo.everything() == before
+
+
+async def test_a_file_too_large_to_save_is_named_and_a_bystander_is_kept(hug, repo):
+    os.truncate(repo.write("big.bin"), 51 * 2**20)
+    await hug.undo(await hug("h.rewind"))
+    assert (repo.path / "big.bin").stat().st_size == 51 * 2**20
+    repo.write("small.txt")
+    done = await hug("w.purge", all=True)
+    assert "Not recoverable" in done["warnings"][0] and "big.bin" in done["warnings"][0]
+    assert "big.bin" in (await hug.undo(done))["warnings"][0]
+    assert repo.status == ["?? small.txt"]
+
+
+async def test_line_ends_odd_names_and_index_flags_come_back(hug, repo):
+    repo.commit("attributes", {".gitattributes": "* text=auto eol=lf\n"})
+    repo.write("a.txt", "windows\r\n")
+    repo.write("b.txt", "hidden edit\n")
+    repo.git("update-index", "--assume-unchanged", "b.txt")
+    repo.write(os.fsdecode(b"latin\xe9%41.txt"))
+    repo.git("add", "-A")
+    before = repo.everything()
+    assert "latin\\xe9%41.txt" in await hug.text("repo.status")
+    await hug.undo(await hug("h.rewind"))
+    assert repo.everything() == before
+
+
+async def test_a_sha256_repository(gateway, empty, home):
+    repo = Folder.init(home / "new", "--object-format=sha256")
+    repo.commit("first", {"a.txt": "one\n"})
+    repo.write("a.txt", "two\n")
+    before, hug = repo.everything(), Hug(gateway, cwd=str(repo.path))
+    await hug.undo(await hug("w.wipe", all=True))
+    await hug.undo(await hug("h.undo"))
+    assert repo.everything() == before
+
+
+async def test_snapshots_are_pruned_by_age_and_stay_out_of_logs(hug, gateway, repo):
+    repo.git("update-ref", "refs/opsgate/1000-old", "HEAD")
+    done = await hug("h.rewind")
+    [ref] = repo.git("for-each-ref", "--format=%(refname)", "refs/opsgate").split()
+    assert "old" not in ref
+    assert (await hug("repo.log", all=True))["total"] == (await hug("analyze.activity"))["commits"] == 2
+    repo.git("update-ref", "-d", ref)
+    await gateway.fails("gateway.undo.apply", "not_found", id=done["undo"])
+
+
+NAMES = ["a", "b c", "d/e", "d/f", "d", "a/x", "-g", "é", "h.log", "d/i.log", "*"]
+CHANGES = [
+    *((f"h.{move}", {"target": count}) for move in ("back", "undo", "rollback", "rewind") for count in ("1", "2")),
+    *((f"w.{name}", {"all": True}) for name in ("discard", "wipe", "purge")),
+    ("h.squash", {}),
+    ("h.revert", {}),
+    ("h.pick", {"target": "side"}),
+    ("w.discard", {"all": True, "staged": True}),
+    ("w.purge", {"all": True, "ignored": True, "untracked": True}),
+    ("w.get", {"all": True, "target": "side"}),
+    ("w.get", {"paths": ["."], "target": "HEAD~2"}),
+    ("w.commit", {"all": True, "message": "all"}),
+    ("w.commit", {"paths": ["."], "message": "again", "amend": True}),
+    ("w.wip", {"message": "park"}),
+    ("branch.merge", {"target": "side"}),
+    ("branch.rebase", {"target": "side"}),
+]
+
+
+def scramble(repo, dice, edits):
+    for _ in range(edits):
+        name = dice.choice(NAMES)
+        path = repo.path / name
+        for place in {path, path.parent} - {repo.path}:
+            if place.is_symlink() or place.is_file():
+                place.unlink()
+        shutil.rmtree(path, ignore_errors=True)
+        kind = dice.choice(["file", "file", "file", "link", "gone"])
+        if kind == "file":
+            content = dice.choice([b"", b"one\n", b"two\r\n", dice.randbytes(4)])
+            repo.write(name, content, dice.choice([0o644, 0o755, 0o600]))
+        elif kind == "link":
+            path.parent.mkdir(exist_ok=True)
+            path.symlink_to(dice.choice(["b c", "nowhere"]))
+        if command := dice.choice([None, None, "add -f", "add -f", "add -N", "rm --cached -f"]):
+            repo.git("--literal-pathspecs", *command.split(), "--", name, check=False)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HUG_SEEDS", "8"))))
+async def test_random_changes_to_random_states_are_undone_exactly(hug, empty, seed):
+    dice, repo = random.Random(seed), empty
+    repo.commit("root", {".gitignore": "*.log\n"})
+    for branch, commits in (("side", 1), ("main", 3)):
+        repo.git("switch", "-qC", branch, "main")
+        for number in range(commits):
+            scramble(repo, dice, 4)
+            repo.commit(f"{branch} {number}")
+    scramble(repo, dice, dice.choice([0, 3, 8, 8]))
+    before, undone = repo.everything(), 0
+    for action, arguments in dice.sample(CHANGES, len(CHANGES)):
+        reply = await hug.harness.approved(f"hug.{action}", **hug.fixed, **arguments)
+        assert "Unexpected" not in reply.text
+        if "undo" in reply.data:
+            await hug.undo(reply.data)
+            undone += 1
+        assert repo.everything() == before, (action, arguments, reply.text)
+        if undone == 4:
+            break
+    assert undone == 4
