@@ -1,5 +1,6 @@
 """hug against the git commands that it reads, and against mcp-server-git where that is installed."""
 
+import asyncio
 import shutil
 import time
 from collections.abc import AsyncIterator
@@ -42,6 +43,7 @@ async def measure(bench: Bench) -> AsyncIterator[Ratio]:
     names = [f"d{n % 20}/f{n}" for n in range(400)]
     deep = await build(bench.folder / "deep", [dice.sample(names, 3) for _ in range(COMMITS)])
     # Git reads again every file that is as new as the index, until the index is written in a later second.
+    await asyncio.sleep(1)
     await run("git", "status", cwd=wide)
 
     async with bench.gateway() as client:
@@ -60,7 +62,9 @@ async def measure(bench: Bench) -> AsyncIterator[Ratio]:
         async with bench.client(bench.serve_command()) as (client, pid):
             await call(client, "hug.repo.log", cwd=str(deep))
             analyze = partial(call, client, f"hug.analyze.{name}", cwd=str(deep), **arguments)
-            [theirs] = await in_turns(partial(run, "git", *log_arguments(detail), cwd=deep), rounds=1)
+            # Unbuffered, as git is by default on a pipe, the rival would be slower than the command that hug runs.
+            log = partial(run, "env", "GIT_FLUSH=0", "git", *log_arguments(detail), cwd=deep)
+            [theirs] = await in_turns(log, rounds=1)
             memory, start = peak_megabytes(pid), time.perf_counter()
             await analyze()
             first = (time.perf_counter() - start) * 1000

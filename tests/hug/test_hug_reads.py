@@ -53,6 +53,12 @@ async def test_log_filters_and_pages(hug, repo):
     )
 
 
+async def test_count_may_exceed_the_default_limit(hug, empty):
+    for number in range(12):
+        empty.git("commit", "-q", "--allow-empty", "-m", number)
+    assert [len((await hug("repo.log", **given))["items"]) for given in ({}, {"count": 11})] == [10, 11]
+
+
 async def test_log_reads_times_and_refuses_nonsense(hug, empty):
     empty.commit("old", date="2020-05-05T00:00:30")
     empty.commit("new")

@@ -42,6 +42,15 @@ async def test_files_that_a_change_stopped_ignoring_are_not_deleted(hug, repo):
     assert repo.everything() == before
 
 
+async def test_an_uncommitted_file_that_is_ignored_is_still_watched(hug, gateway, repo):
+    repo.git("add", "-f", repo.write("run.log"))
+    repo.commit("track a log")
+    await hug.undo(await hug("h.undo"))
+    done = await hug("h.undo")
+    repo.write("run.log", "later\n")
+    assert "lose later changes to run.log" in (await gateway.call("gateway.undo.apply", id=done["undo"])).text
+
+
 async def test_a_file_too_large_to_save_is_named_and_a_bystander_is_kept(hug, repo):
     os.truncate(repo.write("big.bin"), 51 * 2**20)
     await hug.undo(await hug("h.rewind"))

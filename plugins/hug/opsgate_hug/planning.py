@@ -10,6 +10,7 @@ from opsgate_hug.git.names import shown
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.undo.footprint import footprint
 from opsgate_hug.undo.snapshot import Snapshot, listed, need_unlocked
+from opsgate_hug.undo.state import describe_files
 
 Apply = Callable[[], Awaitable[Result | None]]
 
@@ -22,6 +23,7 @@ async def plan(
     undo: Literal["work", "refs"] | None = "work",
     writes: Collection[str] = (),
     removes: Collection[str] = (),
+    reads: Collection[str] = (),
     refs: Collection[str] = (),
     basis: Sequence[str | None] = (),
     warnings: Sequence[str] = (),
@@ -30,6 +32,7 @@ async def plan(
     """A plan that also says what it would overwrite unasked, and what no snapshot could bring back.
 
     `writes` are the files that it may write or delete, and `removes` the untracked ones that it means to delete.
+    An approval is bound to the content of those, and of `reads`.
     `refs` are those that it moves, beside the current branch. An undo of "refs" leaves files and index alone.
     """
     warnings = list(map(shown, warnings))
@@ -43,13 +46,16 @@ async def plan(
     effects = [*effects, *listed("overwrite ignored file", ignored)]
     if repo.context.effect == "destroy":  # elsewhere git itself stops at an untracked file
         effects += listed("overwrite untracked file", untracked)
+    if (destroys or ignored or repo.context.effect == "destroy") and not any(repo.root in line for line in effects):
+        effects[0] += f" (in {repo.root})"
     undo = "work" if ignored else undo
+    contents = await describe_files(repo, reads, ())
     return Plan(
         list(map(shown, effects)),
         apply,
         undo=partial(Snapshot.take, repo, refs, touched.paths if undo == "work" else None) if undo else None,
         destroys=destroys or bool(ignored),
-        basis=[shown(repo.root), ascii([await repo.branch(), await repo.head(), *basis]), touched.digest],
+        basis=[shown(repo.root), ascii([await repo.branch(), await repo.head(), *basis, contents]), touched.digest],
         locks=[shown(repo.lock)],
         warnings=[*warnings, *touched.warnings()],
     )

@@ -16,7 +16,7 @@ _FORMAT = "%00".join(f"%({column})" for column in (*_COLUMNS, "committerdate:iso
 
 
 class ListRefs(RepoInput, Paged):
-    contains: Word | None = Field(None, description="Only those that hold this commit")
+    contains: Word | None = None
 
     async def flags(self, repo: Repo) -> list[str]:
         return [f"--contains={await repo.resolve(self.contains)}"] if self.contains else []
@@ -25,7 +25,7 @@ class ListRefs(RepoInput, Paged):
 class ListBranches(ListRefs):
     all: bool = Field(False, description="With remote branches")
     verbose: bool = False
-    merged: bool | None = Field(None, description="Only those merged into HEAD, or not")
+    merged: bool | None = Field(None, description="Into HEAD")
 
 
 class Branch(Result):

@@ -24,7 +24,7 @@ MAX_COMPARISONS = 20_000_000
 class CoChanges(RepoInput, Offset):
     file: Path | None = Field(None, description="Default: every pair of files")
     all: bool = False
-    commits: int = Field(100, ge=1, le=10_000_000, description="How many of the last commits to read")
+    commits: int = Field(100, ge=1, le=10_000_000, description="How many to read")
     since: Word | None = Field(None, description="Read from this time instead")
     threshold: float = Field(0.3, ge=0, le=1)
     top: int = Field(20, ge=1, le=1000)

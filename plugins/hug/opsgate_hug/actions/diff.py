@@ -76,7 +76,7 @@ async def show(repo: Repo, params: Show) -> Shown:
 
 
 class ListFiles(RepoInput, Offset):
-    upstream: bool = Field(False, description="Since the upstream branch")
+    upstream: bool = False
     temporal: Word | None = Field(None, description="Since this time. 'Ago' counts from HEAD")
     commit: Word | None = None
     count: int = Field(1, ge=1, le=1_000_000)
@@ -104,7 +104,7 @@ async def files(repo: Repo, params: ListFiles) -> Diff:
 
 class CountSteps(RepoInput):
     file: Path
-    raw: bool = Field(False, description="Only the number")
+    raw: bool = False
 
 
 class Steps(Result):

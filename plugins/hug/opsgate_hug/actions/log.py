@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from opsgate import Page, Paged, Result, Word
 from opsgate_hug.git.commits import ALL_REFS, FORMAT, SHORT, Commit, LogFilters, commit_page, parse_commits
@@ -33,6 +33,11 @@ class ShowLog(Walk):
     search: Query | None = Field(None, description="Text in the message")
     oneline: bool = False
 
+    @model_validator(mode="after")
+    def _count_is_limit(self) -> "ShowLog":
+        self.limit = self.count or self.limit
+        return self
+
 
 @hug.read("repo", "log")
 async def log(repo: Repo, params: ShowLog) -> Page[Commit]:
@@ -42,7 +47,6 @@ async def log(repo: Repo, params: ShowLog) -> Page[Commit]:
     """
     if not (revisions := await params.revisions(repo)):
         return Page(items=[])
-    params.limit = params.count or params.limit
     flags = [*await params.flags(repo), *([f"--grep={params.search}"] if params.search else [])]
     page = await commit_page(repo, [*flags, *revisions], params.file, params.offset, params.limit)
     for commit in page.items:

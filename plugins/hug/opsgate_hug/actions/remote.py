@@ -65,7 +65,7 @@ async def _overwrites_local_refs(repo: Repo, remote: str) -> list[str]:
 
 
 class Fetch(RemoteInput):
-    prune: bool = Field(False, description="Forget branches that the remote has deleted")
+    prune: bool = False
 
 
 class Fetched(Result):
@@ -165,7 +165,7 @@ async def _configured_mode(repo: Repo, branch: str) -> str:
 class Push(RemoteInput):
     branch: Word | None = Field(None, description="Default: the current one")
     tag: Word | None = Field(None, description="Push this tag instead")
-    force: bool = Field(False, description="Overwrite the remote branch, if it is still as last fetched")
+    force: bool = Field(False, description="With a lease")
 
 
 @hug.change("remote", "push")

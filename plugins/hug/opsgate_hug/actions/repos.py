@@ -20,7 +20,7 @@ _SKIPPED = ("(", "-name", ".?*", "-o", "-name", "node_modules", ")", "-prune")
 
 
 class ListRepos(HostInput, Paged):
-    cwd: Path | None = Field(None, description="Look only here. Default: under every root")
+    cwd: Path | None = Field(None, description="The repository's folder")
     depth: int = Field(4, ge=1, le=12)
 
 
@@ -36,7 +36,7 @@ class RepoRow(HostResult):
 
 @hug.read("repo", "list", scope=lambda params: "each" if params.host else "one")
 async def list_repos(machine: Machine, params: ListRepos) -> Page[RepoRow]:
-    """Every repository under the roots or `cwd`: its branch, whether it is dirty, and its unpushed commits.
+    """Every repository under the roots, or only under `cwd`: its branch, whether it is dirty, and its unpushed commits.
 
     Those with unsaved work come first. It looks `depth` folders down, and not into hidden ones or node_modules.
     """

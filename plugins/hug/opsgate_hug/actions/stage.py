@@ -31,7 +31,7 @@ async def stage(repo: Repo, params: FilesInput) -> Plan:
     undo = _has_own_version(chosen.entries)
     effects = listed("stage", chosen.unstaged)
     return await plan(
-        repo, effects, apply, undo="work" if undo else None, basis=chosen.unstaged, warnings=chosen.warnings
+        repo, effects, apply, undo="work" if undo else None, reads=chosen.unstaged, warnings=chosen.warnings
     )
 
 
@@ -101,4 +101,6 @@ async def commit(repo: Repo, params: MakeCommit) -> Plan:
         replaced = await span(repo, f"{await repo.resolve('HEAD')}^!")
         effects, warnings = effects + replaced.lines("replace"), warnings + replaced.rewrite_warnings()
     basis = [*files, ascii(chosen.status.staged)]
-    return await plan(repo, effects + listed("include", files), apply, basis=basis, warnings=warnings)
+    return await plan(
+        repo, effects + listed("include", files), apply, reads=chosen.unstaged, basis=basis, warnings=warnings
+    )

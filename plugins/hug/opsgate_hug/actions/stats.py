@@ -22,7 +22,7 @@ class ShowStats(RepoInput):
     author: Word | None = Field(None, description="Part of a name or address")
     branch: Word | None = None
     all: bool = Field(False, description="Every branch")
-    base: Word | None = Field(None, description="Default: main, master or origin/HEAD")
+    base: Word | None = None
     since: Word | None = None
     until: Word | None = None
     top: int = Field(10, ge=1, le=1000)
@@ -79,7 +79,7 @@ async def stats(repo: Repo, params: ShowStats) -> Stats | BranchStats | list[Bra
     """Totals for the repository, or for one `file`, `author` or `branch`.
 
     A file's hot lines are those changed three times or more. A branch, or `all` of them, is measured from where
-    it left `base`.
+    it left `base`, which by default is main, master or origin/HEAD.
     """
     if params.branch or params.all or params.base:
         base = params.base or await _usual_base(repo)

@@ -13,7 +13,7 @@ from opsgate_hug.tool import RepoInput, hug
 
 class ShowStatus(RepoInput, Offset):
     limit: int = Field(100, ge=1, le=1000, description="Most rows to return")
-    format: Literal["short", "long"] = Field("short", description="long gives only the summary, as in Hug")
+    format: Literal["short", "long"] = Field("short", description="long is only the summary. So it is in Hug")
 
 
 class FileStatus(Result):

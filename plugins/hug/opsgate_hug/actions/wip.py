@@ -24,7 +24,7 @@ PARKED = f"{HEADS}WIP/"
 
 class Park(RepoInput):
     message: Message = Field(description="The commit message")
-    stay: bool = Field(False, description="Stay on the new branch")
+    stay: bool = Field(False, description="On the new branch")
 
 
 class Parked(Result):

@@ -35,6 +35,7 @@ _DISARMED = (
     "log.showSignature=false",
     "log.showRoot=true",
     "log.follow=false",
+    "log.diffMerges=separate",  # `remerge` would run merge drivers
     "diff.autoRefreshIndex=false",  # or `git diff` writes the index
     "diff.orderFile=/dev/null",
 )

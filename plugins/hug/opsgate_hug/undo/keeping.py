@@ -25,7 +25,10 @@ async def keep(repo: Repo, state: State) -> str:
     commits = [target for name, target in state.refs.items() if not name.startswith(TAGS)]
     if work := state.work:
         blobs |= {f"files/{path}": file.blob for path, file in work.files.items() if file}
-        blobs |= {f"index{blob.stage}/{path}": blob for path, sides in work.staged.items() for blob in sides}
+        protected = set(await repo.protected(work.staged))
+        for path, sides in work.staged.items():
+            # Under another folder a protected path might be readable, but a name that ends in .key never is.
+            blobs |= {f"index{blob.stage}/{path}{'.key' * (path in protected)}": blob for blob in sides}
         blobs |= {f"operation/{path}": file.blob for path, file in work.operation.items()}
         commits += [work.commit, *[await repo.find(name) for name in work.operation if name.endswith("_HEAD")]]
     parents = [word for commit in dict.fromkeys(commits) if commit for word in ("-p", commit)]

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from opsgate import Failed, Machine, Plan, Undo
 from opsgate_hug.git.commits import SHORT, Head, read_head, span
+from opsgate_hug.git.diffs import changed_paths
 from opsgate_hug.git.names import shown, some
 from opsgate_hug.git.repo import HEADS, Repo
 from opsgate_hug.git.worktrees import need_not_checked_out
@@ -40,7 +41,6 @@ class Snapshot(Undo):
 
     async def plan(self, machine: Machine, after: str | None) -> Plan:
         repo = await self._open(machine)
-        await need_kept(repo, self.ref)
         saved, now = self.state, await self._now(repo)
         moved = [name for name, target in saved.refs.items() if now.refs[name] != target]
         steps = await work_out(repo, saved.work, now.work) if saved.work and now.work else None
@@ -70,7 +70,8 @@ class Snapshot(Undo):
             list(map(shown, effects)),
             apply,
             undo=partial(Snapshot.take, repo, saved.refs, touched.paths if steps else None),
-            destroys=bool(in_the_way or touched.unsaved),
+            # A file that was not saved may now be only in a commit that this drops.
+            destroys=bool(in_the_way or touched.unsaved or (moved and steps and steps.left)),
             basis=[self.ref, now.model_dump_json(), touched.digest],
             locks=[repo.lock],
             warnings=warnings,
@@ -80,11 +81,15 @@ class Snapshot(Undo):
         repo = await Repo.open(machine, self.root)
         if repo.root != self.root:
             raise Failed(f"{self.root} is no longer a repository of its own.", "Put it back there, then repeat this.")
+        await need_kept(repo, self.ref)
         return repo
 
     async def _now(self, repo: Repo) -> State:
-        work = self.state.work
-        return await capture(repo, self.state.refs, [*work.files, *work.unsaved] if work else None)
+        if (work := self.state.work) is None:
+            return await capture(repo, self.state.refs, None)
+        # A file that HEAD has lost may still be on disk, and ignored.
+        gone = [path for path, how in (await changed_paths(repo, work.commit, await repo.head())).items() if how == "D"]
+        return await capture(repo, self.state.refs, [*work.files, *work.unsaved, *gone])
 
     async def _check_branches(self, repo: Repo, moved: list[str], steps: Restoration | None) -> None:
         need_unlocked(repo)
