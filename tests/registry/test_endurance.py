@@ -1,0 +1,39 @@
+import asyncio
+import gc
+import os
+
+from tests.registry.calls import arguments_for
+
+
+async def test_10000_mixed_calls_leak_nothing(desk, make_gateway, sshd):
+    gateway = make_gateway(
+        desk.config
+        | {
+            "hosts": ["box"],
+            "policy": {"rules": [{"match": "scout.exec", "command": "true", "effect": "destroy", "do": "allow"}]},
+        }
+    )
+    status = gateway.gateway.registry.handlers["hug"].actions["repo.status"]
+    (sshd.home / "file").write_text("text")
+    working = [
+        ("scout.exec", {"command": "true"}),
+        ("scout.peek", {"target": "box:~/file"}),
+        (status.full_name, arguments_for(status, desk.names)),
+    ]
+    light = [("scout.nodes", {}), ("gateway.undo.list", {}), ("hug.help", {"topic": "h.back"}), ("gateway.status", {})]
+    failing = [("scout.exec", {"command": "false"}), ("scout.nodes", {"host": "none"}), ("uv.nothing", {})]
+    calls = [*working, *light * 8, *failing * 5]
+
+    async def rounds(count):
+        for _ in range(count):
+            replies = await asyncio.gather(*(gateway.call(name, **arguments) for name, arguments in calls))
+            assert [reply.is_error for reply in replies] == [call in failing for call in calls]
+        await asyncio.sleep(0.5)
+        gc.collect()
+        [connection] = sshd.connections
+        return len(gc.get_objects()), len(os.listdir("/dev/fd")), len(asyncio.all_tasks()), len(connection._channels)
+
+    objects, *held = await rounds(5)
+    later, *still_held = await rounds(10_000 // len(calls))
+    assert still_held == held and held[-1] == 0
+    assert later - objects < 1000  # a tenth of an object for each call

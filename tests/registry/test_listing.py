@@ -1,0 +1,82 @@
+"""What clients are shown, checked over the whole registry."""
+
+import json
+import re
+
+import pytest
+
+from opsgate import Gateway
+from scripts import reference
+
+
+@pytest.fixture(params=["split", "grouped"])
+def listed(request):
+    return Gateway({"tools": {"layout": request.param}})
+
+
+def keys_of(schema):
+    yield from schema
+    for inner in (*schema.get("properties", {}).values(), *([schema["items"]] if "items" in schema else [])):
+        assert isinstance(inner["type"], str) and inner["type"] != "null"
+        yield from keys_of(inner)
+
+
+def test_schemas_are_flat_and_within_every_clients_limits(listed):
+    tools = listed.tools()
+    assert {tool.name.removesuffix("_write") for tool in tools} == {"hug", "uv", "flux", "scout", "gateway"}
+    for tool in tools:
+        # One provider refuses the whole tool list over a $ref, a const or a union.
+        assert set(keys_of(tool.schema)) <= {"type", "properties", "required", "enum", "items", "description"}
+        assert len(json.dumps(tool.schema).encode()) < 4000 and len(tool.description.encode()) <= 2048
+
+
+def test_a_description_names_every_action_with_what_it_requires(listed):
+    tools = {tool.name: tool for tool in listed.tools()}
+    for handler in listed.registry.handlers.values():
+        for action in handler.actions.values():
+            tool = tools[listed.registry.listed_name(action)]
+            required = ",".join(name for name, parameter in action.parameters.items() if parameter.required)
+            call = (action.subaction or action.action) + (f"({required})" if required else "")
+            line = f"{action.action}: " if action.subaction else "action"
+            assert re.search(rf"^{line}.*\b{re.escape(call)}(,|$)", tool.description, re.MULTILINE), action.full_name
+            assert action.parameters.keys() <= tool.schema["properties"].keys()
+            assert not (tool.read_only and action.effect != "read")
+
+
+def test_the_generated_docs_are_current():
+    for path, text in reference.pages().items():
+        assert path.read_text() == text, "run: ./run python scripts/reference.py"
+
+
+def test_every_config_key_is_described():
+    keys = dict(reference.config_keys(Gateway({})))
+    assert len(keys) > 50 and [name for name, field in keys.items() if not field.description] == []
+
+
+def test_the_example_config_loads_with_everything_switched_on(pytestconfig, home, monkeypatch):
+    text = (pytestconfig.rootpath / "config.example.yaml").read_text()
+    (home / "config.yaml").write_text(re.sub(r"^# (?=\w+:$|  )", "", text, flags=re.MULTILINE))
+    (home / ".ssh").mkdir()
+    (home / ".ssh" / "config").write_text("Host one\n")
+    (home / "inventory.ini").write_text("two\n")
+    (home / "synapse.config.json").write_text('[{"name": "three", "host": "127.0.0.1", "protocol": "ssh"}]')
+    for name in re.findall(r"\$\{(\w+)\}", text):
+        monkeypatch.setenv(name, name * 4)
+    config = Gateway(home / "config.yaml").config
+    assert [host.name for host in config.inventory.all] == ["pi", "nas", "laptop", "local", "one", "two", "three"]
+    assert len(config.file.upstreams) == len(config.file.http.tokens) == 2
+
+
+def test_links_between_pages_lead_somewhere(pytestconfig):
+    pages = [*pytestconfig.rootpath.glob("*.md"), *pytestconfig.rootpath.glob("docs/*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text())]
+    assert len(links) > 20
+    for page, link in links:
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), f"{page.name}: {link}"
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], (
+                f"{page.name}: {link}"
+            )
