@@ -38,6 +38,18 @@ async def test_commands(make_notes, config, call, expected):
     assert verdict(await make_notes(config).call("scout.exec", **call)) == expected
 
 
+EDITS = {"match": "scout.write", "path": "~", "effect": "destroy", "do": "allow"}
+
+
+@pytest.mark.parametrize(
+    ("allowed", "expected"),
+    [([EDITS], "ask"), ([ECHO | {"match": "*"}], "ask"), ([EDITS, ECHO | {"match": "*"}], "allow")],
+)
+async def test_leave_for_a_change_or_for_its_check_is_no_leave_for_the_other(make_notes, allowed, expected):
+    reply = await make_notes(rules(*allowed)).call("scout.write", target="local:~/a", content="x", validate="echo hi")
+    assert verdict(reply) == expected
+
+
 async def test_policy_is_checked_again_on_the_plans_effect(make_notes, note):
     gateway = make_notes(rules({"match": "notes.*", "do": "allow"}, destroy="deny"))
     assert verdict(await gateway.call("notes.note.append", path=str(note), content="x")) == "allow"

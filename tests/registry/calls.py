@@ -1,4 +1,4 @@
-"""A call of each action that makes sense in the worlds of worlds.py. An action that needs no arguments needs no entry."""
+"""A call of each action that makes sense in worlds.py. An action that needs no arguments needs no entry."""
 
 BY_PARAMETER = {
     "hug": {"cwd": "{root}/repo", "file": "a.txt", "paths": ["a.txt"], "message": "words", "query": "first"},
@@ -7,13 +7,35 @@ BY_PARAMETER = {
     "scout": {"target": "{host}:{root}/stack/.env", "pool": "tank", "dataset": "tank/{name}", "snapshot": "old"},
     "gateway": {"query": "logs", "id": "{undo}"},
 }
-"""Given to every action of the tool that has such a parameter. An entry below overrides them, and None leaves one out."""
+"""Given to every action of the tool that has such a parameter. BY_ACTION overrides them; None leaves one out."""
 
 BY_ACTION = {
     "hug.branch.create": {"name": "fresh"},
-    "hug.branch.switch": {"name": "side"},
+    "hug.branch.switch": {"cwd": "{root}/tree", "name": "side"},
     "hug.branch.rename": {"name": "side", "new_name": "other"},
     "hug.branch.delete": {"name": "side"},
+    "hug.branch.merge": {"cwd": "{root}/tree", "target": "side"},
+    "hug.branch.rebase": {"cwd": "{root}/tree", "target": "side"},
+    "hug.branch.continue": {"cwd": "{root}/resolved"},
+    "hug.branch.abort": {"cwd": "{root}/conflicted"},
+    "hug.w.conflicts": {"cwd": "{root}/conflicted"},
+    "hug.w.resolve": {"cwd": "{root}/conflicted", "side": "ours"},
+    "hug.w.purge": {"paths": ["untracked.txt"]},
+    "hug.w.unstage": {"paths": ["staged.txt"]},
+    "hug.w.get": {"target": "v1"},
+    "hug.w.unwip": {"cwd": "{root}/tree", "branch": "WIP/26-01-01/0000.side"},
+    "hug.h.pick": {"cwd": "{root}/tree", "target": "side"},
+    "hug.h.revert": {"cwd": "{root}/tree"},
+    "hug.stash.apply": {"cwd": "{root}/tree"},
+    "hug.analyze.deps": {"commit": "HEAD"},
+    "hug.cli.run": {"args": ["s"]},
+    "hug.repo.list": {"cwd": "{root}"},
+    "hug.repo.init": {"cwd": "{root}/new"},
+    "hug.repo.clone": {"cwd": "{root}", "url": "{root}/origin.git", "path": "copy"},
+    "hug.tag.create": {"name": "v2"},
+    "hug.tag.delete": {"name": "v1"},
+    "hug.worktree.create": {"branch": "side"},
+    "hug.worktree.delete": {"path": "{root}/tree"},
     "uv.deps.add": {"package": ["gamma"]},
     "uv.pip.install": {"package": ["gamma"]},
     "uv.project.init": {"project_path": "{root}", "name": "fresh"},
@@ -44,6 +66,9 @@ BY_ACTION = {
 }
 
 CANNOT_SUCCEED = {
+    "hug.cli.run": "Hug SCM is not installed",
+    "uv.self.update": "this uv did not come from its installer",
+    "uv.python.uninstall": "uv manages no Python",
     "gateway.job.get": "no job is running",
     "gateway.job.cancel": "no job is running",
     "gateway.output": "nothing was cut",

@@ -44,7 +44,8 @@ async def test_reads_and_dry_runs_change_nothing_and_show_no_secret(world, make_
         masked += "[masked]" in reply.text
         if action.effect != "read":
             assert world.state() == before, action.full_name
-    assert failures == {} and masked >= 5 and world.state() == before
+    assert not failures, "\n".join(map(str, failures.items()))
+    assert masked >= 5 and world.state() == before
     assert SECRET not in caplog.text + recorded(gateway)
 
 

@@ -34,11 +34,15 @@ async def desk(home, make_project, make_gateway, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     (home / ".gitconfig").write_text(IDENTITY)
     (home / "outside").write_text(OUTSIDE)
-    make_project("alpha", name="root/app", more=f'[project.urls]\nhome = "https://app:{SECRET}@127.0.0.1/"\n')
+    project = make_project("alpha", name="root/app", more=f'[project.urls]\nhome = "https://app:{SECRET}@127.0.0.1/"\n')
+    project.uv("tool", "install", "alpha")
 
     repo = Folder.init(root / "repo")
     repo.commit("first", {"a.txt": "one\n", "b.txt": "one\n"})
-    repo.git("branch", "side")
+    repo.git("switch", "-qc", "side")
+    repo.commit("aside", {"side.txt": ENV})
+    repo.git("branch", "WIP/26-01-01/0000.side")
+    repo.git("switch", "-q", "main")
     repo.git("tag", "v1")
     remote = Folder.init(root / "origin.git", "--bare")
     repo.git("remote", "add", "origin", remote.path)
@@ -53,6 +57,13 @@ async def desk(home, make_project, make_gateway, monkeypatch):
     repo.write("staged.txt", ENV)
     repo.git("add", "staged.txt")
     repo.write("untracked.txt", ENV)
+
+    for name in ("conflicted", "resolved"):
+        merging = repo.clone(root / name)
+        merging.git("reset", "-q", "--hard", "v1")
+        merging.commit("other", {"a.txt": "other\n"})
+        merging.git("merge", "origin/main", check=False)
+    merging.git("add", "a.txt")
 
     config = {"roots": [root], "hosts": [{"name": "local", "docker": False}]}
     undo = (await make_gateway(config).ok("scout.write", target=f"local:{root}/written", content=ENV))["undo"]
@@ -81,7 +92,7 @@ cat >compose.yaml <<END
 name: {name}
 services:
   web: {{image: {image}, init: true, env_file: .env, command: [sh, -c, "env; exec sleep 9999"]}}
-  built: {{build: ., profiles: [extra]}}
+  built: {{build: ., init: true, command: [sleep, "9999"]}}
 END
 chown -R ops {root}/..
 docker compose up -d

@@ -82,12 +82,17 @@ class Change:
             others = [m for m in context.machines.values() if m.name not in context.entry.hosts and m.paths]
             for machine in (own, *(others if self.request.scope != "find" else ())):
                 verdicts.append(context.verdict(_effect(plan), machine, plan.command))
-                if verdicts[-1] == "deny":
+                if plan.side_command:
+                    verdicts.append(context.verdict("destroy", machine, plan.side_command, side=True))
+                if "deny" in verdicts:
                     raise context.denial(machine.host if machine else None, _effect(plan))
         if self.request.dry_run or not proposal.pending:
             return False
         if strictest(verdicts) == "ask":
-            basis = [(p.host, p.destroys, p.command, p.basis or (p.effects, p.diff)) for p in proposal.pending]
+            basis = [
+                (p.host, p.destroys, p.command, p.side_command, p.basis or (p.effects, p.diff))
+                for p in proposal.pending
+            ]
             preview = self._shape(proposal, [self._preview(plan) for plan in proposal.plans])
             require_approval(self.request, context, basis, lambda: self._describe(proposal), preview, spend=spend)
         return True

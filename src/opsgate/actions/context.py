@@ -103,14 +103,16 @@ class Context:
         """Every undo of this kind that can still be applied on a host, whoever made it."""
         return [model.model_validate_json(step.state) for step in self.gateway.state.undos.of_kind(model.kind, host)]
 
-    def verdict(self, effect: Effect, machine: Machine | None, command: Sequence[str] | None = None) -> Verdict:
+    def verdict(
+        self, effect: Effect, machine: Machine | None, command: Sequence[str] | None = None, *, side: bool = False
+    ) -> Verdict:
         """The strictest answer over every policy, and every path that the call used on that host."""
         paths: Iterable[str | None] = machine.paths if machine and machine.paths else [None]
-        return strictest(self._decide(effect, machine, path, command) for path in paths)
+        return strictest(self._decide(effect, machine, path, command, side) for path in paths)
 
     def allows_path(self, machine: Machine, path: str) -> bool:
         """Whether a read that got this far may also show `path`, which no person was asked about."""
-        verdict = self._decide("read", machine, path, None)
+        verdict = self._decide("read", machine, path, None, False)
         return verdict == "allow" or verdict == self.verdict("read", machine) == "ask"
 
     @cached_property
@@ -148,10 +150,10 @@ class Context:
         return {name: end for name, end in ends.items() if not isinstance(end, OpsError)}, errors
 
     def _decide(
-        self, effect: Effect, machine: Machine | None, path: str | None, command: Sequence[str] | None
+        self, effect: Effect, machine: Machine | None, path: str | None, command: Sequence[str] | None, side: bool
     ) -> Verdict:
         host, stems = (machine.host, self.gateway.link(machine.host).real_stems) if machine else (None, {})
-        facts = Facts(self.entry.action, effect, host, path, command, stems)
+        facts = Facts(self.entry.action, effect, host, path, command, side, stems)
         return strictest(policy.decide(facts) for policy in self.gateway.registry.policies(self.caller))
 
     async def _report(self, message: str) -> None:

@@ -33,6 +33,8 @@ class Plan:
     diff: str | None = None
     command: Sequence[str] | None = None
     """The argv that the caller chose, for `command` rules. Leave it out when a shell will read it."""
+    side_command: Sequence[str] | None = None
+    """An argv that the caller chose to run beside the change. Only a `command` rule can allow it."""
     result: Result | None = None
     """What is known before applying. It is the answer to a dry run, and when there is nothing to do."""
     host: str = ""

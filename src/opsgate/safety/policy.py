@@ -32,6 +32,8 @@ class Facts:
     host: Host | None = None
     path: str | None = None
     command: Sequence[str] | None = None
+    is_side_command: bool = False
+    """If so, leave to make the change that it comes with is no leave to run it."""
     real_stems: Mapping[str, str] = field(default_factory=dict)
     """Where the `stem` of each rule really is on that host."""
 
@@ -72,9 +74,19 @@ class Rule(Settings):
         return (
             self.concerns(facts.action, facts.effect)
             and self.covers(facts.host)
-            and (self.command is None or _command_fits(split_command(self.command), facts.command))
+            and self._command_fits(facts)
             and (self.path is None or self._path_fits(self.path, facts))
         )
+
+    def _command_fits(self, facts: Facts) -> bool:
+        if self.command is None:
+            return not (facts.is_side_command and self.do == "allow")
+        if facts.command is None:
+            return False
+        pattern, argv = split_command(self.command), facts.command
+        if pattern[-1] == "*":
+            pattern, argv = pattern[:-1], argv[: len(pattern) - 1]
+        return len(argv) == len(pattern) and all(map(fnmatchcase, argv, pattern))
 
     def _path_fits(self, pattern: str, facts: Facts) -> bool:
         if facts.path is None:
@@ -83,14 +95,6 @@ class Rule(Settings):
         pattern = (real.rstrip("/") + pattern.removeprefix(self.stem)).rstrip("/") or "/"
         path = PurePosixPath(facts.path)
         return any(fnmatchcase(str(place), pattern) for place in (path, *path.parents))
-
-
-def _command_fits(pattern: list[str], argv: Sequence[str] | None) -> bool:
-    if argv is None:
-        return False
-    if pattern[-1] == "*":
-        pattern, argv = pattern[:-1], argv[: len(pattern) - 1]
-    return len(argv) == len(pattern) and all(map(fnmatchcase, argv, pattern))
 
 
 class Policy(Settings):

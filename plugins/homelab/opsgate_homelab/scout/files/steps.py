@@ -91,7 +91,7 @@ class Change:
             locks=[f"file:{readable(step.after.path)}" for step in self.steps],
             warnings=[*self.warnings, *too_large],
             diff="".join([await self._diff(step) for step in self.steps]) or None,
-            command=["sudo"] * self.sudo + self.check if self.check else None,
+            side_command=["sudo"] * self.sudo + self.check if self.check else None,
         )
 
     async def apply(self) -> None:
