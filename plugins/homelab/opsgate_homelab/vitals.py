@@ -14,14 +14,15 @@ READ_VITALS = (
 
 # Debian and Ubuntu leave a flag. Arch and Alpine delete the running kernel's modules when they upgrade it.
 # A container runs its host's kernel, and so has no modules for it.
-READ_REBOOT = """if [ -e /run/reboot-required ] || [ -e /run/reboot-needed ]; then
+READ_REBOOT = """kernel=$(uname -r)
+if [ -e /run/reboot-required ] || [ -e /run/reboot-needed ]; then
   echo "an upgrade asked for it" $(sort -u /run/reboot-required.pkgs 2>/dev/null | head -n 5)
-elif [ ! -d "/lib/modules/$(uname -r)" ] && [ ! -e /run/systemd/container ] && [ ! -e /.dockerenv ] &&
+elif [ ! -d "/lib/modules/$kernel" ] && [ ! -e /run/systemd/container ] && [ ! -e /.dockerenv ] &&
   ls /boot/vmlinuz* /lib/modules/*/kernel >/dev/null 2>&1; then
-  echo "the running kernel, $(uname -r), is no longer installed"
-elif [ -e "/boot/vmlinuz-$(uname -r)" ] && [ -r /etc/redhat-release ]; then
+  echo "the running kernel, $kernel, is no longer installed"
+elif [ -e "/boot/vmlinuz-$kernel" ] && [ -r /etc/redhat-release ]; then
   newest=$(ls /boot/vmlinuz-[1-9]* | sort -V | tail -n 1)
-  [ "$newest" = "/boot/vmlinuz-$(uname -r)" ] || echo "kernel ${newest#*-} is installed, and $(uname -r) runs"
+  [ "$newest" = "/boot/vmlinuz-$kernel" ] || echo "kernel ${newest#*-} is installed, and $kernel runs"
 fi"""
 
 

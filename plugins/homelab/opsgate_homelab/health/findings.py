@@ -96,3 +96,5 @@ class Check:
     name: str
     script: str
     judge: Callable[[Checkup, Part], Awaitable[None]]
+    with_sudo: str = ""
+    """Takes the script's place on a host that allows sudo."""

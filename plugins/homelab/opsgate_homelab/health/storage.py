@@ -6,10 +6,10 @@ from opsgate import Executor, Host
 from opsgate_homelab.disks import HUNG, Disk, distinct, measure_all
 from opsgate_homelab.health.findings import Check, Checkup, NotChecked, Severity
 from opsgate_homelab.mounts import READ_TABLE
-from opsgate_homelab.parts import Part, run_parts
+from opsgate_homelab.parts import Part
 from opsgate_homelab.zfs.commands import is_refusal, is_unloaded
 from opsgate_homelab.zfs.datasets import list_properties
-from opsgate_homelab.zfs.pools import Pool, parse_pools, pools_script
+from opsgate_homelab.zfs.pools import READ_POOLS, Pool, parse_pools
 
 FULL_WARNING, FULL_CRITICAL = 90, 98
 PLENTY_BYTES = 200 * 2**30
@@ -59,10 +59,8 @@ def _fullness(percent: int | None) -> Severity | None:
 
 
 async def _pools(checkup: Checkup, part: Part) -> None:
-    if not part.ok and is_refusal(part.text):
-        if not checkup.machine.host.sudo:
-            raise NotChecked("no rights; needs `sudo: true` on the host")
-        [part] = (await run_parts(checkup.machine, {"pools": pools_script(sudo=True)})).values()
+    if not part.ok and is_refusal(part.text) and not checkup.machine.host.sudo:
+        raise NotChecked("no rights; needs `sudo: true` on the host")
     if not part.ok:
         raise NotChecked("no ZFS" if part.missing or is_unloaded(part.text) else part.reason)
     pools = parse_pools(part.text)
@@ -106,4 +104,9 @@ def _days_since(day: date) -> int:
 
 
 DISKS = Check("disks", READ_TABLE, _disks)
-POOLS = Check("pools", pools_script(), _pools)
+POOLS = Check(
+    "pools",
+    f"sudo=; {READ_POOLS}",
+    _pools,
+    with_sudo=f"sudo=; case $(zpool list 2>&1) in *denied* | *'run as root'*) sudo='sudo -n';; esac; {READ_POOLS}",
+)

@@ -44,7 +44,10 @@ async def run_checks(checkup: Checkup, checks: Sequence[Check]) -> None:
             await check.judge(checkup, part)
 
     asked = time.time()
-    parts = await run_parts(checkup.machine, {check.name: check.script for check in checks})
+    sudo = checkup.machine.host.sudo
+    parts = await run_parts(
+        checkup.machine, {c.name: c.with_sudo if sudo and c.with_sudo else c.script for c in checks}
+    )
     checkup.asked_between = asked, time.time()
     await together(judge(check, parts[check.name]) for check in checks)
 

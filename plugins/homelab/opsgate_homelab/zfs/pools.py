@@ -12,6 +12,9 @@ from opsgate_homelab.zfs import commands
 
 _SIZES = "name,size,allocated,free,capacity"
 
+READ_POOLS = f"$sudo zpool status && echo sizes: && $sudo zpool list -H -o {_SIZES}"
+"""For `parse_pools`, where rounded sizes will do. The script around it sets `sudo`."""
+
 _DEVICE = re.compile(r"\s+(\S+) +([A-Z]+)(?: +([\d.]+[KMGT]?) +([\d.]+[KMGT]?) +([\d.]+[KMGT]?))?(?: +(.*))?")
 _CTIME = r" on \w{3} (\w{3} +\d+ [\d:]+ \d{4})"
 _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
@@ -48,12 +51,6 @@ class Pool(HostResult):
     bad_devices: list[Device]
     last_scan: date | None = Field(exclude=True)
     """A resilver takes the last scrub's place in the status."""
-
-
-def pools_script(sudo: bool = False) -> str:
-    """One round trip for `parse_pools`, where rounded sizes will do."""
-    zpool = "sudo -n zpool" if sudo else "zpool"
-    return f"{zpool} status && echo sizes: && {zpool} list -H -o {_SIZES}"
 
 
 async def list_pools(machine: Machine, name: str | None = None) -> list[Pool]:
