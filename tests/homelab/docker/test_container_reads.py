@@ -70,6 +70,7 @@ async def test_logs_are_searched_before_the_last_lines_are_taken(one, docker):
     name = docker.run("count", script="seq 20000", wait=True)
     assert await messages(one, name, lines=2) == ["19999", "20000"]
     assert await messages(one, name, grep="777", lines=2) == ["18777", "19777"]
+    assert await messages(one, name, grep="7777", lines=2) == ["7777", "17777"]
     page = await one.ok(LOGS, container_id=name, lines=500)
     assert page["items"][-1]["message"] == "20000" and len(json.dumps(page, separators=(",", ":"))) <= 10_000
     assert (await messages(one, name, lines=500, offset=page["next_offset"]))[-1] == str(20000 - page["next_offset"])

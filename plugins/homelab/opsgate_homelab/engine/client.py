@@ -5,6 +5,7 @@ import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
 
@@ -24,6 +25,7 @@ Query = Mapping[str, Any]
 Streams = Literal["both", "stdout", "stderr"]
 
 GRACE_SECONDS = 10
+RECENT_LINES = 2000
 MIN_ID_PREFIX = 4
 """Shorter ones are too often a name that is not on this host, such as `db`, and the start of another's id."""
 
@@ -180,16 +182,15 @@ class Engine:
         self, container_id: str, params: TimedLogInput, *, streams: Streams = "both", source: str = ""
     ) -> list[LogRow]:
         """The last `lines` lines that fit every other parameter."""
-        filtered = params.grep or params.until or streams != "both"
-        lines = self.logs(
-            container_id,
-            since=params.since_time,
-            until=params.until_time,
-            tail=None if filtered else params.lines,
-            streams=streams,
-            timeout=self.machine.context.limits.job_timeout if filtered else None,
-        )
-        return await last_lines(lines, params, self.machine.context.mask, source)
+        read = partial(self.logs, container_id, since=params.since_time, until=params.until_time, streams=streams)
+        keep = partial(last_lines, params=params, mask=self.machine.context.mask, source=source)
+        if not (params.grep or params.until or streams != "both"):
+            return await keep(read(tail=params.lines))
+        # The engine cannot search, and takes many seconds to send a long log, so its end is tried first.
+        rows = await keep(read(tail=RECENT_LINES))
+        if len(rows) == params.lines:
+            return rows
+        return await keep(read(timeout=self.machine.context.limits.job_timeout))
 
     async def images(self, **filters: Sequence[str]) -> list[ImageSummary]:
         rows = await self.get("/images/json", filters=filters or None)

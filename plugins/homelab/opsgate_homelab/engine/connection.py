@@ -46,7 +46,7 @@ class Connection:
             if old:
                 await old.aclose()
         if not self.api_version:
-            await self._greet(self._pool, machine)
+            await self._greet(self._pool, socket, machine)
         return self._pool
 
     @asynccontextmanager
@@ -86,7 +86,7 @@ class Connection:
         if self._pool:
             await self._pool.aclose()
 
-    async def _greet(self, pool: httpx2.AsyncHTTPTransport, machine: Machine) -> None:
+    async def _greet(self, pool: httpx2.AsyncHTTPTransport, socket: str | None, machine: Machine) -> None:
         context = machine.context
         tls = self._docker.is_tls
         seconds = context.settings(HomelabSettings).connect_timeout if tls else context.limits.timeout
@@ -101,9 +101,9 @@ class Connection:
                 raise Unreachable(f"Cannot reach Docker on {self._name} at {self.address}: {cause}", hint) from error
             if isinstance(error, TimeoutError):
                 raise self._timed_out(seconds) from None
-            if await self._executor.forward(self.address) != self._socket:
-                raise link_broke(self._name) from error
-            raise await why_silent(machine, self.address) from error
+            verdict = await why_silent(machine, self.address)
+            relinked = await self._executor.forward(self.address) != socket  # then the engine was not at fault
+            raise (link_broke(self._name) if relinked else verdict) from error
         if "api-version" not in response.headers:
             raise EngineError(self._name, response.status_code, f"{self.address} is no Docker API: {_reason(said)}")
         offered = tuple(map(int, response.headers["api-version"].split(".")))

@@ -1,35 +1,23 @@
 import shlex
 from typing import ClassVar
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
-from opsgate import CommandFailed, CommandOutput, Input, Machine, Plan, Word, split_command
+from opsgate import CommandFailed, CommandOutput, Machine, Plan, Word
+from opsgate_homelab.command_input import KEPT_BYTES, CommandInput
 from opsgate_homelab.locations import Location, TargetInput
 from opsgate_homelab.tools import scout
 
-KEPT_BYTES = 2**20
 
-
-class CommandInput(Input):
-    command: str = Field(max_length=100_000)
-    shell: bool = Field(False, description="Run the command in sh, for pipes, globs and variables")
-    timeout: int = Field(30_000, ge=1, le=86_400_000, description="Milliseconds")
+class HostCommandInput(CommandInput):
     sudo: bool = False
 
-    @model_validator(mode="after")
-    def _has_argv(self) -> "CommandInput":
-        self.argv()
-        return self
 
-    def argv(self) -> list[str]:
-        return ["sh", "-c", self.command] if self.shell else split_command(self.command)
-
-
-class Exec(CommandInput, TargetInput):
+class Exec(HostCommandInput, TargetInput):
     pass
 
 
-class Emit(CommandInput):
+class Emit(HostCommandInput):
     targets: list[Word] = Field(min_length=1, max_length=1000, description="Each a host or host:/folder")
 
     @field_validator("targets")
@@ -71,7 +59,7 @@ async def emit(machine: Machine, params: Emit) -> list[Plan]:
     return [await _plan(machine, path, params) for path in dict.fromkeys(paths)]
 
 
-async def _plan(machine: Machine, path: str | None, params: CommandInput) -> Plan:
+async def _plan(machine: Machine, path: str | None, params: HostCommandInput) -> Plan:
     argv = params.argv()
     home = (await machine.roots()).home
     path = path or "~"

@@ -8,6 +8,11 @@ from opsgate_homelab.flux.container.listing import published
 from opsgate_homelab.flux.container.subject import ContainerInput
 from opsgate_homelab.tools import flux
 
+_PLUMBING = {
+    *("GraphDriver", "ResolvConfPath", "HostnamePath", "HostsPath", "MaskedPaths", "ReadonlyPaths", "ConsoleSize"),
+    *("SandboxID", "SandboxKey", "EndpointID", "NetworkID"),
+}
+
 
 class Inspect(ContainerInput):
     summary: bool = False
@@ -40,8 +45,7 @@ class Details(HostResult):
     details: dict[str, Any]
 
     def text(self) -> str:
-        shown = {key: value for key, value in self.details.items() if key != "GraphDriver"}
-        shown["HostConfig"] = {key: value for key, value in shown["HostConfig"].items() if value}
+        shown = {**self.details, "HostConfig": {k: v for k, v in self.details["HostConfig"].items() if v}}
         return f"host: {self.host}\n{json.dumps(_without_empty(shown), ensure_ascii=False, separators=(',', ':'))}"
 
 
@@ -49,7 +53,8 @@ class Details(HostResult):
 async def inspect(machine: Machine, params: Inspect) -> Summary | Details:
     """Show a container's settings and state, with secrets masked; `summary` gives the main ones.
 
-    Without `summary` it is Docker's own object, with `Config.Env` as a mapping. The text form leaves out what is unset.
+    Without `summary` it is Docker's own object, with `Config.Env` as a mapping. The text form leaves out what is
+    unset, and the engine's inner paths and ids.
     """
     container = await (await engine_of(machine)).find(params.container_id)
     # Under its own name, a secret is masked whole, whatever quotes or newlines it holds.
@@ -103,4 +108,4 @@ def _without_empty(value: Any) -> Any:
         return value
     whole = ("Env", "Labels", "ExposedPorts", "Volumes", "Tmpfs")
     kept = {key: item if key in whole else _without_empty(item) for key, item in value.items()}
-    return {key: item for key, item in kept.items() if item not in (None, "", [], {})}
+    return {key: item for key, item in kept.items() if item not in (None, "", [], {}) and key not in _PLUMBING}

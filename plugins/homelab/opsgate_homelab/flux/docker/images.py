@@ -1,10 +1,11 @@
 """Listing, pulling and removing images."""
 
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated
 
-from pydantic import ByteSize, Field
+from pydantic import AfterValidator, ByteSize, Field
 
 from opsgate import Failed, HostInput, HostResult, InvalidInput, Machine, NotFound, Paged, Plan, suggest
 from opsgate_homelab.engine import Engine, Reference, engine_of
@@ -13,7 +14,14 @@ from opsgate_homelab.engine.models import short_id
 from opsgate_homelab.tools import flux
 from opsgate_homelab.updates import held_images
 
-ImageName = Annotated[str, Field(max_length=500, pattern=r"^[\w\[][\w.:/@\[\]-]*$")]
+
+def _image_name(name: str) -> str:
+    if not re.fullmatch(r"[\w\[][\w.:/@\[\]-]*", name, re.ASCII):
+        raise ValueError("must be an image's name or id, such as nginx:1.27 or registry.example.com/app")
+    return name
+
+
+ImageName = Annotated[str, Field(max_length=500), AfterValidator(_image_name)]
 
 
 class Images(HostInput, Paged):
