@@ -103,7 +103,7 @@ class Rollout:
 
     def _promise(self) -> str:
         watching = f"watch health for up to {self._terms.patience.health:g} s; on failure"
-        spared = [member for member in self._moving if self._why_kept(member, ())]
+        spared = [member for member in self._moving if self._why_kept(member, self._moving, ())]
         if len(spared) == len(self._moving):
             why = " (writable mounts)" * (self._terms.on_failure is None)
             return f"{watching} keep the new images{why}, and leave going back to the undo"
@@ -208,7 +208,7 @@ class Rollout:
             except (Failed, NotFound) as error:  # not every logging driver can be read
                 self._engine.machine.context.note(f"No logs of {member}. {error.message}")
 
-    def _why_kept(self, member: str, starting: Collection[str]) -> str | None:
+    def _why_kept(self, member: str, ran: Collection[str], starting: Collection[str]) -> str | None:
         """Members that share an image name can only go back together."""
         if self._terms.on_failure:
             return "on_failure is keep" if self._terms.on_failure == "keep" else None
@@ -217,7 +217,7 @@ class Rollout:
             whose = "it" if other == member else f"{other}, on the same image,"
             if other in starting:
                 return f"{whose} is still starting"
-            if self._mounts[other]:
+            if other in ran and self._mounts[other]:
                 return f"{whose} has writable mounts, and may have migrated its data"
         return None
 
@@ -228,10 +228,10 @@ class Rollout:
         starting = [member for member, verdict in verdicts.items() if verdict.kind == "starting"]
         causes = [f"{member}: {verdict.words}." for member, verdict in verdicts.items() if verdict.kind != "good"]
         is_broken = fault is not None or len(causes) > len(starting)
-        replaced = {update.members[member] for member in (verdicts if self._terms.on_failure else ran)}
+        replaced = {update.members[member] for member in verdicts}
         back = []
         for member in moved:
-            why = self._why_kept(member, starting)
+            why = self._why_kept(member, ran, starting)
             if not (why or is_broken or self._terms.on_failure):
                 why = f"{starting[0]} is still starting"
             if why and update.members[member] in replaced:
