@@ -34,6 +34,7 @@ from opsgate.hosts.machine import Machine, RunOptions
 from opsgate.plugins import Check, Plugin
 from opsgate.prompts import Prompt
 from opsgate.safety.masking import MASK
+from opsgate.safety.roots import is_within
 from opsgate.version import __version__
 
 __all__ = [
@@ -90,6 +91,7 @@ __all__ = [
     "Word",
     "__version__",
     "config_path",
+    "is_within",
     "load_actions",
     "parse_time",
     "read_yaml",

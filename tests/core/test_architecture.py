@@ -44,7 +44,8 @@ def test_the_core_knows_no_plugin_and_no_front_end():
             assert not package.startswith("opsgate_") and package not in ("asyncssh", "docker", "uv"), path
             assert package not in ("mcp", "mcp_types") or part == "server", path
             assert not module.startswith("opsgate.cli") or part in ("cli", "__main__.py"), path
-            assert not module.startswith("opsgate.server") or part in ("cli", "server"), path
+            starts_an_upstream = (path, module) == (CORE / "upstreams" / "pool.py", "opsgate.server.upstream")
+            assert not module.startswith("opsgate.server") or part in ("cli", "server") or starts_an_upstream, path
 
 
 def test_every_public_name_is_in_the_plugin_guide():

@@ -129,5 +129,5 @@ def test_times():
     assert parse_time("2026-01-31T04:00+01:00").isoformat() == "2026-01-31T03:00:00+00:00"
     assert round((parse_time("30m") - parse_time("2 hours ago")).total_seconds()) == 5400
     for text in ("soon", "5ms", "999999999w", "0001-01-01T00:00+05:00"):
-        with pytest.raises(ValueError, match="ISO 8601"):
+        with pytest.raises(ValueError, match="must be an age"):
             parse_time(text)

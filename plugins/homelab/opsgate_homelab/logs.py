@@ -3,53 +3,12 @@
 import re
 from collections import deque
 from collections.abc import AsyncIterable, Callable
-from datetime import UTC, datetime, time, timedelta
-from typing import Annotated, ClassVar, NamedTuple, Self
+from datetime import datetime
+from typing import ClassVar, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from opsgate import HostResult, Offset
-
-_SECONDS = {
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
-    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
-    **dict.fromkeys(("d", "day", "days"), 86_400),
-    **dict.fromkeys(("w", "week", "weeks"), 604_800),
-}
-_SPAN = re.compile(r"([0-9]+) ?([a-z]+) ?")
-_EPOCH = datetime.fromtimestamp(0, UTC)
-
-
-def instant(text: str, now: datetime | None = None) -> datetime:
-    """An age (`90m`, `1h30m`, `2 days ago`), `now`, `today`, `yesterday` or an ISO 8601 time, in UTC.
-
-    A time without a zone is in the gateway's own, so that it means one instant on every host.
-    """
-    now = now or datetime.now(UTC)
-    words = text.strip().lower().removeprefix("-").removesuffix("ago")
-    spans = _SPAN.findall(words)
-    try:
-        if words == "now":
-            found = now
-        elif words in ("today", "yesterday"):
-            found = datetime.combine(now.astimezone().date() - timedelta(days=words == "yesterday"), time())
-        elif spans and not _SPAN.sub("", words):
-            found = now - timedelta(seconds=sum(int(count) * _SECONDS[unit] for count, unit in spans))
-        else:
-            found = datetime.fromisoformat(text.strip().upper().replace(" UTC", "Z"))
-        return max(found.astimezone(UTC), _EPOCH)
-    except (KeyError, ValueError, OverflowError):
-        raise ValueError("must be an age such as 30m, 2h or 1d, or a time such as 2025-01-31T03:00:00Z") from None
-
-
-def _moment(text: str) -> str:
-    instant(text)
-    return text
-
-
-Moment = Annotated[str, Field(max_length=100), AfterValidator(_moment)]
-"""Text that `instant` can read."""
+from opsgate import HostResult, Offset, Time, parse_time
 
 
 class LogInput(Offset):
@@ -60,8 +19,8 @@ class LogInput(Offset):
 
 
 class TimedLogInput(LogInput):
-    since: Moment | None = Field(None, description="An age such as 2h, or an ISO 8601 time")
-    until: Moment | None = None
+    since: Time | None = Field(None, description="An age such as 2h, or an ISO 8601 time")
+    until: Time | None = None
 
     @model_validator(mode="after")
     def _runs_forward(self) -> Self:
@@ -71,11 +30,11 @@ class TimedLogInput(LogInput):
 
     @property
     def since_time(self) -> datetime | None:
-        return instant(self.since) if self.since else None
+        return parse_time(self.since) if self.since else None
 
     @property
     def until_time(self) -> datetime | None:
-        return instant(self.until) if self.until else None
+        return parse_time(self.until) if self.until else None
 
 
 class LogLine(NamedTuple):

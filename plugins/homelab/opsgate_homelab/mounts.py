@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from opsgate import is_within
+
 # An overlay's options can run to thousands of characters.
 READ_TABLE = "cut -c 1-2000 /proc/mounts"
 
@@ -28,10 +30,6 @@ def parse_mounts(lines: Iterable[str]) -> list[Mount]:
             source, path = map(_unescape, fields[:2])
             mounts[path] = Mount(source, path, fields[2], tuple(fields[3].split(",")))
     return list(mounts.values())
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def mount_of(path: str, mounts: Iterable[Mount]) -> Mount | None:

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
-from opsgate import ConnectionLost, Machine
+from opsgate import ConnectionLost, Machine, is_within
 from opsgate_uv.inputs import canonical
 
 _READ = r"""
@@ -49,10 +49,6 @@ class Environment:
     @property
     def python(self) -> str:
         return f"{self.path}/bin/python"
-
-
-def is_within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def is_outside_python(path: str, root: str, home: str) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from opsgate.actions.errors import ConnectionLost, Denied, OpsError, as_ops_error
+from opsgate.actions.errors import ConnectionLost, Denied, OpsError, all_failed, as_ops_error
 from opsgate.actions.jobs import Job
 from opsgate.actions.plans import Undo
 from opsgate.actions.render import one_line
@@ -61,10 +61,15 @@ class Context:
         return self.machines[host.name]
 
     async def each(
-        self, hosts: Iterable[Host], work: Callable[[Machine], Awaitable[T]]
+        self, hosts: Iterable[Host], work: Callable[[Machine], Awaitable[T]], *, need_one: bool = False
     ) -> tuple[dict[str, T], list[Problem]]:
-        """Run a read on many hosts at once: the answers by host name, and a problem for each host that failed."""
+        """Run a read on many hosts at once: the answers by host name, and a problem for each host that failed.
+
+        With `need_one`, it raises if every host failed.
+        """
         answers, errors = await self.fan_out(hosts, work)
+        if need_one and errors and not answers:
+            raise all_failed(errors)
         return answers, [error.problem(name) for name, error in errors.items()]
 
     def settings(self, model: type[S]) -> S:

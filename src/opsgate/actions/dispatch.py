@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from opsgate.actions.context import Context
-from opsgate.actions.errors import Ambiguous, Failed, InvalidInput, NotFound, OpsError, Unreachable, suggest
+from opsgate.actions.errors import Ambiguous, InvalidInput, NotFound, OpsError, Unreachable, all_failed, suggest
 from opsgate.actions.handler import BaseHandler, Request
 from opsgate.actions.results import HostResult, Page, Problem, Result
 from opsgate.hosts.inventory import Selection
@@ -42,7 +42,7 @@ async def dispatch(handler: BaseHandler[Any], request: Request, context: Context
     if request.scope == "find":
         _narrow(answers, selection, context, to_one=not (changing and request.params.hosts()))
     if not answers.by_host:
-        raise _all_failed(answers, "No host answered.")
+        raise all_failed(answers.errors)
     return answers
 
 
@@ -91,16 +91,6 @@ def _narrow(answers: Answers, selection: Selection, context: Context, to_one: bo
             f"There is a match on {found}, but another host may have one too. {others}",
             f"Repeat with host={found} if that is the one meant.",
         )
-
-
-def _all_failed(answers: Answers, lead: str) -> OpsError:
-    kinds = {error.kind for error in answers.errors.values()}
-    page: Page[Result] = Page(items=[], errors=answers.problems())
-    error = Failed(
-        lead if kinds <= {"unreachable"} else "It failed on every host.", "Each host's error follows.", result=page
-    )
-    error.kind = kinds.pop() if len(kinds) == 1 else error.kind
-    return error
 
 
 def join(request: Request, answers: Answers, context: Context) -> Result:

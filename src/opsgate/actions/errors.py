@@ -17,10 +17,10 @@ OpsError
 """
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
-from opsgate.actions.results import CommandOutput, Problem, Result
+from opsgate.actions.results import CommandOutput, Page, Problem, Result
 
 log = logging.getLogger("opsgate")
 
@@ -117,3 +117,15 @@ def suggest(word: str, choices: Iterable[str], most: int = 30) -> str:
     near = get_close_matches(word[:100].lower(), names, n=1, cutoff=0.55)
     listed = ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
     return (f"Did you mean {near[0]}? " if near else "") + f"Choose from: {listed}."
+
+
+def all_failed(errors: Mapping[str, OpsError]) -> OpsError:
+    """One failure for a call that failed on each of these hosts."""
+    if len(errors) == 1:
+        return next(iter(errors.values()))
+    kinds = {error.kind for error in errors.values()}
+    page: Page[Result] = Page(items=[], errors=[error.problem(host) for host, error in errors.items()])
+    said = "No host answered." if kinds <= {"unreachable"} else "It failed on every host."
+    failure = Failed(said, "Each host's error follows.", result=page)
+    failure.kind = kinds.pop() if len(kinds) == 1 else failure.kind
+    return failure

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from opsgate.actions.inputs import CONTENT, WORD
+from opsgate.actions.times import TIME
 
 MAX_BYTES = 8 * 2**20
 MAX_VALUES = 100_000
@@ -41,7 +42,7 @@ class Parameter:
         if value == "null":
             # Free text may be that very word, and dropping a name could widen a change.
             is_text = self.schema["type"] in ("string", "array") and "enum" not in self.schema
-            return not self.required and (not is_text or (reading and WORD in self.marks))
+            return not self.required and (not is_text or TIME in self.marks or (reading and WORD in self.marks))
         if value == "":
             return not (self.is_content and self.schema["type"] == "string")
         return value is None or (value in ([], {}) and not self.required)

@@ -1,25 +1,42 @@
 """Times as callers write them."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
-from opsgate.actions.inputs import Word
+_SECONDS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86_400),
+    **dict.fromkeys(("w", "week", "weeks"), 604_800),
+}
+_SPAN = re.compile(r"([0-9]+) ?([a-z]+) ?")
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
-_AGO = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(s|sec|second|m|min|minute|h|hour|d|day|w|week)s?(?: ago)?", re.IGNORECASE)
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
+def parse_time(text: str, now: datetime | None = None) -> datetime:
+    """An age (`90m`, `1h30m`, `2 days ago`), `now`, `today`, `yesterday` or an ISO 8601 time, in UTC.
 
-def parse_time(text: str) -> datetime:
-    """An age such as `90m` or `2 days ago`, or ISO 8601, which without a zone is the gateway's local time."""
+    A time without a zone is in the gateway's own, so that it means one instant on every host.
+    """
+    now = now or datetime.now(UTC)
+    words = text.strip().lower().removeprefix("-").removesuffix("ago")
+    spans = _SPAN.findall(words)
     try:
-        if (ago := _AGO.fullmatch(text.strip())) and ago[0][len(ago[1]) :] != "ms":
-            return datetime.now(UTC) - timedelta(seconds=float(ago[1]) * _SECONDS[ago[2][0].lower()])
-        return datetime.fromisoformat(text.strip()).astimezone(UTC)
-    except (ValueError, OverflowError, OSError):
-        raise ValueError("must be an age such as 30m, 2h or 7d, or ISO 8601 such as 2026-01-31T03:00Z") from None
+        if words == "now":
+            found = now
+        elif words in ("today", "yesterday"):
+            found = datetime.combine(now.astimezone().date() - timedelta(days=words == "yesterday"), time())
+        elif spans and not _SPAN.sub("", words):
+            found = now - timedelta(seconds=sum(int(count) * _SECONDS[unit] for count, unit in spans))
+        else:
+            found = datetime.fromisoformat(text.strip().upper().replace(" UTC", "Z"))
+        return max(found.astimezone(UTC), _EPOCH)
+    except (KeyError, ValueError, OverflowError):
+        raise ValueError("must be an age such as 30m, 2h or 1d, or a time such as 2025-01-31T03:00:00Z") from None
 
 
 def _is_time(text: str) -> str:
@@ -27,5 +44,7 @@ def _is_time(text: str) -> str:
     return text
 
 
-Time = Annotated[Word, AfterValidator(_is_time)]
+TIME = AfterValidator(_is_time)
+
+Time = Annotated[str, Field(max_length=100), TIME]
 """Text that `parse_time` can read. It stays text, so that a repeated call is the same call."""

@@ -22,6 +22,7 @@ _SECRET_FILES = re.compile(
 
 
 def is_within(path: str, folder: str) -> bool:
+    """Whether a path is the folder or lies below it. Neither may hold `..` or a symlink."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 

@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from opsgate import parse_time
 from opsgate_homelab.engine import Reference
 from opsgate_homelab.engine.streams import MAX_LINE, log_lines
 from opsgate_homelab.flux.container.activity import stats_row
-from opsgate_homelab.logs import LogInput, instant, last_lines
+from opsgate_homelab.logs import LogInput, last_lines
 
 AT = "2025-01-31T03:00:00.000000001Z"
 NOW = datetime(2025, 1, 31, 12, tzinfo=UTC)
@@ -58,7 +59,7 @@ async def test_a_long_log_needs_little_memory(text):
     [("90s", 90), ("1h30m", 5400), ("2 days ago", 172_800), ("now", 0), ("2025-01-31 13:00+02:00", 3600)],
 )
 def test_times_as_people_type_them(text, age):
-    assert instant(text, NOW) == NOW - timedelta(seconds=age)
+    assert parse_time(text, NOW) == NOW - timedelta(seconds=age)
 
 
 @pytest.mark.parametrize("times", [{"since": "soon"}, {"since": "9" * 30 + "d"}, {"since": "1h", "until": "2h"}])

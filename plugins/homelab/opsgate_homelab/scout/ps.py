@@ -4,7 +4,6 @@ from typing import Literal
 from pydantic import Field
 
 from opsgate import Context, HostInput, Machine, Page, Paged, Word
-from opsgate_homelab.fleet import ask_each
 from opsgate_homelab.processes import Process, list_processes
 from opsgate_homelab.tools import scout
 from opsgate_homelab.words import clipped
@@ -35,6 +34,6 @@ async def ps(context: Context, params: Ps) -> Page[Process]:
                 found.append(process.model_copy(update={"host": machine.name, "command": clipped(command)}))
         return found
 
-    by_host, errors = await ask_each(context, params.host, matching)
+    by_host, errors = await context.each(context.hosts(params.host), matching, need_one=True)
     rows = [process for processes in by_host.values() for process in processes]
     return Page(items=sorted(rows, key=attrgetter(_SORT_KEYS[params.sort]), reverse=True), errors=errors)

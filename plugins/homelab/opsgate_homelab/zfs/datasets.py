@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from opsgate import Machine
-from opsgate_homelab.mounts import READ_TABLE, is_within, mount_of, parse_mounts
+from opsgate import Machine, is_within
+from opsgate_homelab.mounts import READ_TABLE, mount_of, parse_mounts
 from opsgate_homelab.zfs import commands
 
 # A folder that this user cannot enter, such as a Docker volume, is taken as it is written.

@@ -42,10 +42,6 @@ def in_scope(path: str, scope: Collection[str]) -> bool:
     return "." in scope or path in scope or any(folder in scope for folder in folders_of(path))
 
 
-def is_within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
-
-
 def some(items: Collection[str], most: int = 10) -> str:
     """The first few, for one line."""
     more = f" and {len(items) - most} more" if len(items) > most else ""

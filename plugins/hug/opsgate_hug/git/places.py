@@ -4,8 +4,7 @@ import posixpath
 import re
 from urllib.parse import unquote
 
-from opsgate import Denied, Failed, Machine
-from opsgate_hug.git.names import is_within
+from opsgate import Denied, Failed, Machine, is_within
 from opsgate_hug.git.repo import Repo
 
 _IS_FREE = '[ ! -e "$1" ] || { [ -d "$1" ] && [ -z "$(ls -A "$1")" ]; }'

@@ -3,10 +3,10 @@
 import posixpath
 from collections.abc import Iterable, Sequence
 
-from opsgate import Ambiguous, Denied, Failed, InvalidInput, Machine, NotFound, suggest
+from opsgate import Ambiguous, Denied, Failed, InvalidInput, Machine, NotFound, is_within, suggest
 from opsgate_hug.git.disk import Disk
 from opsgate_hug.git.layout import Layout, find_layout
-from opsgate_hug.git.names import is_within, shown, some
+from opsgate_hug.git.names import shown, some
 from opsgate_hug.git.process import Git
 
 HEADS = "refs/heads/"

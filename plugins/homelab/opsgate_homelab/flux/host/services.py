@@ -3,7 +3,6 @@ from typing import Literal
 from pydantic import Field
 
 from opsgate import Context, HostInput, Machine, Page, Paged, Word
-from opsgate_homelab.fleet import ask_each
 from opsgate_homelab.systemd import UnitRow, list_units, unloaded_services
 from opsgate_homelab.tools import flux
 
@@ -24,7 +23,9 @@ async def services(context: Context, params: Services) -> Page[UnitRow]:
     that has done its work and has no process. `state: failed` includes those that keep restarting. A service that is
     both disabled and stopped is listed only with `service` or `state: stopped`.
     """
-    by_host, errors = await ask_each(context, params.host, lambda machine: _matching(machine, params))
+    by_host, errors = await context.each(
+        context.hosts(params.host), lambda machine: _matching(machine, params), need_one=True
+    )
     rows = [row for found in by_host.values() for row in found]
     rows.sort(key=lambda row: (row.state not in _STATES["failed"], row.state != "running", row.host, row.unit))
     return Page(items=rows, errors=errors)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from opsgate import Context, Failed, HostInput, HostResult, Machine, Page, Paged
-from opsgate_homelab.fleet import ask_each
 from opsgate_homelab.parts import Part, run_parts
 from opsgate_homelab.tools import flux
 from opsgate_homelab.vitals import READ_REBOOT
@@ -101,7 +100,7 @@ async def updates(context: Context, params: UpdatesInput) -> Updates:
     It asks apt, dnf, zypper, apk or pacman what they already know. It fetches no package lists, and says how old
     they are. For container images, use compose.outdated.
     """
-    answers, errors = await ask_each(context, params.host, _pending)
+    answers, errors = await context.each(context.hosts(params.host), _pending, need_one=True)
     packages = sorted((row for _, rows in answers.values() for row in rows), key=lambda row: not row.security)
     return Updates(items=packages, hosts=[summary for summary, _ in answers.values()], errors=errors)
 

@@ -2,8 +2,8 @@ import hashlib
 import posixpath
 from functools import partial
 
-from opsgate import Denied, InvalidInput, Machine, Plan
-from opsgate_homelab.mounts import READ_TABLE, is_within, parse_mounts
+from opsgate import Denied, InvalidInput, Machine, Plan, is_within
+from opsgate_homelab.mounts import READ_TABLE, parse_mounts
 from opsgate_homelab.scout.files.entries import Entry, encode, forbidden, human, look, readable, walk
 from opsgate_homelab.scout.files.nodes import MAX_KEPT, Node, remove_all, survey, with_contents
 from opsgate_homelab.scout.files.steps import Change, ChangeInput, Step

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import UTC, datetime
-from typing import Literal, NamedTuple, TypeVar, get_args
+from typing import Literal, NamedTuple, get_args
 
 from pydantic import Field
 
@@ -16,8 +16,6 @@ ERR, WARNING, INFO = 3, 4, 6
 
 MAX_MESSAGE = 8000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-
-T = TypeVar("T")
 
 
 class Record(NamedTuple):
@@ -62,16 +60,6 @@ def fits(context: Context, record: Record, grep: str | None) -> bool:
     return holds(record.message, grep, context.mask) or (grep or "") in record.source
 
 
-async def on_hosts(
-    context: Context, selector: str | None, read: Callable[[Machine], Awaitable[T]]
-) -> tuple[dict[str, T], list[Problem]]:
-    """Like `context.each`, but it fails if every host does."""
-    answers, problems = await context.each(context.hosts(selector), read)
-    if not answers:
-        raise nothing_read(problems)
-    return answers, problems
-
-
 def nothing_read(problems: list[Problem]) -> Failed:
     if len(problems) == 1:
         error = Failed(problems[0].message, problems[0].hint)
@@ -86,7 +74,7 @@ async def merged(
     context: Context, selector: str | None, read: Callable[[Machine], Awaitable[Iterable[Record]]]
 ) -> Page[HostLogRow]:
     """Each host's records, oldest first. One host's stay in the order of its log, even if its clock was set back."""
-    answers, problems = await on_hosts(context, selector, read)
+    answers, problems = await context.each(context.hosts(selector), read, need_one=True)
     rows = [
         HostLogRow(
             host=host,

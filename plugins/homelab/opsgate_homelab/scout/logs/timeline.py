@@ -27,7 +27,6 @@ from opsgate_homelab.scout.logs.records import (
     Record,
     fits,
     nothing_read,
-    on_hosts,
     shortened,
     timestamp,
     without_colour,
@@ -135,7 +134,9 @@ async def timeline(context: Context, params: Timeline) -> Events:
     since = params.since_time or max(until - DEFAULT_SPAN, datetime.fromtimestamp(0, UTC))
     if since > until:
         raise InvalidInput(f"since ({since:%Y-%m-%dT%H:%MZ}) is in the future.", "Check its date and its zone.")
-    readers, problems = await on_hosts(context, params.host, lambda m: HostReader(m, params, since, until).read())
+    readers, problems = await context.each(
+        context.hosts(params.host), lambda m: HostReader(m, params, since, until).read(), need_one=True
+    )
     problems += [problem for reader in readers.values() for problem in reader.problems]
     if not any(reader.logs_read or reader.folder.lines for reader in readers.values()):
         raise nothing_read(problems)
