@@ -116,6 +116,9 @@ def test_a_signal_stops_the_command_too(home, number):
         ("call gateway undo a", "apply"),
         ("call scout exec com", "command="),
         ("call scout exec host=", "host=local"),
+        ("call scout exec host =", "local"),
+        ("call scout exec host = lo", "local"),
+        ("call scout exec command = host ti", "timeout="),
     ],
 )
 def test_shell_completion(typed, offer):

@@ -35,5 +35,5 @@ async def test_10000_mixed_calls_leak_nothing(desk, make_gateway, sshd):
 
     objects, *held = await rounds(5)
     later, *still_held = await rounds(10_000 // len(calls))
-    assert still_held == held and held[-1] == 0
+    assert still_held == held and held[-1] <= 1  # one channel is kept ready
     assert later - objects < 1000  # a tenth of an object for each call

@@ -1,6 +1,7 @@
 """Places where every action has something to work on, with a secret planted wherever one tends to be."""
 
 import os
+import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -113,7 +114,7 @@ zfs create tank/{name}; zfs snapshot tank/{name}@old
 
 _STATE = """
 docker ps -aqf name={name} | xargs docker inspect -f '{{{{.Id}}}} {{{{.State.Status}}}} {{{{.State.StartedAt}}}}'
-docker images -q; docker network ls -q; docker volume ls -q
+(docker images -q; docker network ls -q; docker volume ls -q) | sort
 systemctl show {name} -p MainPID -p UnitFileState -p ExecReload
 zfs list -H -t all -o name; zpool status | grep scrub
 find {root}/.. -type f -exec cksum {{}} +
@@ -124,14 +125,14 @@ docker ps -aqf name={name} | xargs -r docker rm -fv
 docker network rm {name}_default
 docker images --format '{{{{.Repository}}}}:{{{{.Tag}}}}' | grep {name} | xargs -r docker rmi
 systemctl disable --now {name}; rm -rf /etc/systemd/system/{name}.service /srv/{name}
-zfs destroy -r tank/{name}
+for try in 1 2 3 4 5; do zfs destroy -r tank/{name} && break; sleep 1; done  # zfs-fuse is slow to unmount
 """
 
 
 @pytest.fixture
 def homelab(lab):
     """A container, a stack, a unit and a dataset on a lab host."""
-    name = f"walk{os.getpid()}"
+    name = f"walk{secrets.token_hex(3)}"
     names = {"name": name, "host": lab.one, "root": f"/srv/{name}/root", "image": IMAGE}
     root = [names["root"]]
     host = {"name": lab.one, "sudo": True, "roots": root, "read_roots": root, "compose_paths": root}

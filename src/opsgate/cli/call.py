@@ -10,6 +10,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from opsgate.actions.errors import OpsError
+from opsgate.actions.handler import Action
 from opsgate.actions.registry import WRITE_SUFFIX
 from opsgate.actions.reply import Reply
 from opsgate.cli.common import config_option, open_gateway, show
@@ -24,20 +25,30 @@ def _complete(context: click.Context, _: click.Parameter, typed: str) -> list[Co
         gateway = Gateway(context.obj)
     except OpsError:
         return []
-    tool, words = context.params.get("tool"), [word for word in context.params.get("words") or () if "=" not in word]
-    handler = gateway.registry.handlers.get((tool or "").removesuffix(WRITE_SUFFIX))
+    words = context.params.get("words") or ()
+    handler = gateway.registry.handlers.get((context.params.get("tool") or "").removesuffix(WRITE_SUFFIX))
     if handler is None:
         offers = {name: known.description for name, known in gateway.registry.handlers.items()}
-    elif action := handler.actions.get(".".join(words)):
-        offers = {f"{name}=": p.field.description or "" for name, p in action.parameters.items()}
-        if (name := typed.partition("=")[0]) in action.parameters and "=" in typed:
-            hosts = [host.name for host in gateway.config.inventory.all] if name == "host" else []
-            offers = {f"{name}={value}": "" for value in action.parameters[name].schema.get("enum", hosts)}
+    elif action := handler.actions.get(".".join(words[:2])) or handler.actions.get(".".join(words[:1])):
+        offers = _parameter_offers(gateway, action, words[1 + bool(action.subaction) :], typed)
     elif words:
-        offers = {a.subaction: a.summary for a in handler.actions.values() if [a.action] == words and a.subaction}
+        offers = {a.subaction: a.summary for a in handler.actions.values() if (a.action,) == words and a.subaction}
     else:
         offers = {a.action: "" if a.subaction else a.summary for a in handler.actions.values()} | {"help": ""}
     return [CompletionItem(offer, help=about) for offer, about in offers.items() if offer.startswith(typed)]
+
+
+def _parameter_offers(gateway: Gateway, action: Action, before: tuple[str, ...], typed: str) -> dict[str, str]:
+    name, is_value, _ = typed.partition("=")
+    start = f"{name}="
+    # bash hands over `host=n` as three words, and replaces only the last.
+    last = before[-2:-1] if before[-1:] == ("=",) else before[-1:] if before[-2:-1] != ("=",) else ()
+    if not is_value and last and last[0] in action.parameters:
+        name, is_value, start = last[0], "=", ""
+    if not is_value or name not in action.parameters:
+        return {f"{name}=": parameter.field.description or "" for name, parameter in action.parameters.items()}
+    hosts = [host.name for host in gateway.config.inventory.all] if name == "host" else []
+    return {start + value: "" for value in action.parameters[name].schema.get("enum", hosts)}
 
 
 @click.command()
