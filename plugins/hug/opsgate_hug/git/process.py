@@ -56,6 +56,7 @@ _HINTS = {
     ".lock': File exists": "Another git is running, or one crashed and the user must delete that file.",
     "promisor remote": _PARTIAL,
     "lazy fetching disabled": _PARTIAL,
+    "not allowed\nfatal: unable to read": _PARTIAL,
 }
 
 KEPT_BYTES = 2**16
