@@ -90,7 +90,8 @@ async def fetch(repo: Repo, params: Fetch) -> Plan:
         before = await repo.refs(HEADS, REMOTES, TAGS)
         await _fetch(repo, remote, *["--prune"] * params.prune)
         after = await repo.refs(HEADS, REMOTES, TAGS)
-        moved = sorted(ref for ref in {*before, *after} if before.get(ref) != after.get(ref))
+        alias = f"{REMOTES}{remote}/HEAD"  # which newer git creates as it fetches
+        moved = sorted(ref for ref in {*before, *after} if before.get(ref) != after.get(ref) and ref != alias)
         ends = ((ref.split("/", 2)[2], before.get(ref, "new"), after.get(ref, "gone")) for ref in moved)
         return Fetched(updated=[f"{name}: {old[:SHORT]} -> {new[:SHORT]}" for name, old, new in ends])
 
