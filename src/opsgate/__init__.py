@@ -17,7 +17,7 @@ from opsgate.actions.errors import (
     Unreachable,
     suggest,
 )
-from opsgate.actions.handler import Action, BaseHandler, load_actions
+from opsgate.actions.handler import Action, BaseHandler
 from opsgate.actions.inputs import CommandLine, Content, HostInput, Input, Offset, Paged, Word, split_command
 from opsgate.actions.plans import Plan, Undo
 from opsgate.actions.reply import Reply
@@ -92,7 +92,6 @@ __all__ = [
     "__version__",
     "config_path",
     "is_within",
-    "load_actions",
     "parse_time",
     "read_yaml",
     "split_command",

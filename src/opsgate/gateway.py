@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from opsgate.actions.context import Context
 from opsgate.actions.errors import Unreachable
-from opsgate.actions.handler import BaseHandler, load_actions
+from opsgate.actions.handler import BaseHandler
 from opsgate.actions.jobs import Job, Jobs, Progress
 from opsgate.actions.pipeline import Call
 from opsgate.actions.registry import Registry
@@ -44,7 +44,6 @@ class Gateway:
         `plugins` replaces the installed ones.
         `executor` serves every host, or is a function that wraps each host's usual executor.
         """
-        load_actions("opsgate.builtin")
         self.config = load_config(config, plugins)
         file = self.config.file
         handlers = [tool for plugin in self.config.plugins.loaded.values() for tool in plugin.tools]

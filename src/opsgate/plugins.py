@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from opsgate.actions.handler import BaseHandler
 from opsgate.actions.results import Result
-from opsgate.actions.schema import input_schema
 from opsgate.config.settings import Settings
 from opsgate.hosts.executor import Executor
 from opsgate.hosts.host import Host, HostKeys
@@ -84,6 +83,15 @@ class Plugins:
             tools = [tool.name for tool in plugin.tools]
             self.states.append(PluginState(name=name, version=version, state="loaded", tools=tools))
 
+    def checked_states(self) -> list[PluginState]:
+        """`states`, once every tool's actions have been imported too."""
+        for state in self.states:
+            for tool in self.loaded[state.name].tools if state.state == "loaded" else ():
+                with _stdout_to_stderr():
+                    if not tool.actions and tool.problem:
+                        state.state, state.problem = "failed", tool.problem
+        return self.states
+
     def _checked(self, name: str, plugin: object) -> Plugin:
         if not isinstance(plugin, Plugin):
             raise TypeError(f"its entry point yields a {type(plugin).__name__}, not an opsgate.Plugin")
@@ -97,8 +105,6 @@ class Plugins:
             if claim in owners:
                 raise ValueError(f"the {claim} is already taken by {owners[claim]}")
             owners[claim] = name
-        for tool in plugin.tools:
-            input_schema(list(tool.actions.values()))  # raises if a parameter has two types
         return plugin
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opsgate import BaseHandler, Input, Machine, Plugin, parse_time
+from opsgate import BaseHandler, Input, Machine, parse_time
 from tests.core.notes_plugin import notes as handler
 
 DEFAULTS = {"text": None, "since": None, "lines": 50, "paths": None, "flag": True, "mode": "short"}
@@ -108,21 +108,19 @@ def declare(tool, name, model, doc="Does it."):
     tool.read(name)(function)
 
 
-def test_a_faulty_declaration_says_what_is_wrong(make_gateway):
+def test_a_faulty_declaration_says_what_is_wrong():
     tool = BaseHandler("sizes", "Sizes.")
     declare(tool, "one", Text)
     for said, arguments in {
         "declared twice": ("one", Text),
         "needs a docstring": ("two", Text, None),
         "cannot name an action": ("help", Text),
+        "size has one type in sizes.one and another in sizes.two": ("two", Number),
         "subclass of Input": ("two", dict),
         "Either.size: .* is not one JSON type": ("two", Either),
     }.items():
         with pytest.raises((TypeError, ValueError), match=said):
             declare(tool, *arguments)
-    declare(tool, "two", Number)
-    [state] = make_gateway(plugins=[Plugin("sizes", [tool])]).gateway.config.plugins.states
-    assert "size has one type in sizes.one and another in sizes.two" in state.problem
 
 
 def test_times():

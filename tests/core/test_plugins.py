@@ -54,6 +54,42 @@ async def test_bad_plugins_break_neither_the_others_nor_the_protocol(install):
         assert not (await client.call_tool("scout", {"action": "nodes"})).is_error
 
 
+ACTION = """
+from opsgate import Input, Result
+from opsgate_late import tool
+open("imported", "w").close()
+
+@tool.read("{}")
+async def act(machine, params: Input) -> Result:
+    "Does nothing."
+    return Result()
+"""
+
+
+async def test_actions_are_imported_on_first_use_and_the_kept_listing_is_never_stale(install, home, tmp_path):
+    install("late", "")
+    (package := tmp_path / "site" / "opsgate_late").mkdir()
+    declared = "tool = BaseHandler('late', 'Late.', actions_in='opsgate_late')\nplugin = Plugin('late', [tool])"
+    (package / "__init__.py").write_text(API + declared)
+
+    async def start(config=None):
+        """The listed actions, and whether they were imported for that."""
+        (home / "imported").unlink(missing_ok=True)
+        async with stdio_client(write_config(home, config or {})) as client:
+            tools = {tool.name: tool.input_schema for tool in (await client.list_tools()).tools}
+        assert "scout" in tools
+        return "late" in tools and tools["late"]["properties"]["action"]["enum"], (home / "imported").exists()
+
+    (package / "one.py").write_text(ACTION.format("one"))
+    assert [await start(), await start()] == [(["one", "help"], True), (["one", "help"], False)]
+    (package / "two.py").write_text(ACTION.format("two"))
+    assert await start() == (["one", "two", "help"], True)
+    assert await start({"policy": {"rules": [{"match": "late.one", "do": "deny"}]}}) == (["two", "help"], True)
+    (package / "two.py").write_text("raise RuntimeError('no luck')")
+    assert await start() == (False, True)
+    assert "no luck" in cli("call", "late", "one").stderr and "failed | late | RuntimeError" in cli("plugins").stdout
+
+
 def test_a_disabled_plugin_is_not_imported(install, home):
     install("marker", "open('imported', 'w').close()")
     listed = cli("plugins", "--config", write_config(home, {"plugins": {"marker": {"enabled": False}}}))

@@ -6,16 +6,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from opsgate import Check, Context, Executor, Host, Plugin, load_actions
+from opsgate import Check, Context, Executor, Host, Plugin
 from opsgate_homelab import tools
 from opsgate_homelab.prompts import PROMPTS
 from opsgate_homelab.settings import HomelabHost, HomelabSettings
 
 if TYPE_CHECKING:
     import click
-
-load_actions("opsgate_homelab.flux")
-load_actions("opsgate_homelab.scout")
 
 
 def _transport(host: Host, settings: HomelabSettings) -> Executor:

@@ -12,6 +12,7 @@ class Flux(BaseHandler[Machine]):
 flux = Flux(
     "flux",
     "Docker, Compose, systemd and host state. Without host, reads cover all hosts and a name is looked up on all.",
+    actions_in="opsgate_homelab.flux",
     scope="each",
     default_host=None,
 )
@@ -19,6 +20,7 @@ flux = Flux(
 scout: BaseHandler[Machine] = BaseHandler(
     "scout",
     "Files, commands, logs and ZFS on hosts. A target is host:/path.",
+    actions_in="opsgate_homelab.scout",
     scope="each",
     default_host=None,
 )

@@ -1,10 +1,8 @@
 """The hug plugin: Hug SCM's vocabulary on plain git."""
 
-from opsgate import Plugin, load_actions
+from opsgate import Plugin
 from opsgate_hug.doctor import checks
 from opsgate_hug.prompts import PROMPTS
 from opsgate_hug.tool import hug
-
-load_actions("opsgate_hug.actions")
 
 plugin = Plugin("hug", [hug], checks=checks, prompts=PROMPTS)

@@ -53,6 +53,7 @@ class Hug(BaseHandler[Repo | Machine]):
 hug = Hug(
     "hug",
     "Git, here or on a host.",
+    actions_in="opsgate_hug.actions",
     change_hint=(
         "h back/undo/rollback/rewind = reset --soft/--mixed/--keep/--hard to target (commit or count); pick = "
         "cherry-pick. w takes paths or all: discard drops unstaged edits, wipe staged too, purge = clean, "

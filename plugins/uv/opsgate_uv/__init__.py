@@ -1,10 +1,8 @@
 """The uv plugin: Python projects, environments, interpreters and tools, on any host."""
 
-from opsgate import Plugin, load_actions
+from opsgate import Plugin
 from opsgate_uv.installation import checks
 from opsgate_uv.prompts import PROMPTS
 from opsgate_uv.tool import tool
-
-load_actions("opsgate_uv.actions")
 
 plugin = Plugin("uv", [tool], checks=checks, prompts=PROMPTS)

@@ -12,5 +12,6 @@ class UvHandler(BaseHandler[Uv]):
 tool = UvHandler(
     "uv",
     "Python projects and tools with uv, on any host. For trouble, start with env diagnose.",
+    actions_in="opsgate_uv.actions",
     change_hint="upgrade and clean need package or all=true.",
 )

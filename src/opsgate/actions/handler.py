@@ -6,11 +6,12 @@ import pkgutil
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast, get_type_hints
 
 from pydantic import Field, ValidationError
 
-from opsgate.actions.errors import InvalidInput, suggest
+from opsgate.actions.errors import Failed, InvalidInput, log, suggest
 from opsgate.actions.inputs import Input
 from opsgate.actions.parameters import Parameter, find_flaw, parameters
 from opsgate.actions.plans import Undo
@@ -101,11 +102,15 @@ class BaseHandler(Generic[Subject]):
         name: str,
         description: str,
         *,
+        actions_in: str | None = None,
         change_hint: str = "",
         scope: Scope = "one",
         default_host: str | None = "local",
     ) -> None:
-        """`change_hint` follows the description wherever changes are listed.
+        """`actions_in` names a package whose modules declare this tool's actions. They are all imported when the tool
+        is first used, so a new file there needs no entry anywhere else.
+
+        `change_hint` follows the description wherever changes are listed.
 
         `scope` is the default for this tool's actions, and `default_host` serves those with scope "one".
         """
@@ -116,8 +121,28 @@ class BaseHandler(Generic[Subject]):
         self.change_hint = change_hint
         self.scope = scope
         self.default_host = default_host
-        self.actions: dict[str, Action] = {}
-        self.undos: dict[str, type[Undo]] = {}
+        self.actions_in = actions_in
+        self.problem = ""
+        """Why the modules of `actions_in` could not be imported."""
+        self._actions: dict[str, Action] = {}
+        self._undos: dict[str, type[Undo]] = {}
+        self._first_uses: dict[str, tuple[Action, Parameter]] = {}
+
+    @cached_property
+    def actions(self) -> dict[str, Action]:
+        if self.actions_in:
+            try:
+                _import_all(self.actions_in)
+            except (Exception, SystemExit) as error:
+                self.problem = f"{type(error).__name__}: {error}"
+                log.warning("the tool %s was skipped: %s", self.name, self.problem)
+                return {}
+            # One tool's modules may import another's, so the order of declaration depends on what was used first.
+            self._actions = dict(sorted(self._actions.items(), key=lambda item: item[1].function.__module__))
+        return self._actions
+
+    def undo_type(self, kind: str) -> type[Undo] | None:
+        return self._undos.get(kind) if self.actions else None
 
     def read(
         self, action: str, subaction: str | None = None, *, scope: Scope | Callable[[Any], Scope] | None = None
@@ -141,7 +166,7 @@ class BaseHandler(Generic[Subject]):
 
         def register(undo: UndoType) -> UndoType:
             undo.kind = f"{self.name}.{name}"
-            if self.undos.setdefault(undo.kind, undo) is not undo:
+            if self._undos.setdefault(undo.kind, undo) is not undo:
                 raise ValueError(f"the undo {undo.kind} is declared twice")
             return undo
 
@@ -194,6 +219,10 @@ class BaseHandler(Generic[Subject]):
         name = re.sub(r"[:\s]+", ".", ".".join(str(part)[:100].strip() for part in given))
         if name in self.actions:
             return self.actions[name]
+        if self.problem:
+            raise Failed(
+                f"The tool {self.name} could not be loaded: {self.problem}", "Upgrade or reinstall its plugin."
+            )
         first, _, rest = name.partition(".")
         siblings = [a.subaction for a in self.actions.values() if a.action == first and a.subaction]
         if first in self.actions:
@@ -228,13 +257,17 @@ class BaseHandler(Generic[Subject]):
         declared = Action(self.name, action, subaction, effect, scope or self.scope, model, function)
         if action == "help" or not all(_NAME.fullmatch(part) for part in declared.name.split(".")):
             raise ValueError(f"{declared.full_name} cannot name an action: use a-z, 0-9 and _, and not 'help'")
-        if declared.name in self.actions:
+        if declared.name in self._actions:
             raise ValueError(f"{declared.full_name} is declared twice")
         if not function.__doc__:
             raise ValueError(f"{declared.full_name} needs a docstring, which is its help")
         if taken := _RESERVED & declared.parameters.keys():
             raise ValueError(f"{declared.full_name}: the pipeline owns the parameter {min(taken)}")
-        self.actions[declared.name] = declared
+        for name, parameter in declared.parameters.items():
+            first, same_name = self._first_uses.setdefault(name, (declared, parameter))
+            if parameter.shape != same_name.shape:
+                raise TypeError(f"{name} has one type in {first.full_name} and another in {declared.full_name}")
+        self._actions[declared.name] = declared
         return function
 
 
@@ -246,7 +279,6 @@ def describe_issues(error: ValidationError) -> list[str]:
     ]
 
 
-def load_actions(package: str) -> None:
-    """Import every module below a package, so that a new file of actions needs no entry anywhere else."""
+def _import_all(package: str) -> None:
     for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
         importlib.import_module(module.name)

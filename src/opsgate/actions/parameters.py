@@ -34,6 +34,11 @@ class Parameter:
         return self.field.is_required()
 
     @property
+    def shape(self) -> tuple[str, str | None]:
+        """What must be the same wherever a tool uses this name."""
+        return self.schema["type"], self.schema.get("items", {}).get("type")
+
+    @property
     def is_content(self) -> bool:
         return CONTENT in self.marks
 

@@ -1,13 +1,16 @@
 """The tools of one gateway, under the names that clients see."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from opsgate.actions.errors import InvalidInput, suggest
 from opsgate.actions.handler import Action, BaseHandler
+from opsgate.actions.listing_cache import cached_listings
 from opsgate.actions.plans import Undo
 from opsgate.actions.schema import ToolListing, describe, input_schema
-from opsgate.safety.policy import Caller, Policy
+from opsgate.safety.policy import LOCAL, Caller, Policy
 
 WRITE_SUFFIX = "_write"
 
@@ -26,6 +29,7 @@ class SelfListed(BaseHandler[Any]):
 class Registry:
     def __init__(self, handlers: Iterable[BaseHandler[Any]], policy: Policy, split: bool) -> None:
         self.handlers = {handler.name: handler for handler in handlers}
+        self.cache_folder: Path | None = None
         self._policy = policy
         self._split = split
 
@@ -58,16 +62,24 @@ class Registry:
         for handler in self.handlers.values():
             if isinstance(handler, SelfListed):
                 yield from (handler.listing() for _ in self.open_actions(handler, caller))
-                continue
-            tools: dict[str, list[Action]] = {}
-            for action, name in self.open_actions(handler, caller):
-                tools.setdefault(name, []).append(action)
-            for name, actions in sorted(tools.items()):
-                read_only = all(action.effect == "read" for action in actions)
-                lead = handler.description if read_only else f"{handler.description} {handler.change_hint}".rstrip()
-                # Any plan may raise itself to destroy, so no tool that changes things can promise otherwise.
-                yield ToolListing(name, describe(lead, actions), input_schema(actions), read_only, not read_only)
+            elif self.cache_folder and handler.actions_in and caller == LOCAL:
+                build = partial(self._listings, handler, caller)
+                yield from cached_listings(self.cache_folder, handler, repr((self._policy, self._split)), build)
+            else:
+                yield from self._listings(handler, caller)
+
+    def _listings(self, handler: BaseHandler[Any], caller: Caller) -> list[ToolListing]:
+        tools: dict[str, list[Action]] = {}
+        for action, name in self.open_actions(handler, caller):
+            tools.setdefault(name, []).append(action)
+        listings = []
+        for name, actions in sorted(tools.items()):
+            read_only = all(action.effect == "read" for action in actions)
+            lead = handler.description if read_only else f"{handler.description} {handler.change_hint}".rstrip()
+            # Any plan may raise itself to destroy, so no tool that changes things can promise otherwise.
+            listings.append(ToolListing(name, describe(lead, actions), input_schema(actions), read_only, not read_only))
+        return listings
 
     def undo_type(self, kind: str) -> type[Undo] | None:
         handler = self.handlers.get(kind.partition(".")[0])
-        return handler.undos.get(kind) if handler else None
+        return handler.undo_type(kind) if handler else None

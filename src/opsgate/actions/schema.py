@@ -27,16 +27,16 @@ class ToolListing:
 
 def input_schema(actions: Sequence[Action]) -> dict[str, Any]:
     """A parameter keeps its description only if all its actions share it. `help` has the rest."""
-    uses: dict[str, list[tuple[Action, Parameter]]] = {}
+    uses: dict[str, list[Parameter]] = {}
     for action in actions:
         for name, parameter in action.parameters.items():
-            uses.setdefault(name, []).append((action, parameter))
+            uses.setdefault(name, []).append(parameter)
     properties: dict[str, dict[str, Any]] = {
         "action": {"type": "string", "enum": [*dict.fromkeys(action.action for action in actions), "help"]}
     }
     if any(action.subaction for action in actions):
         properties["subaction"] = {"type": "string"}
-    properties |= {name: _merged(name, used) for name, used in uses.items()}
+    properties |= {name: _merged(used) for name, used in uses.items()}
     properties.setdefault("topic", {"type": "string"})
     for name, option in parameters(Options).items():
         if name != "dry_run" or any(action.effect != "read" for action in actions):
@@ -49,20 +49,12 @@ def input_schema(actions: Sequence[Action]) -> dict[str, Any]:
     return schema
 
 
-def _merged(name: str, uses: list[tuple[Action, Parameter]]) -> dict[str, Any]:
-    (first_action, first), *others = uses
-    for action, other in others:
-        if _shape(other.schema) != _shape(first.schema):
-            raise TypeError(f"{name} has one type in {first_action.full_name} and another in {action.full_name}")
-    schema = _widened([parameter.schema for _, parameter in uses])
-    descriptions = {parameter.field.description for _, parameter in uses}
+def _merged(uses: list[Parameter]) -> dict[str, Any]:
+    schema = _widened([parameter.schema for parameter in uses])
+    descriptions = {parameter.field.description for parameter in uses}
     if len(descriptions) == 1 and (description := descriptions.pop()):
         schema["description"] = description.split(". ")[0]
     return schema
-
-
-def _shape(schema: dict[str, Any]) -> tuple[str, str | None]:
-    return schema["type"], schema.get("items", {}).get("type")
 
 
 def _widened(schemas: list[dict[str, Any]]) -> dict[str, Any]:

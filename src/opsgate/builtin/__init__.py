@@ -4,5 +4,5 @@ from opsgate.actions.context import Context
 from opsgate.actions.handler import BaseHandler
 
 gateway_tool: BaseHandler[Context] = BaseHandler(
-    "gateway", "opsgate itself: its state, jobs, history and undos.", scope="fleet"
+    "gateway", "opsgate itself: its state, jobs, history and undos.", actions_in=__name__, scope="fleet"
 )

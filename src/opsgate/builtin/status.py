@@ -25,6 +25,6 @@ async def status(context: Context, params: Input) -> Status:
         config=str(config.path) if config.path else None,
         roots=list((await context.machine("local").roots()).roots),
         hosts=[host.name for host in config.inventory.all],
-        plugins=config.plugins.states,
+        plugins=config.plugins.checked_states(),
         upstreams=context.gateway.upstreams.states() if context.gateway.upstreams else [],
     )

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from opsgate.actions.reply import Reply
+from opsgate.config.load import cache_path
 from opsgate.gateway import Gateway
 from opsgate.safety.masking import Masker
 
@@ -44,6 +45,7 @@ class _MaskedLog(logging.Formatter):
 
 def open_gateway() -> Gateway:
     gateway = Gateway(click.get_current_context().obj)
+    gateway.registry.cache_folder = cache_path()
     handler = logging.StreamHandler()
     handler.setFormatter(_MaskedLog(gateway.masker))
     logging.basicConfig(handlers=[handler], level=logging.WARNING)

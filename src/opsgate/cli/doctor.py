@@ -54,7 +54,7 @@ async def _checks(gateway: Gateway) -> list[Check]:
             Check(name=f"plugin {p.name}", status="failed", detail=p.problem, fix="Upgrade, disable or uninstall it.")
             if p.problem
             else Check(name=f"plugin {p.name}", status="ok", detail=f"{p.version} {p.state}")
-            for p in config.plugins.states
+            for p in config.plugins.checked_states()
         ),
         *(check for checks in found for check in checks),
     ]

@@ -32,7 +32,7 @@ def plugins() -> None:
     """List the plugins, with each one's version and state."""
     if click.get_current_context().invoked_subcommand is None:
         gateway = open_gateway()
-        show(Reply(Page(items=gateway.masker.value(gateway.config.plugins.states))))
+        show(Reply(Page(items=gateway.masker.value(gateway.config.plugins.checked_states()))))
 
 
 @plugins.command()

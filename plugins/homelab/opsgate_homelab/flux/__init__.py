@@ -1,1 +1,1 @@
-"""The actions of `flux`. Every module here is imported at start-up."""
+"""The actions of `flux`. Every module here is imported when the tool is first used."""

@@ -1,1 +1,1 @@
-"""The actions of `scout`. Every module here is imported at start-up."""
+"""The actions of `scout`. Every module here is imported when the tool is first used."""

@@ -1,1 +1,1 @@
-"""The actions of `uv`. Every module here is imported at start-up."""
+"""The actions of `uv`. Every module here is imported when the tool is first used."""
