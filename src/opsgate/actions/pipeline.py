@@ -137,18 +137,21 @@ class Call:
 
     def _present(self, reply: Reply) -> Reply:
         masker = self.context.gateway.masker
-        reply = replace(reply, as_json=self.window.as_json, notes=masker.value([*self.context.notes, *reply.notes]))
-        reply.media = self.context.media
-        if reply.error:
-            error = masker.value(reply.error)
-            reply.error = replace(self.window, page_bytes=self.page_bytes // 2).shrink(error) or error
+        error = masker.value(reply.error)
+        reply = replace(
+            reply,
+            error=error and (replace(self.window, page_bytes=self.page_bytes // 2).shrink(error) or error),
+            notes=masker.value([*self.context.notes, *reply.notes]),
+            media=self.context.media,
+            as_json=self.window.as_json,
+        )
         if reply.result is not None:
             around = len(replace(reply, result=None).text.encode(errors="replace"))
             window = replace(self.window, page_bytes=max(self.page_bytes - around, self.page_bytes // 2))
             whole = window.show(reply.result, masker)
-            reply.result = window.shrink(whole) or whole
-            if reply.result is not whole:
-                reply.notes.append(self._keep(whole))
+            reply = replace(reply, result=whole)
+            if len(reply.text.encode(errors="replace")) > self.page_bytes and (cut := window.shrink(whole)):
+                reply = replace(reply, result=cut, notes=[*reply.notes, self._keep(whole)])
         return self._handler.format_response(reply) if self._handler else reply
 
     def _keep(self, whole: Result) -> str:

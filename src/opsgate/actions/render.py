@@ -47,7 +47,7 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    return printable(text).replace("\n", "\\n")
+    return text if text.isprintable() else printable(text).replace("\n", "\\n")
 
 
 def blocks(result: Result) -> Iterator[Block]:
@@ -127,22 +127,29 @@ def _field(name: str, value: Any) -> Iterator[Block]:
 def _rows(rows: Sequence[Any]) -> Iterator[Block]:
     if not all(isinstance(row, Result) for row in rows):
         yield from (f"- {_cell(row)}" for row in rows)
-    elif any(row.text() is not None or _is_tall(row) for row in rows):
+    elif (cells := _cells(rows)) is None:
         for number, row in enumerate(rows):
             if number and row.text() is None:
                 yield ""
             yield from blocks(row)
-    elif rows:
-        yield from _table([{name: _cell(value) for name, value in _shown(row).items()} for row in rows])
+    elif cells:
+        yield from _table(cells)
 
 
-def _is_tall(row: Result) -> bool:
-    """Whether a row holds more than a table's line can."""
-    return isinstance(row, Outcome) or any(
-        (isinstance(value, str) and "\n" in value.strip())
-        or (isinstance(value, list) and any(isinstance(item, Result) and item.text() is None for item in value))
-        for value in _shown(row).values()
-    )
+def _cells(rows: Sequence[Result]) -> list[dict[str, str]] | None:
+    """None if a row has its own text, or holds more than a table's line can."""
+    table = []
+    for row in rows:
+        if isinstance(row, Outcome) or row.text() is not None or any(map(_is_tall, (shown := _shown(row)).values())):
+            return None
+        table.append({name: _cell(value) for name, value in shown.items()})
+    return table
+
+
+def _is_tall(value: Any) -> bool:
+    if isinstance(value, str):
+        return "\n" in value.strip()
+    return isinstance(value, list) and any(isinstance(item, Result) and item.text() is None for item in value)
 
 
 def _table(rows: list[dict[str, str]]) -> Iterator[Block]:
@@ -155,6 +162,8 @@ def _table(rows: list[dict[str, str]]) -> Iterator[Block]:
 
 
 def _cell(value: Any) -> str:
+    if type(value) is str:
+        return one_line(value)
     if isinstance(value, Result) and (own := value.text()) is not None:
         return one_line(own)
     if isinstance(value, list | tuple):

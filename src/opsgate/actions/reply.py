@@ -18,7 +18,7 @@ class Question:
     text: str
 
 
-@dataclass
+@dataclass(frozen=True)
 class Reply:
     result: Result | None = None
     error: Problem | None = None
@@ -51,7 +51,7 @@ class Reply:
         """The answer in the format that the call asked for."""
         return dumps(self.data) if self.as_json else self.markdown
 
-    @property
+    @cached_property
     def markdown(self) -> str:
         return "\n".join(map(str, self.blocks()))
 

@@ -1,6 +1,7 @@
 """The typed models that actions return."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -92,9 +93,14 @@ class Outcome(HostResult):
     error: Problem | None = None
 
 
+@cache
+def _public_names(model: type[BaseModel]) -> list[str]:
+    return [name for name, field in model.model_fields.items() if not field.exclude]
+
+
 def fields_of(model: BaseModel) -> dict[str, Any]:
     """A model's public fields, in order."""
-    values = {name: getattr(model, name) for name, field in type(model).model_fields.items() if not field.exclude}
+    values = {name: getattr(model, name) for name in _public_names(type(model))}
     if isinstance(model, Outcome):
         inner = values.pop("result")
         values = {name: value for name, value in values.items() if value is not None}
