@@ -1,9 +1,11 @@
 import asyncio
 import json
+import time
 from datetime import UTC, datetime
 
 import pytest
 
+from opsgate_homelab.engine import engine_of
 from tests.support.lab import IMAGE
 
 LOGS = "flux.container.logs"
@@ -110,3 +112,19 @@ async def test_stats_and_top(one, docker):
         assert (
             "exited" in (await one.fails(f"flux.container.{action}", "failed", container_id=ended))["error"]["message"]
         )
+
+
+async def test_a_log_that_is_cancelled_midway_leaves_nothing_on_stderr(lab, one, docker, caplog):
+    name = docker.run("talker", script="seq 30000", wait=True)
+    engine = await engine_of(one.gateway.context().machine(lab.one))
+
+    async def read():
+        async with engine.stream("GET", f"/containers/{name}/logs", {"stdout": True}) as chunks:
+            async for _ in chunks:
+                time.sleep(0.02)  # more arrives while the gateway is busy
+                asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
+
+    for _ in range(10):
+        await asyncio.wait([asyncio.create_task(read())])
+    assert await messages(one, name, lines=1) == ["30000"]
+    assert [record.getMessage() for record in caplog.records if record.name == "asyncio"] == []

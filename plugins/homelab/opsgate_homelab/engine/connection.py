@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -20,6 +21,20 @@ NEWEST_API = (1, 51)
 """Later versions reshape answers that are read here, such as /system/df. Newer engines still speak this one."""
 
 _BROKEN = (httpx2.TransportError, OSError)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """False for what asyncio logs when an answer is dropped midway, though nothing has gone wrong.
+
+    asyncssh goes on writing what it had received to the closed socket, and anyio wakes the reader that was cancelled.
+    """
+    message = record.getMessage()
+    if record.exc_info and record.exc_info[0] is asyncio.InvalidStateError:
+        return not message.startswith("Exception in callback Future.set_result(")
+    return message != "socket.send() raised exception."
+
+
+logging.getLogger("asyncio").addFilter(_is_news)
 
 
 class Connection:
