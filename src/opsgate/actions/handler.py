@@ -91,6 +91,11 @@ class Request:
     def scope(self) -> Scope:
         return self.action.scope(self.params) if callable(self.action.scope) else self.action.scope
 
+    def given(self) -> dict[str, Any]:
+        """The parameters that the caller set, under the names that it used."""
+        names = {name: field.alias or name for name, field in type(self.params).model_fields.items()}
+        return {names.get(name, name): getattr(self.params, name) for name in sorted(self.params.model_fields_set)}
+
 
 class BaseHandler(Generic[Subject]):
     """A tool. Its actions get a `Machine`, or whatever a subclass builds from one in `initialize`."""

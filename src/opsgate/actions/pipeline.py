@@ -164,7 +164,7 @@ class Call:
 
     def _audited(self, request: Request) -> str:
         """File contents are left out: a secret in one need not look like a secret."""
-        given = {name: getattr(request.params, name) for name in sorted(request.params.model_fields_set)}
+        given = request.given()
         for name, parameter in request.action.parameters.items():
             if parameter.is_content and name in given:
                 given[name] = f"[{len(str(given[name]))} characters]"

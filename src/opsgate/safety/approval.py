@@ -51,7 +51,7 @@ def require_approval(
 
 def _arguments(request: Request, context: Context) -> str:
     """The short ones, as a reminder of what was asked. The plan says the rest."""
-    given = {name: getattr(request.params, name) for name in sorted(request.params.model_fields_set)}
+    given = request.given()
     masked = to_json(context.gateway.masker.value(given))
     words = [f" {name}={value if isinstance(value, str) else dumps(value)}" for name, value in masked.items()]
     return one_line("".join(word for word in words if len(word) <= 100))

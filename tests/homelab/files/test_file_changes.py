@@ -317,3 +317,8 @@ async def test_one_write_reaches_several_hosts(make_gateway, make_sshd):
     await gateway.fails("scout.write", "invalid_input", target="~/motd", content="hi")
     await gateway.ok("scout.write", target="all:~/motd", content="hi")
     assert [(server.home / "motd").read_text() for server in servers] == ["hi", "hi"]
+
+
+async def test_the_person_sees_validate_under_its_own_name(here):
+    asked = await here.gateway.call("scout.write", target=here.at("conf"), content="x", validate="true")
+    assert "validate=true" in asked.question.text
