@@ -1,5 +1,6 @@
 """The parameters of a command that the caller chooses, on a host or in a container."""
 
+import re
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -7,6 +8,9 @@ from pydantic import Field, model_validator
 from opsgate import Input, split_command
 
 KEPT_BYTES = 2**20
+
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+_OPERATOR = re.compile("[|&;<>]+")
 
 
 class CommandInput(Input):
@@ -21,3 +25,13 @@ class CommandInput(Input):
 
     def argv(self) -> list[str]:
         return ["sh", "-c", self.command] if self.shell else split_command(self.command)
+
+    def shell_warning(self) -> str:
+        """Without a shell, `rm a && ls b` removes b too. Empty if the command does not look meant for one."""
+        found = None if self.shell else _OPERATOR.search(_QUOTED.sub("", self.command))
+        if not found:
+            return ""
+        return (
+            f"No shell reads this, so `{found[0]}` and all after it are arguments of {self.argv()[0]}. "
+            "For a pipe, a redirection or several commands, set shell=true."
+        )

@@ -41,6 +41,15 @@ async def test_no_shell_reads_a_command_unless_asked(box):
     assert (await box.ok("exec", "", command="echo '$HOME  x' * ; `id`"))["stdout"] == "$HOME  x * ; `id`\n"
 
 
+async def test_a_command_that_was_meant_for_a_shell_gets_a_warning(here):
+    for command in ("rm a && ls b", "rm a; ls b", "ls 'a' | wc", 'echo "a">b'):
+        assert "set shell=true" in (await here.gateway.call("scout.exec", command=command)).question.text
+        assert not (await here.ok("exec", "", command=command, shell=True, dry_run=True))["warnings"]
+    for command in ("grep 'a|b' f", 'echo "a \\" && b"', "find . -exec ls {} \\;"):
+        assert not (await here.ok("exec", "", command=command, dry_run=True))["warnings"]
+    assert "set shell=true" in (await here.fails("exec", "failed", "", command="ls | wc"))["error"]["hint"]
+
+
 async def test_each_way_to_fail_is_named(box):
     await box.fails("exec", "missing_program", "", command="no-such-program")
     await box.fails("exec", "not_found", "gone", command="true")

@@ -64,7 +64,7 @@ async def _plan(machine: Machine, path: str | None, params: HostCommandInput) ->
     home = (await machine.roots()).home
     path = path or "~"
     folder = home + path[1:] if path == "~" or path.startswith("~/") else path
-    context = machine.context
+    context, warning = machine.context, params.shell_warning()
 
     async def apply() -> Ran:
         done = await machine.run(
@@ -79,10 +79,12 @@ async def _plan(machine: Machine, path: str | None, params: HostCommandInput) ->
         )
         ran = Ran(path=folder, **dict(done.output()))
         if done.exit_code:
-            raise CommandFailed(f"The command exited with code {done.exit_code} on {machine.name}.", output=ran)
+            raise CommandFailed(
+                f"The command exited with code {done.exit_code} on {machine.name}.", warning, output=ran
+            )
         return ran
 
     shown = params.command if params.shell else shlex.join(argv)
     how = " as root" * params.sudo + " with sh" * params.shell
     rule_argv = None if params.shell else ["sudo"] * params.sudo + argv
-    return Plan([f"run{how} in {folder}: {shown}"], apply, command=rule_argv)
+    return Plan([f"run{how} in {folder}: {shown}"], apply, command=rule_argv, warnings=[warning] * bool(warning))

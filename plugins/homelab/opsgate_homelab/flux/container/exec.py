@@ -32,7 +32,7 @@ async def execute(machine: Machine, params: Exec) -> Plan:
     engine, context = await engine_of(machine), machine.context
     container = await engine.find(params.container_id)
     require_running(container)
-    argv = params.argv()
+    argv, warning = params.argv(), params.shell_warning()
     command = Command(
         argv,
         cwd=params.workdir,
@@ -46,10 +46,14 @@ async def execute(machine: Machine, params: Exec) -> Plan:
         done = await run_inside(engine, container, command, params.user)
         ran = Ran(container=container.name, **dict(done.output()))
         if done.exit_code:
-            raise CommandFailed(f"The command exited with code {done.exit_code} in {container.name}.", output=ran)
+            raise CommandFailed(
+                f"The command exited with code {done.exit_code} in {container.name}.", warning, output=ran
+            )
         return ran
 
     how = [params.user and f"as {params.user}", params.workdir and f"at {params.workdir}", params.shell and "with sh"]
     place = " ".join([container.title, *(part for part in how if part)])
     shown = params.command if params.shell else shlex.join(argv)
-    return Plan([f"run in {place}: {shown}"], apply, command=None if params.shell else argv)
+    return Plan(
+        [f"run in {place}: {shown}"], apply, command=None if params.shell else argv, warnings=[warning] * bool(warning)
+    )
