@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from opsgate.actions.jobs import Job, Jobs
 from opsgate.safety.policy import Caller
 
 QUICK_JOBS = {"limits": {"inline_seconds": 0.3}, "policy": {"destroy": "allow"}}
@@ -142,3 +143,21 @@ async def test_a_batch_reads_and_never_changes(notes, note):
     assert "## notes note.show" in await notes.text("gateway.batch", calls=calls) and note.read_text() == "one"
     await notes.fails("gateway.batch", "failed", calls=calls[1:])
     await notes.fails("gateway.batch", "invalid_input", calls=calls * 7)
+
+
+async def test_a_busy_caller_does_not_push_out_anothers_outputs(notes):
+    outputs = notes.gateway.state.outputs
+    quiet = outputs.save("ann", "hers")
+    busy = [outputs.save("bob", "his") for _ in range(101)]
+    assert outputs.get(quiet, "ann") == "hers"
+    assert [outputs.get(output, "bob") for output in busy] == [None, *["his"] * 100]
+
+
+async def test_a_busy_caller_does_not_push_out_anothers_jobs():
+    jobs = Jobs()
+    for caller in ["ann", *["bob"] * 110]:
+        job, go = Job(caller, None), asyncio.Event()
+        await jobs.run(job, go.wait(), 0)
+        go.set()
+        await job.task
+    assert [job.caller for job in jobs.detached.values()] == ["ann", *["bob"] * 101]

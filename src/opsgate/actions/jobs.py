@@ -10,6 +10,7 @@ from opsgate.actions.reply import Reply
 from opsgate.state.database import new_id
 
 KEEP_FINISHED = 100
+"""For each caller."""
 OUTPUT_BYTES = 2**16
 
 Progress = Callable[[str], Awaitable[None]]
@@ -59,7 +60,8 @@ class Jobs:
         if job.task.done():
             return job.task.result()
         job.progress = None
-        for finished in [other for other in self.detached.values() if other.task.done()][:-KEEP_FINISHED]:
+        own = [other for other in self.detached.values() if other.caller == job.caller and other.task.done()]
+        for finished in own[:-KEEP_FINISHED]:
             del self.detached[finished.id]
         self.detached[job.id] = job
         return None

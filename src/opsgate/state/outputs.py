@@ -6,6 +6,7 @@ from opsgate.state.database import Database, new_id
 
 KEEP_SECONDS = 3600
 KEEP_COUNT = 100
+"""For each caller."""
 MAX_CHARACTERS = 4 * 2**20
 
 
@@ -19,9 +20,9 @@ class Outputs:
             masked_text = f"{masked_text[:MAX_CHARACTERS]}\n[... the rest was too long to keep ...]"
         self._database.change("INSERT INTO output VALUES (?, ?, ?, ?)", output, now, caller, masked_text)
         self._database.change(
-            "DELETE FROM output WHERE at < ? OR rowid <= (SELECT max(rowid) FROM output) - ?",
-            now - KEEP_SECONDS,
-            KEEP_COUNT,
+            "DELETE FROM output WHERE at < ? OR rowid IN "
+            "(SELECT rowid FROM output WHERE caller = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+            *(now - KEEP_SECONDS, caller, KEEP_COUNT),
         )
         return output
 
