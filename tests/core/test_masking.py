@@ -30,6 +30,65 @@ SECRET_FORMS = [
     "secret: |\n  {}\n  more\nnext: 1",
 ]
 
+MORE_FORMS = [
+    "DB_PASSWORD='it''s{}'",
+    "DB_PASSWORD=:{}",
+    "DB_PASSWORD=={}",
+    "PASS={}",
+    "pass = {}",
+    "SMTPPASS={}",
+    "secretkey: {}",
+    "PLEX_CLAIM=claim-{}",
+    "    client-key-data: {}",
+    '  encryption:\n    key: "{0}{0}AAAAAAAAAAA="',
+    "HOOK=https://discord.com/api/webhooks/1234567890/{}",
+    "https://hooks.slack.com/services/T000/B000/{}",
+    "https://api.telegram.org/bot123456789:AA{0}{0}x/sendMessage",
+    "postgres://app:a/b+{}@db/app",
+    "app:{}@tcp(db:3306)/app",
+    "tls {{\n\tdns cloudflare {0}{0}\n}}",
+    "\t\tapi_token {}\r\n",
+    "\tbob $2a$14${0}{0}",
+    "basicauth.users=bob:$$apr1$$abcdefgh$${}abcdef",
+    'proxy_set_header Authorization "Basic {}";',
+    "requirepass {}",
+    "\toption key '{}'",
+    "<ApiKey>{}</ApiKey>",
+    "define( 'DB_PASSWORD', '{}' );",
+    'password = """\n{}"""',
+    'password: str = "{}"',
+    'f(password=b"{}")',
+    'self.token = "{}"',
+    'os.environ.get("API_KEY", "{}")',
+    "mysql -u root -p{} app",
+    "curl -s -u admin:{} http://x",
+    "redis-cli -a {} ping",
+    "CREATE USER x WITH PASSWORD '{}';",
+    "ENV DB_PASSWORD {}",
+    "- name: DB_PASSWORD\n  value: {}",
+    "command:\n  - --requirepass\n  - {}",
+    '["redis-server", "--requirepass", "{}"]',
+    "\x1b[36mpassword\x1b[0m={}",
+    "/run/secrets/db_password:{}",
+    "using token: {} now",
+    " password: |\n-  {0}\n+  {0}\n",
+    "-  -----BEGIN PRIVATE KEY-----\n-  {0}\n-  {0}\n",
+    "-----BEGIN PRIVATE KEY----- {0}{0}{0}{0} {0} -----END PRIVATE KEY-----",
+    "-----BEGIN PGP PRIVATE KEY BLOCK-----\nVersion: GnuPG v2\n\n{}\n",
+]
+
+
+@pytest.mark.parametrize("form", MORE_FORMS)
+def test_secrets_in_real_configs_and_commands_are_masked(form):
+    masked = mask.text(form.format("Zq9x7Lm2Pv4Rt8Ks"))
+    assert "Zq" not in masked and mask.text(masked) == masked
+
+
+@pytest.mark.parametrize("form", [*MORE_FORMS, "echo -----BEGIN PRIVATE KEY-----\n{}\n"])
+@pytest.mark.parametrize("command", ["a;reboot", "$(reboot)", "a\nreboot"])
+def test_a_narrow_mask_hides_no_command(form, command):
+    assert "reboot" in mask.text(form.format(command), narrow=True)
+
 
 @pytest.mark.parametrize("form", SECRET_FORMS)
 @given(st.from_regex(r"Zq[A-Za-z0-9+_.~!-]{6,30}", fullmatch=True))
@@ -78,6 +137,35 @@ def test_only_the_secret_goes(text, masked):
         "    if token == other:",
         "    self.token = self.default",
         "docker login --password-stdin",
+        "def login(user, password=None, token=None):",
+        "client = Client(token=token, auth=(user, pw))",
+        '    api_key=os.environ["API_KEY"],',
+        "    password=settings.db_password,",
+        "    self.token = token",
+        "    token = await fetch()  # again",
+        "    password: SecretStr",
+        "    password: Optional[str] = None",
+        'headers = {"Authorization": f"Bearer {token}"}',
+        'url = f"postgres://{user}:{password}@{host}/db"',
+        'parser.add_argument("--token", help="yours")',
+        "tests/test_password.py:33: AssertionError",
+        "--- PASS: TestLogin (0.00s)",
+        "auth: fix the redirect",
+        "failed to fetch oauth token: unexpected status 401",
+        "image: thomseddon/traefik-forward-auth:2",
+        "- /etc/passwd:/etc/passwd:ro",
+        "- AUTH_URL=http://auth:9091/api",
+        "- traefik.http.routers.password-manager.rule=Host(`a`)",
+        "- ACCESS_TOKEN_EXPIRE_MINUTES=30",
+        "- DB_PASSWORD=${DB_PASSWORD:?set it}",
+        "- DB_PASSWORD=${DB_PASSWORD}  # from .env",
+        "token: ${{ secrets.GITHUB_TOKEN }}",
+        "api_token {env.CF_API_TOKEN}",
+        "proxy_pass http://app:8000;",
+        "password expired",
+        "http://localhost:8080/a/b@c",
+        'tiktoken = "^0.5"',
+        '"next-auth": "4.24.5",',
     ],
 )
 def test_harmless_text_stays(text):
@@ -117,6 +205,7 @@ def test_a_narrow_mask_never_covers_shell_syntax(noise, form):
         "key ",
         "token: true ",
         "token: |\n",
+        "mysql curl - --a <a>:aa$2a$ ",
     ],
 )
 def test_a_megabyte_of_near_misses_ends(unit):
