@@ -284,3 +284,25 @@ async def test_a_script_with_inline_metadata(gateway, home):
     assert (await gateway.ok("uv.project.run", command="python job.py", **call))["stdout"] == "2.0\n"
     assert (await gateway.ok("uv.env.diagnose", **call))["overall_health"] == "healthy"
     await gateway.fails("uv.deps.add", "invalid_input", package="beta", dev=True, **call)
+
+
+async def test_an_undo_takes_a_workspace_member_from_its_folder_and_not_from_the_index(gateway, make_project):
+    root = make_project(more='[tool.uv.workspace]\nmembers = ["gamma"]\n', sync=False)
+    member = make_project(name="app/gamma", sync=False)
+    give_backend(member)
+    root.uv("sync", "--all-packages")
+    done = await gateway.ok("uv.project.sync", project_path=str(root))
+    assert root.installed() == {}
+    await gateway.ok("gateway.undo.apply", id=done["undo"])
+    assert root.installed() == {"gamma": "3.0"}
+
+
+async def test_an_undo_does_not_swap_the_project_for_its_namesake_on_the_index(gateway, make_project):
+    app = make_project(name="gamma", sync=False)
+    give_backend(app)
+    app.uv("lock")
+    app.uv("venv")
+    app.uv("pip", "install", "gamma==1.0")  # as if it had been installed before its version rose
+    done = await gateway.ok("uv.project.sync", project_path=str(app))
+    undone = await gateway.ok("gateway.undo.apply", id=done["undo"])
+    assert app.installed() == {"gamma": "3.0"} and "gamma is not back at 1.0" in undone["notes"][0]

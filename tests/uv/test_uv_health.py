@@ -211,3 +211,11 @@ async def test_create_replaces_an_environment_only_as_a_destroy(gateway, make_pr
     assert app.installed() == {}
     missing = await gateway.fails("uv.env.create", "failed", project_path=str(app), python_version="3.99")
     assert "python install" in missing["error"]["hint"]
+
+
+async def test_replacing_an_environment_is_not_said_to_be_undoable(gateway, make_project):
+    app = make_project("alpha")
+    lose_python(app)
+    assert "cannot be undone" in (await gateway.call("uv.env.repair", project_path=str(app))).question.text
+    (app / "uv.lock").unlink()
+    assert "not the old environment" in (await gateway.call("uv.env.repair", project_path=str(app))).question.text

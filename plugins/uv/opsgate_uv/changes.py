@@ -76,6 +76,11 @@ class Change:
                 return await (then or self.outcome)()
 
         plan.apply, plan.undo, plan.locks, plan.result = apply, snapshot, project.locks, self.expected
+        if self._replaces:
+            if self._rehearsal and self._new_files(self._rehearsal) == self.before:
+                plan.undo = None
+            else:
+                plan.warnings = [*plan.warnings, "An undo puts back the files, but not the old environment."]
         plan.basis = [*digest(self.before), *plan.effects, plan.diff or ""]
         return plan
 

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from opsgate import ConnectionLost, Failed, Machine, OpsError, Plan, Result, Undo, together
 from opsgate_uv.environments import read_environment
+from opsgate_uv.manifests import Lock
 from opsgate_uv.moves import describe, moves_between
 from opsgate_uv.program import Uv
 from opsgate_uv.projects import Project
@@ -147,11 +148,19 @@ class Snapshot(Undo):
             if environment.state in ("ok", "broken"):
                 await uv.machine.run(["rm", "-rf", "--", environment.path], timeout=uv.context.limits.job_timeout)
             return
-        was_locked = self.files.get(posixpath.join(self.root, "uv.lock")) is not None
-        if was_locked and wanted.items() - environment.packages.items():
+        lock_file = self.files.get(posixpath.join(self.root, "uv.lock"))
+        lock = Lock(lock_file)
+        if lock_file is not None and wanted.items() - environment.packages.items():
             await uv.do("sync", "--frozen", "--inexact", *self.sync_flags, cwd=self.folder)
             environment = await read_environment(uv.machine, self.root)
+        if members := sorted((wanted.keys() - environment.packages.keys()) & lock.members):
+            await uv.do("sync", "--frozen", "--inexact", *(f"--package={name}" for name in members), cwd=self.root)
+            environment = await read_environment(uv.machine, self.root)
         await uninstall(uv, self.root, environment.packages.keys() - wanted.keys())
+        missing = dict(sorted(wanted.items() - environment.packages.items()))
+        # An index may hold a stranger's package under the name of one that comes from a folder or a repository.
+        for name in sorted(missing.keys() & (lock.members | lock.sources.keys())):
+            uv.context.note(f"{name} is not back at {missing.pop(name)}: it comes from its source, not from an index.")
         # What was installed by hand, or differed from the lock, can come only from an index.
-        if rest := [f"{name}=={version}" for name, version in sorted(wanted.items() - environment.packages.items())]:
+        if rest := [f"{name}=={version}" for name, version in missing.items()]:
             await uv.do("pip", "install", "--python=.venv/bin/python", "--no-deps", "--", *rest, cwd=self.root)
