@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -158,3 +159,17 @@ async def test_connect_reaches_a_port_on_the_host(machine, request, closed_port)
         writer.close()
     with pytest.raises(OSError):
         await machine.executor.connect(closed_port)
+
+
+async def test_a_command_cancelled_as_it_starts_is_stopped_with_its_children(make_gateway, home):
+    executor = make_gateway().gateway.context().machine("local").executor
+    running = asyncio.create_task(executor.run(sh("(touch begun; sleep 1; touch late) & wait")))
+    for _ in range(2):  # far enough for the child to exist, but not for its pipes to be connected
+        await asyncio.sleep(0)
+    deadline = time.monotonic() + 30
+    while not (home / "begun").exists() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    running.cancel()
+    await asyncio.wait([running])
+    await asyncio.sleep(1.5)
+    assert (home / "begun").exists() and not (home / "late").exists()

@@ -24,9 +24,9 @@ class LocalExecutor(Executor):
         path = os.pathsep.join([os.environ.get("PATH") or os.defpath, *map(os.path.expanduser, EXTRA_PATH)])
         env = {**os.environ, "PATH": path, **dict.fromkeys(self._hidden), **command.env}
         program = command.argv[0]
-        try:
-            # In its own session a child has no terminal to prompt on, and one signal reaches all that it starts.
-            child = await asyncio.create_subprocess_exec(
+        # In its own session a child has no terminal to prompt on, and one signal reaches all that it starts.
+        starting = asyncio.create_task(
+            asyncio.create_subprocess_exec(
                 *command.argv,
                 cwd=command.cwd,
                 env={name: value for name, value in env.items() if value is not None},
@@ -36,6 +36,14 @@ class LocalExecutor(Executor):
                 start_new_session=True,
                 limit=CHUNK,
             )
+        )
+        try:
+            child = await asyncio.shield(starting)
+        except asyncio.CancelledError:
+            # Cancelled itself, asyncio would kill the child alone, and give it no time to clean up.
+            with suppress(OSError):
+                await _Child(await starting).stop()
+            raise
         except OSError as error:
             if command.cwd is not None and error.filename == command.cwd:
                 raise NotFound(f"Cannot enter the folder {command.cwd}.", "Check the path.") from error

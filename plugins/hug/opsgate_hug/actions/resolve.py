@@ -25,7 +25,7 @@ KINDS = {
     "UD": "deleted by them",
 }
 SEARCHED_BYTES = 2**20
-_HUNK = re.compile(r"^<{7} .*\n(?:(?![<>]{7} ).*\n)*+>{7} .*", re.MULTILINE)
+_HUNK = re.compile(r"^<{7} .*\n(?>(?:(?![<>]{7} ).*\n)*)>{7} .*", re.MULTILINE)
 
 
 class ListConflicts(RepoInput, Paged):

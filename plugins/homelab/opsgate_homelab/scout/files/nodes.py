@@ -67,10 +67,11 @@ _FILE = (
 sum=$5
 if [ -w "$folder" ]; then near=$folder; elif [ -n "$was" ]; then near=${TMPDIR:-/tmp}/; else exit 5; fi
 [ -z "$was" ] || [ -w "$path" ] || [ -O "$path" ] || exit 5
-work=$(mktemp -d "$near.opsgate-XXXXXX") || exit
+work=$(mktemp -u "$near.opsgate-XXXXXX") || exit
 new=$work/new
 trap 'rm -rf "$work"' EXIT
 trap 'exit 1' HUP INT TERM PIPE
+mkdir -m 700 "$work" || { trap - EXIT; exit 1; }
 mounted() {
   [ -d /proc/self ] || return 0
   [ -r /proc/1/mountinfo ] || return 0
