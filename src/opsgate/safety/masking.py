@@ -1,4 +1,7 @@
-"""Hiding secrets in text and in results. Every pattern here runs in time linear in its input."""
+"""Hiding secrets in text and in results. Every pattern here runs in time linear in its input.
+
+Groups are made atomic with `(?>...)`: before 3.11.5, Python matches a possessive group such as `(?:...)++` wrongly.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -41,13 +44,13 @@ _ASSIGNMENT = re.compile(
 )
 _LINE_START = re.compile(r"(?:\d+:)?[\s#+>-]*(?:(?:export|ENV|ARG|set) +)?")
 _QUOTED = re.compile(
-    r"""(?<== )(?:"{3}([^"]++)"{3}|'{3}([^']++)'{3})|[bfr]?(?:"((?:[^"\\\n]|\\.)*+)"|'((?:[^'\n]|'')*+)')"""
+    r"""(?<== )(?:"{3}([^"]++)"{3}|'{3}([^']++)'{3})|[bfr]?(?:"((?>(?:[^"\\\n]|\\.)*))"|'((?>(?:[^'\n]|'')*))')"""
     r"""|\\"([^"\\\n]*+)\\["]"""
 )
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
 _ONE_WORD = re.compile(r"""["']?((?:(?:Bearer|Basic|Token) )?[^\s"'&]*)""")
 _PLAIN_WORD = re.compile(r"""["']?((?:(?:Bearer|Basic|Token) )?[\w+/=@%.,:!~^*#-]*)""")
-_BLOCK_SCALAR = re.compile(r"[|>][+-]?\r?\n[ \t+-]([ \t]*+)([^\n]*(?:\n[ \t+-]\1[^\n]*)*+)")  # in a diff too
+_BLOCK_SCALAR = re.compile(r"[|>][+-]?\r?\n[ \t+-]([ \t]*+)([^\n]*(?>(?:\n[ \t+-]\1[^\n]*)*))")  # in a diff too
 _NOT_A_VALUE = re.compile(
     rf"(?:(?:(?i:true|false|yes|no|on|off|null|none|nil|string|int|bool)|{_TYPE})(?:[,;)]+:?)?|[{{\[(]|\{{\}}|\[\]|"
     r"\$\{\w+(?::?\?[^}]*|:?-)?\}|\$[A-Z_]+|\$?\{\{.*\}\}|\{(?:\$|env\.)\w+\}|!secret \w+|"
@@ -74,8 +77,8 @@ _TOKEN_SIGNS = (
 )
 _PRIVATE_KEY = re.compile(
     r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----)"
-    r"(?:(?:\s|\\[nr])++(?:[+-]\s*+)?(?:[A-Za-z0-9+/=]++(?=[\r\n\\\"']|\Z| -----END)|[A-Za-z0-9+/=]{40,}+"
-    r"|(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.-]+))++"
+    r"(?>(?:(?>(?:\s|\\[nr])+)(?:[+-]\s*+)?(?:[A-Za-z0-9+/=]++(?=[\r\n\\\"']|\Z| -----END)|[A-Za-z0-9+/=]{40,}+"
+    r"|(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.-]+))+)"
 )
 
 _VALUE = r"""(?P<quote>["'])?(?P<secret>(?(quote)[^"'\n]++|[^\s"';]++))"""
