@@ -172,3 +172,18 @@ async def test_a_worktree_stays_inside_the_roots_and_out_of_git_dirs(hug, repo, 
     await hug.fails("worktree.create", "denied", branch="x", new=True, path=str(tmp_path / "outside"))
     await hug.fails("worktree.create", "denied", branch="x", new=True, path=".git/info/x")
     assert "new=true" in await hug.fails("worktree.create", "not_found", branch="x")
+
+
+@pytest.mark.parametrize(
+    ("action", "target"), [("branch.rebase", "side"), ("h.pick", "side"), ("h.pick", "main..side")]
+)
+async def test_a_message_line_that_starts_with_a_hash_survives_a_conflict(hug, repo, action, target):
+    message = "#12 mend it\n\nThe reason."
+    for branch in ("side", "main"):
+        repo.git("switch", "-qC", branch, "main")
+        repo.commit(message, {"a.txt": f"{branch}\n"}, author="Ann")
+    await hug.fails(action, "failed", target=target)
+    await hug("w.resolve", all=True, side="theirs")
+    await hug("branch.continue")
+    assert repo.git("log", "-1", "--format=%an %B").strip() == f"Ann {message}"
+    assert (await hug("repo.status"))["operation"] is None

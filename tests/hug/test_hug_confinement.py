@@ -1,5 +1,6 @@
 """What a repository's own config, links and files can and cannot make a read do."""
 
+import hashlib
 import os
 
 import pytest
@@ -158,3 +159,42 @@ async def test_protected_files_are_neither_shown_nor_written(hug, repo):
     await hug.undo(await hug("h.back"))
     assert repo.everything() == before
     assert "hidden-3" not in repo.git("cat-file", "--batch-all-objects", "--batch")
+
+
+@pytest.mark.parametrize("url", [".", "none::x"])
+async def test_a_ref_to_a_missing_object_starts_no_fetch(hug, repo, program, home, url):
+    program.write_text(f"#!/bin/sh\ntouch {home}/ran\n")
+    repo.git("config", "alias.remote-none", f"!{program}")
+    for key, value in {"url": url, "promisor": "true", "uploadpack": program}.items():
+        repo.git("config", f"remote.origin.{key}", value)
+    repo.write(".git/refs/tags/gone", "1" * 40 + "\n")
+    for action, arguments in [("analyze.activity", {}), ("repo.show", {"commit": "gone"})]:
+        await hug.call(action, **arguments)  # old git skips the ref, and new git fails
+        assert not (home / "ran").exists(), action
+
+
+@pytest.mark.parametrize("name", ["shallow", "info/grafts", "objects/info/alternates", "worktrees/x/gitdir", "config"])
+async def test_a_link_in_the_git_dir_shows_no_outside_file(hug, repo, tmp_path, name):
+    await hug("repo.status")
+    (tmp_path / "private").write_text("# private\n")
+    link = repo.write(f".git/{name}")
+    link.unlink()
+    link.symlink_to(tmp_path / "private")
+    assert "outside the roots" in await hug.fails("worktree.list", "denied")
+
+
+async def test_an_error_does_not_quote_an_outside_attributes_file(hug, repo, tmp_path):
+    (tmp_path / "words").write_text("password top$ecret\n")
+    repo.git("config", "core.attributesFile", tmp_path / "words")
+    blob = repo.git("rev-parse", "HEAD:src/c.txt")
+    (repo.path / ".git/objects" / blob[:2] / blob[2:]).unlink()
+    assert "top$ecret" not in await hug.fails("repo.diff", "failed", commit1="HEAD~2", commit2="HEAD")
+
+
+@pytest.mark.parametrize("path", ["../../secret", "src/../a.key"])
+async def test_an_index_entry_cannot_lead_elsewhere(hug, repo, home, path):
+    repo.commit("placeholder", {"z" * len(path): "x\n"})
+    repo.write(path, "private\n")
+    index = (repo.path / ".git/index").read_bytes()[:-20].replace(b"z" * len(path), path.encode())
+    repo.write(".git/index", index + hashlib.sha1(index).digest())
+    assert path in await hug.fails("repo.diff", "denied")

@@ -154,3 +154,69 @@ async def test_random_changes_to_random_states_are_undone_exactly(hug, empty, se
         if undone == 4:
             break
     assert undone == 4
+
+
+@pytest.mark.parametrize(("place", "tracked"), [("lib", False), ("lib", True), ("lib/inner", True)])
+async def test_a_file_never_replaces_another_repository(hug, gateway, repo, place, tracked):
+    with_file = repo.commit("a file", {"lib": "text\n"})
+    done = await hug("h.rewind")
+    inner = Folder.init(repo.path / place)
+    inner.commit("only here", {"precious": "work\n"})
+    if tracked:
+        repo.commit("a submodule")
+    for action, arguments in [
+        ("h.rewind", {"target": with_file}),
+        ("h.pick", {"target": with_file}),
+        ("branch.switch", {"name": with_file, "detach": True}),
+        ("branch.merge", {"target": with_file}),
+        ("branch.rebase", {"target": with_file}),
+    ]:
+        assert "repository is in the way" in await hug.fails(action, "failed", **arguments)
+    await hug.text("w.get", target=with_file, all=True)
+    await gateway.fails("gateway.undo.apply", "failed", id=done["undo"])
+    assert inner.subjects == ["only here"]
+
+
+async def test_a_submodule_that_stays_one_is_in_nobodys_way(hug, repo):
+    inner = Folder.init(repo.path / "lib")
+    inner.commit("one")
+    repo.commit("add it")
+    for branch in ("side", "main"):
+        repo.git("switch", "-qC", branch, "main")
+        inner.git("switch", "-q", "--orphan", f"for-{branch}")
+        inner.commit(branch)
+        repo.commit(f"move it on {branch}")
+    await hug.fails("branch.merge", "failed", target="side")
+    await hug("w.resolve", all=True, side="theirs")
+    await hug("branch.abort")
+    await hug.undo(await hug("h.revert"))
+    await hug("branch.switch", name="HEAD~2", detach=True)
+    await hug("branch.switch", name="side")
+    await hug.undo(await hug("w.wip", message="park"))
+    assert inner.subjects == ["main"]
+
+
+@pytest.mark.parametrize("flag", ["--skip-worktree", "--assume-unchanged"])
+async def test_edits_that_status_does_not_see_are_saved_and_watched(hug, gateway, repo, flag):
+    repo.git("update-index", flag, "a.txt")
+    repo.write("a.txt", "local settings\n")
+    before = repo.everything()
+    await hug.undo(await hug("h.undo"))
+    assert repo.everything() == before
+    done = await hug("h.back")
+    repo.write("a.txt", "later settings\n")
+    assert "lose later changes to a.txt" in (await gateway.call("gateway.undo.apply", id=done["undo"])).text
+
+
+async def test_a_sparse_checkout_stays_sparse(hug, repo):
+    repo.git("sparse-checkout", "init", "--cone")
+    before = repo.everything()
+    await hug.undo(await hug("h.undo", target="2"))
+    assert repo.everything() == before
+
+
+async def test_an_undo_says_that_its_commit_has_been_pushed_since(hug, gateway, messy, origin):
+    done = await hug("w.commit", message="shared")
+    await hug("remote.push")
+    planned = await gateway.ok("gateway.undo.apply", id=done["undo"], dry_run=True)
+    assert f"take off main: {messy.head[:10]} shared (pushed)" in planned["effects"]

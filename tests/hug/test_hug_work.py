@@ -171,3 +171,16 @@ async def test_stashes_are_listed_applied_and_kept(hug, repo):
     await hug.undo(done)
     assert repo.status == []
     await hug.fails("stash.apply", "not_found", name="4")
+
+
+async def test_unwip_deletes_no_ordinary_branch(hug, repo):
+    repo.git("switch", "-qc", "side", "HEAD~")
+    assert "branch.merge" in await hug.fails("w.unwip", "invalid_input", branch="main")
+
+
+@pytest.mark.parametrize(("deleted", "edited"), [("src/a.txt", "a.txt"), ("a.txt", "src/a.txt")])
+async def test_a_deleted_file_is_not_taken_for_its_namesake(hug, repo, deleted, edited):
+    repo.commit("namesake", {"src/a.txt": "inner\n"})
+    (repo.path / deleted).unlink()
+    repo.write(edited, "work\n")
+    await hug.fails("w.discard", "ambiguous", paths=["a.txt"], cwd=str(repo.path / "src"))

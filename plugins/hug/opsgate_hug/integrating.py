@@ -21,12 +21,21 @@ class Integration:
     args: list[str] = field(default_factory=list)
     writes: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
+    sources: list[str] = field(default_factory=list)
 
     async def plan(self, repo: Repo) -> Plan:
         async def apply() -> Head:
             return await run_to_end(repo, *self.args)
 
-        return await plan(repo, self.effects, apply, writes=self.writes, basis=[self.commit], warnings=self.warnings)
+        return await plan(
+            repo,
+            self.effects,
+            apply,
+            writes=self.writes,
+            sources=self.sources,
+            basis=[self.commit],
+            warnings=self.warnings,
+        )
 
 
 async def need_ready(repo: Repo) -> None:
@@ -48,7 +57,9 @@ async def merging(repo: Repo, name: str, commit: str, flags: list[str]) -> Integ
     effects += (await span(repo, commit, *([f"^{head}"] if head else []))).lines("bring in", mark_pushed=False)
     named = [] if any(flag.startswith("--message") for flag in flags) else [f"--message=Merge {name}"]
     args = ["merge", "--no-edit", "--no-autostash", *named, *flags, commit]
-    return Integration(commit, effects + file_lines(theirs), args, set(theirs), _overlap(set(theirs) & set(ours)))
+    return Integration(
+        commit, effects + file_lines(theirs), args, set(theirs), _overlap(set(theirs) & set(ours)), [commit]
+    )
 
 
 async def rebasing(repo: Repo, name: str, commit: str) -> Integration:
@@ -65,7 +76,7 @@ async def rebasing(repo: Repo, name: str, commit: str) -> Integration:
     # rebase.updateRefs would move branches that no snapshot holds. Its flag is newer than git 2.30.
     args = ["-c", "rebase.updateRefs=false", "rebase", "--no-autostash", "--no-autosquash", commit]
     warnings = replayed.rewrite_warnings() + _overlap(ours & set(theirs))
-    return Integration(commit, effects, args, {*theirs, *ours}, warnings)
+    return Integration(commit, effects, args, {*theirs, *ours}, warnings, [f"{head}...{commit}"])
 
 
 async def _base(repo: Repo, head: str, name: str, commit: str) -> str:

@@ -22,6 +22,7 @@ async def plan(
     *,
     undo: Literal["work", "refs"] | None = "work",
     writes: Collection[str] = (),
+    sources: Sequence[str] = (),
     removes: Collection[str] = (),
     reads: Collection[str] = (),
     refs: Collection[str] = (),
@@ -32,14 +33,15 @@ async def plan(
     """A plan that also says what it would overwrite unasked, and what no snapshot could bring back.
 
     `writes` are the files that it may write or delete, and `removes` the untracked ones that it means to delete.
-    An approval is bound to the content of those, and of `reads`.
+    An approval is bound to the content of those, and of `reads`, and a snapshot saves them all.
+    `sources` are the commits or ranges that the writes come from, which tell a file from a submodule.
     `refs` are those that it moves, beside the current branch. An undo of "refs" leaves files and index alone.
     """
     warnings = list(map(shown, warnings))
     if not effects:
         return Plan(warnings=warnings)
     need_unlocked(repo)
-    touched = await footprint(repo, {*writes, *removes})
+    touched = await footprint(repo, {*writes, *removes}, sources)
     meant = set(removes)
     ignored = [path for path in touched.ignored if path not in meant]
     untracked = [path for path in touched.untracked if path not in meant]
@@ -53,7 +55,7 @@ async def plan(
     return Plan(
         list(map(shown, effects)),
         apply,
-        undo=partial(Snapshot.take, repo, refs, touched.paths if undo == "work" else None) if undo else None,
+        undo=partial(Snapshot.take, repo, refs, {*touched.paths, *reads} if undo == "work" else None) if undo else None,
         destroys=destroys or bool(ignored),
         basis=[shown(repo.root), ascii([await repo.branch(), await repo.head(), *basis, contents]), touched.digest],
         locks=[shown(repo.lock)],

@@ -142,7 +142,10 @@ async def _switch(repo: Repo, effect: str, commit: str | None, args: list[str]) 
         return await read_head(repo)
 
     effects = [effect, *stranded, *file_lines(changes)]
-    return await plan(repo, effects, apply, undo="work" if stranded else None, writes=changes, basis=[commit])
+    sources = [commit] if commit else []
+    return await plan(
+        repo, effects, apply, undo="work" if stranded else None, writes=changes, sources=sources, basis=[commit]
+    )
 
 
 class Rename(RepoInput):

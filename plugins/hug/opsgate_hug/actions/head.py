@@ -86,7 +86,16 @@ async def _move(repo: Repo, params: TargetInput, mode: Mode) -> Plan:
             await _remove_root(repo, head, mode)
         return await read_head(repo)
 
-    return await plan(repo, effects, apply, writes=writes, basis=[target], warnings=dropped.rewrite_warnings())
+    return await plan(
+        repo,
+        effects,
+        apply,
+        writes=writes,
+        sources=[target or head],
+        reads=changes if mode == "mixed" else (),  # their entries lose the flags of a sparse checkout
+        basis=[target],
+        warnings=dropped.rewrite_warnings(),
+    )
 
 
 async def _is_root(repo: Repo, commit: str) -> bool:

@@ -9,6 +9,7 @@ from opsgate_hug.conflicts import run_to_end
 from opsgate_hug.git.commits import SHORT, Head, read_head, span
 from opsgate_hug.git.diffs import changed_paths, paths_in
 from opsgate_hug.git.index import refresh_index
+from opsgate_hug.git.places import exists
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.status import Status, read_status
 from opsgate_hug.integrating import merging, need_ready, rebasing
@@ -79,7 +80,7 @@ async def _replay(repo: Repo, command: str, target: str) -> Plan:
         return await run_to_end(repo, command, *flags, "..".join(ends))
 
     effects = (await span(repo, commits)).lines(command) + listed("file", sorted(paths))
-    return await plan(repo, effects, apply, writes=paths, basis=ends)
+    return await plan(repo, effects, apply, writes=paths, sources=[commits], basis=ends)
 
 
 @hug.change("branch", "continue")
@@ -96,12 +97,30 @@ async def carry_on(repo: Repo, params: RepoInput) -> Plan:
         is_empty = not status.entries and {"CHERRY_PICK_HEAD", "REVERT_HEAD"} & set(repo.layout.markers)
         args = [operation, "--skip" if is_empty and operation != "rebase" else "--continue"]
 
+    original = await _with_hash_lines(repo) if status.staged else None
+
     async def apply() -> Head:
+        if original:
+            head = await run_to_end(repo, "commit", "--quiet", "--cleanup=whitespace", f"--reuse-message={original}")
+            if (await repo.reopened()).layout.operation is None:
+                return head
         return await run_to_end(repo, *args)
 
     effects = [f"continue the {operation}", *listed("commit", (entry.path for entry in status.staged))]
-    to_come = await paths_in(repo, repo.layout.rebased_ref, "^HEAD") if repo.layout.rebased_ref else set()
-    return await plan(repo, effects, apply, writes=to_come, basis=[ascii(status.staged)])
+    sources = [repo.layout.rebased_ref, "^HEAD"] if repo.layout.rebased_ref else []
+    to_come = await paths_in(repo, *sources) if sources else set()
+    return await plan(repo, effects, apply, writes=to_come, sources=sources, basis=[ascii(status.staged)])
+
+
+async def _with_hash_lines(repo: Repo) -> str | None:
+    """The commit being replayed, if --continue would take lines of its message, such as "#12 fix", for comments."""
+    layout = repo.layout
+    if "rebase-merge" in layout.markers:
+        amends = await exists(repo.machine, f"{layout.git_dir}/rebase-merge/amend")  # an edit, squash or fixup
+        commit = None if amends else await repo.find("REBASE_HEAD")
+    else:
+        commit = await repo.find("CHERRY_PICK_HEAD") if layout.operation == "cherry-pick" else None
+    return commit if commit and "\n#" in await repo.git.text("cat-file", "commit", commit) else None
 
 
 @hug.change("branch", "abort")
@@ -122,7 +141,7 @@ async def abort(repo: Repo, params: RepoInput) -> Plan:
 
     effects = [f"abort the {operation or 'conflicted change'}" + (f" and go back to {start[:SHORT]}" if start else "")]
     writes = {*lost, *await changed_paths(repo, status.commit, start)}
-    return await plan(repo, effects + listed("reset", lost), apply, writes=writes)
+    return await plan(repo, effects + listed("reset", lost), apply, writes=writes, sources=[start] if start else [])
 
 
 async def _starting_point(repo: Repo, status: Status) -> str | None:

@@ -132,7 +132,7 @@ async def pull(repo: Repo, params: Pull) -> Plan:
         if (fresh := await work_out()) is None:
             raise NotFound(f"There is no branch {name}.", "branch.list with all=true shows the remote's branches.")
         if fresh.commit != known.commit:
-            if ignored := (await footprint(repo, fresh.writes - known.writes)).ignored:
+            if ignored := (await footprint(repo, fresh.writes - known.writes, fresh.sources)).ignored:
                 raise Failed(
                     f"What was just fetched would overwrite ignored files: {some(ignored)}. Nothing was merged.",
                     "Repeat the call to get a plan that includes them.",
@@ -144,7 +144,14 @@ async def pull(repo: Repo, params: Pull) -> Plan:
     effects = [f"fetch {remote} ({url}) and bring {name} into {branch} ({mode})", *risks, *known.effects[1:]]
     basis = [url, known.commit]
     return await plan(
-        repo, effects, apply, writes=known.writes, basis=basis, warnings=known.warnings, destroys=bool(risks)
+        repo,
+        effects,
+        apply,
+        writes=known.writes,
+        sources=known.sources,
+        basis=basis,
+        warnings=known.warnings,
+        destroys=bool(risks),
     )
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field, model_validator
 
 from opsgate import Content, Failed, InvalidInput, Paged, Plan, Result
-from opsgate_hug.git.index import Blob, check_out, set_index
+from opsgate_hug.git.index import SUBMODULE, Blob, check_out, set_index
 from opsgate_hug.git.names import Shown, in_scope
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.status import Entry, read_status
@@ -97,7 +97,8 @@ async def resolve(repo: Repo, params: Resolve) -> Plan:
         await stage_files(repo, paths)
 
     effects = listed("resolve as it is:" if params.content is None else "resolve with new content:", paths)
-    return await plan(repo, effects, apply, writes=paths, warnings=chosen.warnings)
+    files = [entry.path for entry in entries if not entry.is_submodule]
+    return await plan(repo, effects, apply, writes=files, warnings=chosen.warnings)
 
 
 async def _take_side(repo: Repo, entries: list[Entry], side: str, warnings: list[str]) -> Plan:
@@ -111,4 +112,5 @@ async def _take_side(repo: Repo, entries: list[Entry], side: str, warnings: list
         await check_out(repo, kept)
 
     effects = listed(f"take {side}:", kept) + listed(f"delete, as in {side}:", deleted)
-    return await plan(repo, effects, apply, writes=versions, warnings=warnings)
+    files = [e.path for e in entries if not e.is_submodule or any(b.mode != SUBMODULE for b in versions[e.path])]
+    return await plan(repo, effects, apply, writes=files, warnings=warnings)

@@ -60,4 +60,6 @@ async def apply_stash(repo: Repo, params: Apply) -> Plan:
         return await run_to_end(repo, "stash", "apply", "--quiet", stash.commit)
 
     effects = [f"apply {stash.name}: {stash.subject}", *file_lines(changes)]
-    return await plan(repo, effects, apply, writes=changes, basis=[stash.commit])
+    return await plan(
+        repo, effects, apply, writes=changes, sources=[stash.commit, *filter(None, [untracked])], basis=[stash.commit]
+    )

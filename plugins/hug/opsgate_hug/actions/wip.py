@@ -6,7 +6,7 @@ import time
 
 from pydantic import Field
 
-from opsgate import Ambiguous, Failed, NotFound, Plan, Result, Word
+from opsgate import Ambiguous, Failed, InvalidInput, NotFound, Plan, Result, Word
 from opsgate_hug.conflicts import run_to_end
 from opsgate_hug.git.commits import Head, read_commits, read_head
 from opsgate_hug.git.names import encode, some
@@ -56,7 +56,7 @@ async def wip(repo: Repo, params: Park) -> Plan:
         return parked
 
     effects = [f"create branch {name}{' and switch to it' * params.stay}", *listed("park", paths)] if paths else []
-    return await plan(repo, effects, apply, writes=paths, refs=[HEADS + name], warnings=chosen.warnings)
+    return await plan(repo, effects, apply, writes=paths, sources=[head], refs=[HEADS + name], warnings=chosen.warnings)
 
 
 async def _branch_name(repo: Repo, message: str) -> str:
@@ -79,6 +79,8 @@ async def unwip(repo: Repo, params: Unpark) -> Plan:
     await need_ready(repo)
     name = params.branch or await _only_parked(repo)
     commit = await repo.named(HEADS, name)
+    if not (HEADS + name).startswith(PARKED):
+        raise InvalidInput(f"{name} is not a WIP/ branch.", "Use branch.merge, and then branch.delete.")
     await need_not_checked_out(repo, name)
     if paths := [entry.path for entry in (await read_status(repo)).staged]:
         raise Failed(f"Staged changes would be mixed in: {some(paths)}.", "Commit or unstage them first.")
@@ -98,7 +100,14 @@ async def unwip(repo: Repo, params: Unpark) -> Plan:
 
     effects = [*merge.effects, f"delete branch {name}"]
     return await plan(
-        repo, effects, apply, writes=merge.writes, refs=[HEADS + name], basis=[commit], warnings=merge.warnings
+        repo,
+        effects,
+        apply,
+        writes=merge.writes,
+        sources=merge.sources,
+        refs=[HEADS + name],
+        basis=[commit],
+        warnings=merge.warnings,
     )
 
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from opsgate import Result, TextPage
 from opsgate_hug.git.names import Shown, literal, some
-from opsgate_hug.git.repo import Repo
+from opsgate_hug.git.repo import Repo, need_plain
 
 CHANGES = {
     "A": "added",
@@ -73,7 +73,9 @@ async def read_changes(
     repo: Repo, sides: Sequence[str], paths: Sequence[str] = ()
 ) -> dict[tuple[str, ...], FileChange]:
     flags = ["--find-renames", "--raw", "--numstat", "-z"]
-    return parse_changes(await repo.git.fields("diff", *PLAIN, *flags, *sides, "--", *literal(paths)))
+    changes = parse_changes(await repo.git.fields("diff", *PLAIN, *flags, *sides, "--", *literal(paths)))
+    need_plain(name for names in changes for name in names)
+    return changes
 
 
 async def changed_paths(repo: Repo, old: str | None, new: str | None) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from opsgate import Executor, Host
 from opsgate_hug.git.names import decode, encode, literal
-from opsgate_hug.git.process import ENVIRONMENT, KEPT_BYTES
+from opsgate_hug.git.process import KEPT_BYTES, READING
 from opsgate_hug.git.repo import HEADS, TAGS, Repo
 from opsgate_hug.git.times import Window
 
@@ -27,7 +27,7 @@ _FLAGS: dict[Detail, list[str]] = {"none": [], "files": ["--name-only"], "lines"
 
 # Beside the refs, a shallow clone's depth and the mailmap decide what git log prints.
 _COVERAGE = r"""
-git --git-dir="$1" show-ref --head
+git --git-dir="$1" -c help.autocorrect=0 show-ref --head || [ $? = 1 ] || exit 128
 cat "$2/shallow" "$2/info/grafts" .mailmap "$(git --git-dir="$1" config --path mailmap.file)" 2>/dev/null | cksum
 """
 
@@ -122,7 +122,7 @@ async def read_history(
 ) -> History:
     """HEAD's history, or that of every branch, remote branch and tag."""
     layout = repo.layout
-    done = await repo.machine.shell(_COVERAGE, layout.git_dir, layout.common_dir, cwd=repo.root, env=ENVIRONMENT)
+    done = await repo.machine.shell(_COVERAGE, layout.git_dir, layout.common_dir, cwd=repo.root, env=READING)
     *refs, checksum = decode(done.stdout).split("\n")[:-1]
     wanted = ("HEAD", *((HEADS, TAGS, "refs/remotes/") if all_refs else ()))
     tips = sorted({target for target, _, name in (ref.partition(" ") for ref in refs) if name.startswith(wanted)})

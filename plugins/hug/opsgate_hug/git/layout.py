@@ -20,7 +20,12 @@ OPERATIONS = {
 """What each file in the git dir says is in progress. The first that exists decides."""
 
 _MARKERS = (*OPERATIONS, "index.lock")
-_DECIDING = ("config", "config.worktree", "commondir", "objects", "objects/pack", "objects/info/alternates")
+_DECIDING = (
+    *("config", "config.worktree", "commondir", "shallow", "info/grafts", "worktrees"),
+    *("objects", "objects/pack", "objects/info/alternates"),
+)
+_LINKABLE = ("", "/index", "/refs", "/packed-refs", "/logs")
+"""What changes too often for a stamp, but must be probed again once it is a symlink."""
 _KEPT_LAYOUTS = 256
 
 # --show-toplevel comes last because it fails where there is no work tree.
@@ -38,7 +43,9 @@ printf '\0'
 for name in "$own"/rebase-*/head-name; do [ -f "$name" ] && read -r branch <"$name"; done
 printf '%s\0' "${branch-}"
 for path in "$own/index" "$common/refs" "$common/packed-refs" "$common/objects" "$common"/objects/* \
-  "$common"/objects/pack/*; do [ -L "$path" ] && printf '%s\n' "$path"; done
+  "$common"/objects/pack/* "$common/objects/info/alternates" "$common/config" "$own/config.worktree" "$own/logs" \
+  "$common/shallow" "$common/info" "$common/info/grafts" "$common/worktrees" "$common"/worktrees/* \
+  "$common"/worktrees/*/gitdir; do [ -L "$path" ] && printf '%s\n' "$path"; done
 [ -e "$common/objects/info/alternates" ] && git -c core.quotePath=false count-objects -v | sed -n 's/^alternate: //p'
 printf '\0'
 exec git config -z --show-scope --list
@@ -113,7 +120,8 @@ def _signature(folder: str) -> tuple[str, object]:
         folder = os.path.dirname(folder)
     git_dir = f"{folder}/.git"
     stamps = [_stamp(f"{git_dir}/{name}") for name in (*_DECIDING, *_MARKERS)]
-    return git_dir, (git_dir, os.path.islink(git_dir), os.path.exists(f"{git_dir}/HEAD"), stamps)
+    links = [os.path.islink(git_dir + name) for name in _LINKABLE]
+    return git_dir, (git_dir, links, os.path.exists(f"{git_dir}/HEAD"), stamps)
 
 
 def _stamp(path: str) -> tuple[int, ...]:

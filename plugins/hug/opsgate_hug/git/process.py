@@ -26,12 +26,14 @@ ENVIRONMENT: dict[str, str | None] = {
 }
 
 # A partial clone fetches missing objects through programs that its config names. Old versions lack the first switch.
-_READING = {**ENVIRONMENT, "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none", "GIT_OPTIONAL_LOCKS": "0"}
+# The protocol that is allowed would run as `git remote-NAME`, so it has a name that no alias can have.
+READING = {**ENVIRONMENT, "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "no_fetch", "GIT_OPTIONAL_LOCKS": "0"}
 
 _ALWAYS = ("core.quotePath=false", "color.ui=false", "submodule.recurse=false", "i18n.logOutputEncoding=UTF-8")
 _DISARMED = (
     "core.fsmonitor=",  # before 2.35, `false` would be a program's name
     "core.hooksPath=/dev/null",
+    "help.autocorrect=0",  # or an alias with a similar name would do
     "log.showSignature=false",
     "log.showRoot=true",
     "log.follow=false",
@@ -59,6 +61,9 @@ _HINTS = {
     "not allowed\nfatal: unable to read": _PARTIAL,
 }
 
+# This warning quotes an attributes file, and a repository's config can name any file as one.
+_QUOTING = " is not a valid attribute name: "
+
 KEPT_BYTES = 2**16
 
 
@@ -72,7 +77,7 @@ class Git:
 
     async def run(self, *args: str, **options: Unpack[RunOptions]) -> Completed:
         """Run with none of the repository's programs."""
-        options["env"] = {**_READING, **options.get("env", {})}
+        options["env"] = {**READING, **options.get("env", {})}
         return await self._run([*_DISARMED, *self.overrides], args, options)
 
     async def text(self, *args: str, **options: Unpack[RunOptions]) -> str:
@@ -116,6 +121,6 @@ class Git:
 def failure(command: str, output: str) -> Failed:
     """Git's own words, without its progress meters and its advice about shell commands."""
     lines = (line.rstrip("\r").rpartition("\r")[2] for line in output.split("\n"))
-    said = "\n".join(line for line in lines if line.strip() and not line.startswith("hint:"))
+    said = "\n".join(line for line in lines if line.strip() and not line.startswith("hint:") and _QUOTING not in line)
     hint = next((hint for sign, hint in _HINTS.items() if sign in said), "Mend what it names, then repeat the call.")
     return Failed(f"git {command} failed: {said or 'it, or one of its hooks, gave no reason.'}", hint)

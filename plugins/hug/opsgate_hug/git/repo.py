@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from opsgate import Ambiguous, Denied, Failed, InvalidInput, Machine, NotFound, is_within, suggest
 from opsgate_hug.git.disk import Disk
 from opsgate_hug.git.layout import Layout, find_layout
-from opsgate_hug.git.names import shown, some
+from opsgate_hug.git.names import folders_of, literal, shown, some
 from opsgate_hug.git.process import Git
 
 HEADS = "refs/heads/"
@@ -20,6 +20,12 @@ _EMPTY_TREES = {
 
 def never_committed(path: str) -> NotFound:
     return NotFound(f"No commit has {path}: it is untracked, new or misspelt.", "repo.status lists untracked files.")
+
+
+def need_plain(paths: Iterable[str]) -> None:
+    """Git checks a path when it enters the index, but follows whatever a ready-made index holds."""
+    if odd := [path for path in paths if path != "." and {"", ".", ".."} & set(path.removesuffix("/").split("/"))]:
+        raise Denied(f"The repository lists a path that git never writes: {some(odd)}.", "The user must look at it.")
 
 
 class Repo:
@@ -126,7 +132,7 @@ class Repo:
             return [await self._from_top(self.root, path) for path in given]
         nearby = [await self._from_top(self.cwd, path) for path in given]
         plain = {path: posixpath.normpath(path) for path in given if path.split("/")[0] not in ("", ".", "..", "~")}
-        existing = await self.disk.look([*nearby, *(top for top in plain.values() if not top.startswith(".."))])
+        existing = await self._known([*nearby, *(top for top in plain.values() if not top.startswith(".."))])
         found = []
         for path, near in zip(given, nearby, strict=True):
             if near in existing and plain.get(path) in existing:
@@ -139,6 +145,8 @@ class Repo:
 
     async def protected(self, paths: Iterable[str]) -> list[str]:
         """Those that no action may show or write."""
+        paths = list(paths)
+        need_plain(paths)
         return [path for path in paths if not await self.machine.may_read(f"{self.root}/{path}")]
 
     async def refuse_protected(self, paths: Iterable[str]) -> None:
@@ -147,6 +155,15 @@ class Repo:
                 f"No action reads or writes {some(found)}: keys, passwords and opsgate's own files are protected.",
                 "Ask the user to do this themselves.",
             )
+
+    async def _known(self, paths: Sequence[str]) -> set[str]:
+        """Among others, those of the paths that are on disk, or that were deleted but are in the index or HEAD."""
+        found = set(await self.disk.look(paths))
+        if missing := [path for path in paths if path not in found]:
+            tree = f"--with-tree={await self.head() or self.empty_tree}"
+            tracked = await self.git.fields("ls-files", "-z", tree, "--", *literal(missing))
+            found |= {place for path in tracked for place in (path, *folders_of(path))}
+        return found
 
     async def _object(self, name: str) -> str | None:
         done = await self.git.run("cat-file", "--batch-check=%(objectname)", stdin=f"{name}\n".encode(), ok=(0, 128))

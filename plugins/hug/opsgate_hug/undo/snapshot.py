@@ -55,6 +55,7 @@ class Snapshot(Undo):
         ]
         effects += listed("overwrite", in_the_way)
         if effects and after:
+            effects += await self._own_commits(repo, State.model_validate_json(after), moved)
             effects += await self._later_work(repo, State.model_validate_json(after), now, touched.paths)
 
         async def apply() -> Head:
@@ -98,6 +99,15 @@ class Snapshot(Undo):
             branches.add(steps.saved.branch)
         for branch in branches:
             await need_not_checked_out(repo, branch, but=repo.root if steps else None)
+
+    async def _own_commits(self, repo: Repo, after: State, moved: list[str]) -> list[str]:
+        """Those that the change put on a branch."""
+        lines = []
+        for name in moved:
+            if name.startswith(HEADS) and (old := self.state.refs[name]) and (new := after.refs.get(name)):
+                added = await span(repo, "--ignore-missing", new, f"^{old}")
+                lines += added.lines(f"take off {name.removeprefix(HEADS)}:")
+        return lines
 
     async def _later_work(self, repo: Repo, after: State, now: State, touched: Collection[str]) -> list[str]:
         lines = []

@@ -74,7 +74,10 @@ async def capture(repo: Repo, refs: Collection[str], paths: Collection[str] | No
 async def _capture_work(repo: Repo, paths: Collection[str], store: bool) -> Work:
     status, flags = await read_status(repo), await read_flags(repo)
     others = [entry.path for entry in status.entries] + [path for path in status.untracked if not path.endswith("/")]
-    wanted = list(dict.fromkeys([*sorted(paths), *others]))
+    # Status does not look at these. In a sparse checkout, S only marks the many files that are not there.
+    letters = "hs" if repo.layout.settings.get("core.sparsecheckout") == "true" else "hsS"
+    unseen = [path for path, flag in flags.items() if flag in letters]
+    wanted = list(dict.fromkeys([*sorted(paths), *others, *unseen]))
     files, unsaved = await describe_files(repo, wanted, unedited(status, flags), store=store)
     return Work(
         branch=status.branch,
