@@ -187,3 +187,11 @@ async def test_a_message_line_that_starts_with_a_hash_survives_a_conflict(hug, r
     await hug("branch.continue")
     assert repo.git("log", "-1", "--format=%an %B").strip() == f"Ann {message}"
     assert (await hug("repo.status"))["operation"] is None
+
+
+async def test_an_abort_that_would_lose_a_file_for_good_asks(hug, forked):
+    await hug.call("branch.merge", target="topic")
+    with (forked.path / "a.txt").open("ab") as file:
+        file.truncate(60 * 2**20)
+    reply = await hug.call("branch.abort")
+    assert reply.question and "Not recoverable" in reply.question.text, reply.text

@@ -141,7 +141,9 @@ async def abort(repo: Repo, params: RepoInput) -> Plan:
 
     effects = [f"abort the {operation or 'conflicted change'}" + (f" and go back to {start[:SHORT]}" if start else "")]
     writes = {*lost, *await changed_paths(repo, status.commit, start)}
-    return await plan(repo, effects + listed("reset", lost), apply, writes=writes, sources=[start] if start else [])
+    made = await plan(repo, effects + listed("reset", lost), apply, writes=writes, sources=[start] if start else [])
+    made.destroys |= bool(made.warnings)  # they name the files that no snapshot can bring back
+    return made
 
 
 async def _starting_point(repo: Repo, status: Status) -> str | None:

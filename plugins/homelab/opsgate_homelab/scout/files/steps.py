@@ -109,7 +109,7 @@ class Change:
         except BaseException as error:
             said = await self._put_back(started, reloading)
             if isinstance(error, OpsError) and said:
-                error.message += f" {said}"
+                error.message = f"{error.message.removesuffix('.')}. {said}"
             raise
 
     async def _validate(self) -> None:
