@@ -2,9 +2,12 @@ import asyncio
 import gc
 import os
 
+import pytest
+
 from tests.registry.calls import arguments_for
 
 
+@pytest.mark.no_cover  # coverage keeps a tracer for every thread that asyncio starts to wait for a child
 async def test_10000_mixed_calls_leak_nothing(desk, make_gateway, sshd):
     gateway = make_gateway(
         desk.config
