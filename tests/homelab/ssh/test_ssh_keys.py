@@ -67,6 +67,18 @@ async def test_the_known_kind_of_key_is_asked_for(sshd, login):
     assert await login() is None
 
 
+async def test_a_plain_key_where_only_an_authority_is_known_is_unknown(sshd, login):
+    sshd.known_hosts.write_text(f"@cert-authority * {public(new_key())}")
+    assert "is unknown" in (await login()).message
+
+
+async def test_a_certificate_from_another_authority_is_refused(sshd, login):
+    sshd.known_hosts.write_text(f"@cert-authority * {public(new_key())}")
+    certificate = new_key().generate_host_certificate(sshd.host_key, "b", principals=["127.0.0.1"])
+    sshd.restart(server_host_keys=[(sshd.host_key, certificate)])
+    assert "is refused" in (await login()).message
+
+
 async def test_a_revoked_key_is_refused(sshd, login):
     sshd.known_hosts.write_text(f"{sshd.known_hosts.read_text()}@revoked * {public(sshd.host_key)}")
     assert "revoked" in (await login()).message

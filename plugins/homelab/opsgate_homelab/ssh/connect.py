@@ -66,15 +66,20 @@ class _Login(asyncssh.SSHClient):
         self._target = target
         self._jump = jump
         self._on_answer = on_answer
+        self._known = KnownHost(target)
         self._proxy: Proxy | None = None
         self._refused: asyncssh.SSHKey | None = None
         self._verified = False
         self._limit: asyncio.Timeout | None = None
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
-        """asyncssh asks only about a key that is not among the known ones."""
+        if key in self._known.keys():
+            return True
         self._refused = key
         return False
+
+    def validate_host_ca_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
+        return key in self._known.keys("cert-authority")
 
     def begin_auth(self, username: str) -> None:
         self._verified = True
@@ -92,7 +97,7 @@ class _Login(asyncssh.SSHClient):
             self._proxy.close()
 
     async def run(self, seconds: float) -> Connection:
-        target, known = self._target, KnownHost(self._target)
+        target, known = self._target, self._known
         try:
             async with asyncio.timeout(seconds) as self._limit, identities(target) as offered:
                 if command := target.get("proxycommand"):
@@ -148,7 +153,11 @@ def _silence(target: Target, seconds: float) -> NoAnswer:
 
 
 def _verification(known: KnownHost) -> dict[str, Any]:
-    """A server shows the first kind of key that it has, so kinds that are known go first."""
+    """A server shows the first kind of key that it has, so kinds that are known go first.
+
+    `_Login` judges the key. Given the trusted keys itself, asyncssh would offer only their kinds, and a host whose key
+    has changed kind would seem unreachable.
+    """
     keys, authorities = known.keys(), known.keys("cert-authority")
     algorithms = [
         *(get_default_certificate_algs() if authorities else []),
@@ -157,7 +166,7 @@ def _verification(known: KnownHost) -> dict[str, Any]:
         *get_default_public_key_algs(),
     ]
     return {
-        "known_hosts": (keys, authorities, known.keys("revoked")),
+        "known_hosts": ([], [], known.keys("revoked")),
         "host_key_alias": known.target.get("hostkeyalias"),
         "server_host_key_algs": [algorithm.decode() for algorithm in dict.fromkeys(algorithms)],
         "x509_trusted_certs": None,
