@@ -73,7 +73,7 @@ class _Login(asyncssh.SSHClient):
         self._limit: asyncio.Timeout | None = None
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
-        if key in self._known.keys():
+        if key in self._known.keys(marker=None):
             return True
         self._refused = key
         return False
