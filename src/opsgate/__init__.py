@@ -1,7 +1,12 @@
 """opsgate's public API: all that a plugin or an embedding program imports. Every name here is a promise."""
 
-from opsgate.actions.context import Context, together
-from opsgate.actions.errors import (
+from opsgate.config.load import config_path
+from opsgate.config.yamlfile import read_yaml
+from opsgate.gateway import Gateway
+from opsgate.hosts.executor import EXTRA_PATH, Command, Completed, Executor, Feed, supervise
+from opsgate.hosts.local import LocalExecutor
+from opsgate.hosts.machine import Machine, RunOptions
+from opsgate.model.errors import (
     Ambiguous,
     CommandFailed,
     ConfigError,
@@ -17,24 +22,18 @@ from opsgate.actions.errors import (
     Unreachable,
     suggest,
 )
-from opsgate.actions.handler import Action, BaseHandler
-from opsgate.actions.inputs import CommandLine, Content, HostInput, Input, Offset, Paged, Word, split_command
-from opsgate.actions.plans import Plan, Undo
-from opsgate.actions.reply import Reply
-from opsgate.actions.results import CommandOutput, HostResult, Page, Problem, Result, TextPage
-from opsgate.actions.times import Time, parse_time
-from opsgate.config.load import config_path
-from opsgate.config.settings import LocalPath, Settings
-from opsgate.config.yamlfile import read_yaml
-from opsgate.gateway import Gateway
-from opsgate.hosts.executor import EXTRA_PATH, Command, Completed, Executor, Feed, supervise
-from opsgate.hosts.host import Host, HostKeys, HostPaths
-from opsgate.hosts.local import LocalExecutor
-from opsgate.hosts.machine import Machine, RunOptions
-from opsgate.plugins import Check, Plugin
-from opsgate.prompts import Prompt
-from opsgate.safety.masking import MASK
+from opsgate.model.host import Host, HostKeys, HostPaths
+from opsgate.model.inputs import CommandLine, Content, HostInput, Input, Offset, Paged, Word, split_command
+from opsgate.model.results import MASK, CommandOutput, HostResult, Page, Problem, Result, TextPage
+from opsgate.model.settings import LocalPath, Settings
+from opsgate.model.times import Time, parse_time
+from opsgate.output.reply import Reply
+from opsgate.pipeline.context import Context, together
 from opsgate.safety.roots import is_within
+from opsgate.tools.handler import Action, BaseHandler
+from opsgate.tools.plans import Plan, Undo
+from opsgate.tools.plugins import Check, Plugin
+from opsgate.tools.prompts import Prompt
 from opsgate.version import __version__
 
 __all__ = [

@@ -4,25 +4,25 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from opsgate.actions.context import Context
-from opsgate.actions.errors import Unreachable
-from opsgate.actions.handler import BaseHandler
-from opsgate.actions.jobs import Job, Jobs, Progress
-from opsgate.actions.pipeline import Call
-from opsgate.actions.registry import Registry
-from opsgate.actions.reply import Reply
-from opsgate.actions.schema import ToolListing
 from opsgate.builtin import gateway_tool
 from opsgate.config.load import ConfigSource, load_config
 from opsgate.hosts.executor import Executor
-from opsgate.hosts.host import Host
 from opsgate.hosts.local import LocalExecutor
 from opsgate.hosts.machine import Link
-from opsgate.plugins import Plugin
-from opsgate.safety.masking import Masker
+from opsgate.model.errors import Unreachable
+from opsgate.model.host import Host
+from opsgate.output.masking import Masker
+from opsgate.output.reply import Reply
+from opsgate.pipeline.context import Context
+from opsgate.pipeline.jobs import Job, Jobs, Progress
+from opsgate.pipeline.stages import Call
 from opsgate.safety.policy import LOCAL, Caller
 from opsgate.state.audit import Entry
 from opsgate.state.store import State
+from opsgate.tools.handler import BaseHandler
+from opsgate.tools.plugins import Plugin
+from opsgate.tools.registry import Registry
+from opsgate.tools.schema import ToolListing
 
 if TYPE_CHECKING:
     from opsgate.upstreams.pool import Upstreams

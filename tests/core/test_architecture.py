@@ -44,7 +44,7 @@ def test_the_core_knows_no_plugin_and_no_front_end():
             assert not package.startswith("opsgate_") and package not in ("asyncssh", "docker", "uv"), path
             assert package not in ("mcp", "mcp_types") or part == "server", path
             assert not module.startswith("opsgate.cli") or part in ("cli", "__main__.py"), path
-            starts_an_upstream = (path, module) == (CORE / "upstreams" / "pool.py", "opsgate.server.upstream")
+            starts_an_upstream = (path, module) == (CORE / "upstreams" / "pool.py", "opsgate.upstreams.connection")
             assert not module.startswith("opsgate.server") or part in ("cli", "server") or starts_an_upstream, path
 
 

@@ -3,8 +3,8 @@ import json
 from pydantic import ByteSize
 
 from opsgate import Page, Result
-from opsgate.actions.render import as_text
-from opsgate.actions.results import to_json
+from opsgate.model.results import to_json
+from opsgate.output.rendering import as_text
 
 
 class File(Result):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from opsgate.actions.jobs import Job, Jobs
+from opsgate.pipeline.jobs import Job, Jobs
 from opsgate.safety.policy import Caller
 
 QUICK_JOBS = {"limits": {"inline_seconds": 0.3}, "policy": {"destroy": "allow"}}

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opsgate.safety.masking import Masker
+from opsgate.output.masking import Masker
 
 mask = Masker(["configured-value"])
 

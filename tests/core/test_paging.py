@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opsgate import HostResult, Page, Result
-from opsgate.actions.paging import Window
-from opsgate.actions.render import as_text
-from opsgate.safety.masking import Masker
+from opsgate.output.masking import Masker
+from opsgate.output.paging import Window
+from opsgate.output.rendering import as_text
 
 
 async def pages(gateway, name, **arguments):

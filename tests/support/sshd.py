@@ -8,9 +8,8 @@ import subprocess
 import threading
 from contextlib import suppress
 
+import asyncssh
 import pytest
-
-from opsgate_homelab.ssh import asyncssh
 
 
 class SSHServer:

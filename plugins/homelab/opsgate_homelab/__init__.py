@@ -22,8 +22,8 @@ def _transport(host: Host, settings: HomelabSettings) -> Executor:
 
 
 def _commands() -> "Sequence[click.Command]":
-    from opsgate_homelab.commands.init import init
-    from opsgate_homelab.commands.trust import trust
+    from opsgate_homelab.cli.init import init
+    from opsgate_homelab.cli.trust import trust
 
     return [init, trust]
 
@@ -34,7 +34,7 @@ def _read_inventory(kind: str, path: Path) -> Sequence[Mapping[str, Any]]:
 
 
 async def _checks(context: Context) -> Sequence[Check]:
-    from opsgate_homelab.checks import check_hosts
+    from opsgate_homelab.cli.checks import check_hosts
 
     return await check_hosts(context)
 

@@ -1,17 +1,72 @@
 """This plugin's section of the config, and the keys that it adds to each host."""
 
+import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from opsgate import HostKeys, HostPaths, LocalPath, Settings
-from opsgate_homelab.docker_address import DockerAddress, DockerKey
+from opsgate import Host, HostKeys, HostPaths, LocalPath, Settings
 
 SYNAPSE_COMPOSE_PATHS = ("/compose", "/mnt/cache/compose", "/mnt/cache/code")
 """synapse-mcp searches these on every host, so one that is missing is nobody's mistake."""
 
 SSHOption = Annotated[str, Field(pattern=r"^\w+[ =].+$")]
+
+
+DEFAULT_SOCKET = "/var/run/docker.sock"
+TLS_PORT = 2376
+
+
+class DockerAddress(Settings):
+    """Written as a socket's path, as `false`, or as a mapping of `address` and `certs`."""
+
+    address: str | Literal[False] | None = Field(None, description="A socket on the host, or tcp://NAME:PORT for TLS")
+    certs: LocalPath | None = Field(None, description="For TLS: the folder that holds ca.pem, cert.pem and key.pem")
+
+    @field_validator("address", mode="before")
+    @classmethod
+    def _is_an_address(cls, value: Any) -> str | Literal[False] | None:
+        text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+        if text.lower() in ("false", "no", "off"):
+            return False
+        if text.lower() in ("true", "yes", "on"):
+            return None
+        if text.removeprefix("unix://").startswith("/"):
+            return text.removeprefix("unix://")
+        url = urlsplit(text)
+        if url.scheme not in ("tcp", "https") or not url.hostname:
+            raise ValueError("must be a socket's full path, false, or {address: tcp://NAME:2376, certs: FOLDER}")
+        return f"tcp://{url.netloc}" if url.port else f"tcp://{url.netloc}:{TLS_PORT}"
+
+    @model_validator(mode="after")
+    def _has_certs(self) -> "DockerAddress":
+        if self.is_tls and not self.certs:
+            raise ValueError("a TCP address needs TLS: write {address: tcp://NAME:2376, certs: FOLDER}")
+        return self
+
+    @property
+    def is_off(self) -> bool:
+        return self.address is False
+
+    @property
+    def is_tls(self) -> bool:
+        return str(self.address).startswith("tcp://")
+
+    def on(self, host: Host) -> str:
+        """The socket's path, or the TLS address."""
+        if self.address:
+            return self.address
+        # Rootless Docker tells its users to set this.
+        own = os.environ.get("DOCKER_HOST", "") if host.is_local else ""
+        return own.removeprefix("unix://") if own.startswith("unix://") else DEFAULT_SOCKET
+
+
+DockerKey = Annotated[
+    DockerAddress,
+    BeforeValidator(lambda given: given if isinstance(given, dict | DockerAddress) else {"address": given}),
+]
 
 
 class HomelabSettings(Settings):

@@ -12,7 +12,7 @@ class Flux(BaseHandler[Machine]):
 flux = Flux(
     "flux",
     "Docker, Compose, systemd and host state. Without host, reads cover all hosts and a name is looked up on all.",
-    actions_in="opsgate_homelab.flux",
+    actions_in="opsgate_homelab.actions.flux",
     scope="each",
     default_host=None,
 )
@@ -20,7 +20,7 @@ flux = Flux(
 scout: BaseHandler[Machine] = BaseHandler(
     "scout",
     "Files, commands, logs and ZFS on hosts. A target is host:/path.",
-    actions_in="opsgate_homelab.scout",
+    actions_in="opsgate_homelab.actions.scout",
     scope="each",
     default_host=None,
 )

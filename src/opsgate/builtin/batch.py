@@ -2,11 +2,11 @@ from typing import Any
 
 from pydantic import Field
 
-from opsgate.actions.context import Context, together
-from opsgate.actions.errors import Failed, InvalidInput
-from opsgate.actions.inputs import Input
-from opsgate.actions.results import Page, Result
 from opsgate.builtin import gateway_tool
+from opsgate.model.errors import Failed, InvalidInput
+from opsgate.model.inputs import Input
+from opsgate.model.results import Page, Result
+from opsgate.pipeline.context import Context, together
 
 
 class OneCall(Input):

@@ -5,12 +5,12 @@ from typing import Any
 
 from pydantic import Field
 
-from opsgate.actions.context import Context
-from opsgate.actions.handler import Action, BaseHandler
-from opsgate.actions.inputs import Paged
-from opsgate.actions.registry import SelfListed
-from opsgate.actions.results import Effect, Result
 from opsgate.builtin import gateway_tool
+from opsgate.model.inputs import Paged
+from opsgate.model.results import Effect, Result
+from opsgate.pipeline.context import Context
+from opsgate.tools.handler import Action, BaseHandler
+from opsgate.tools.registry import SelfListed
 
 _FILLER = {"a", "an", "and", "are", "do", "for", "how", "i", "in", "is", "it", "my", "of", "on", "or", "the", "to"}
 

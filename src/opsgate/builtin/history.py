@@ -4,11 +4,11 @@ from typing import Any
 
 from pydantic import Field
 
-from opsgate.actions.context import Context
-from opsgate.actions.inputs import HostInput, Paged, Word
-from opsgate.actions.results import Page, Result
-from opsgate.actions.times import Time, parse_time
 from opsgate.builtin import gateway_tool
+from opsgate.model.inputs import HostInput, Paged, Word
+from opsgate.model.results import Page, Result
+from opsgate.model.times import Time, parse_time
+from opsgate.pipeline.context import Context
 from opsgate.state.audit import Filter
 
 

@@ -4,14 +4,14 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from opsgate.actions.context import Context
-from opsgate.actions.errors import Failed, NotFound
-from opsgate.actions.inputs import Input, Paged, Word
-from opsgate.actions.jobs import Job
-from opsgate.actions.plans import Plan
-from opsgate.actions.render import Quoted
-from opsgate.actions.results import Result
 from opsgate.builtin import gateway_tool
+from opsgate.model.errors import Failed, NotFound
+from opsgate.model.inputs import Input, Paged, Word
+from opsgate.model.results import Result
+from opsgate.output.rendering import Quoted
+from opsgate.pipeline.context import Context
+from opsgate.pipeline.jobs import Job
+from opsgate.tools.plans import Plan
 
 SHOWN_OUTPUT = 4000
 

@@ -1,8 +1,8 @@
-from opsgate.actions.context import Context
-from opsgate.actions.errors import NotFound
-from opsgate.actions.inputs import Offset, Word
-from opsgate.actions.results import TextPage
 from opsgate.builtin import gateway_tool
+from opsgate.model.errors import NotFound
+from opsgate.model.inputs import Offset, Word
+from opsgate.model.results import TextPage
+from opsgate.pipeline.context import Context
 
 
 class OutputInput(Offset):

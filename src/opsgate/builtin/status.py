@@ -1,8 +1,8 @@
-from opsgate.actions.context import Context
-from opsgate.actions.inputs import Input
-from opsgate.actions.results import Result
 from opsgate.builtin import gateway_tool
-from opsgate.plugins import PluginState
+from opsgate.model.inputs import Input
+from opsgate.model.results import Result
+from opsgate.pipeline.context import Context
+from opsgate.tools.plugins import PluginState
 from opsgate.upstreams import UpstreamState
 from opsgate.version import __version__
 

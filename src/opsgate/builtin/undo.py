@@ -1,13 +1,13 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from opsgate.actions.context import Context, together
-from opsgate.actions.errors import Failed, NotFound
-from opsgate.actions.inputs import HostInput, Input, Paged, Word
-from opsgate.actions.plans import Plan
-from opsgate.actions.results import HostResult, Result
 from opsgate.builtin import gateway_tool
+from opsgate.model.errors import Failed, NotFound
+from opsgate.model.inputs import HostInput, Input, Paged, Word
+from opsgate.model.results import HostResult, Result
+from opsgate.pipeline.context import Context, together
 from opsgate.state.undo import Step
+from opsgate.tools.plans import Plan
 
 
 class UndoRow(HostResult):

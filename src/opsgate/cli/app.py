@@ -6,8 +6,6 @@ from typing import Any
 
 import click
 
-from opsgate.actions.errors import InvalidInput, OpsError
-from opsgate.actions.render import printable
 from opsgate.cli.approve import approve
 from opsgate.cli.call import call
 from opsgate.cli.client import client
@@ -15,8 +13,10 @@ from opsgate.cli.common import config_option
 from opsgate.cli.doctor import doctor
 from opsgate.cli.plugins import plugins
 from opsgate.cli.serve import serve
-from opsgate.plugins import load_plugins
-from opsgate.safety.masking import Masker
+from opsgate.model.errors import InvalidInput, OpsError
+from opsgate.output.masking import Masker
+from opsgate.output.rendering import printable
+from opsgate.tools.plugins import load_plugins
 from opsgate.version import __version__
 
 

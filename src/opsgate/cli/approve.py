@@ -3,8 +3,8 @@ import time
 
 import click
 
-from opsgate.actions.errors import Denied, NotFound
 from opsgate.cli.common import config_option, open_gateway
+from opsgate.model.errors import Denied, NotFound
 
 POLL_SECONDS = 0.5
 

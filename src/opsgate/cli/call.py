@@ -9,12 +9,12 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from opsgate.actions.errors import OpsError
-from opsgate.actions.handler import Action
-from opsgate.actions.registry import WRITE_SUFFIX
-from opsgate.actions.reply import Reply
 from opsgate.cli.common import config_option, open_gateway, show
 from opsgate.gateway import Gateway
+from opsgate.model.errors import OpsError
+from opsgate.output.reply import Reply
+from opsgate.tools.handler import Action
+from opsgate.tools.registry import WRITE_SUFFIX
 from opsgate.upstreams import SEPARATOR
 
 TERMINAL_PAGE_BYTES = 2**20

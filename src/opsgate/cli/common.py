@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import click
 
-from opsgate.actions.reply import Reply
 from opsgate.config.load import cache_path
 from opsgate.gateway import Gateway
-from opsgate.safety.masking import Masker
+from opsgate.output.masking import Masker
+from opsgate.output.reply import Reply
 
 F = TypeVar("F", bound=Callable[..., Any])
 

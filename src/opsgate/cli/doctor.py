@@ -4,13 +4,13 @@ import sys
 
 import click
 
-from opsgate.actions.context import Context, together
-from opsgate.actions.errors import OpsError, as_ops_error
-from opsgate.actions.render import one_line
 from opsgate.cli.common import config_option, open_gateway
 from opsgate.config.load import config_path
 from opsgate.gateway import Gateway
-from opsgate.plugins import Check, Plugin
+from opsgate.model.errors import OpsError, as_ops_error
+from opsgate.output.rendering import one_line
+from opsgate.pipeline.context import Context, together
+from opsgate.tools.plugins import Check, Plugin
 
 COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 

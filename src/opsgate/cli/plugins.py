@@ -9,12 +9,12 @@ from string import Template
 
 import click
 
-from opsgate.actions.errors import InvalidInput
-from opsgate.actions.handler import BaseHandler
-from opsgate.actions.reply import Reply
-from opsgate.actions.results import Page
 from opsgate.cli.common import config_option, open_gateway, show
-from opsgate.plugins import load_plugins
+from opsgate.model.errors import InvalidInput
+from opsgate.model.results import Page
+from opsgate.output.reply import Reply
+from opsgate.tools.handler import BaseHandler
+from opsgate.tools.plugins import load_plugins
 
 # Each template, and where it goes in the new package.
 TEMPLATES = {

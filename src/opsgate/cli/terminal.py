@@ -11,9 +11,9 @@ from rich.console import Console
 from rich.panel import Panel
 from rich.text import Text
 
-from opsgate.actions.jobs import Progress
-from opsgate.actions.render import Block, Quoted, Table
-from opsgate.actions.reply import Question
+from opsgate.output.rendering import Block, Quoted, Table
+from opsgate.output.reply import Question
+from opsgate.pipeline.jobs import Progress
 from opsgate.state.approvals import Answer
 
 NARROWEST_COLUMN = 12

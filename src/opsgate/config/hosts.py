@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from opsgate.actions.errors import suggest
-from opsgate.config.model import ConfigFile
+from opsgate.config.keys import ConfigFile
 from opsgate.config.validation import validate
 from opsgate.config.yamlfile import Document, Location
-from opsgate.hosts.host import Host
-from opsgate.plugins import Plugins
+from opsgate.model.errors import suggest
+from opsgate.model.host import Host
+from opsgate.tools.plugins import Plugins
 
 
 def read_hosts(file: ConfigFile, document: Document, plugins: Plugins) -> list[Host]:

@@ -4,7 +4,7 @@ import re
 
 from pydantic import Field, SecretStr, field_validator
 
-from opsgate.config.settings import LocalPath, Names, Settings
+from opsgate.model.settings import LocalPath, Names, Settings
 from opsgate.safety.policy import LOCAL, Caller, Policy
 
 SHORTEST_TOKEN = 16

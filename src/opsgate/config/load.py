@@ -8,15 +8,15 @@ from typing import Any
 
 from platformdirs import user_cache_path, user_config_path, user_state_path
 
-from opsgate.actions.errors import suggest
 from opsgate.config.hosts import read_hosts
-from opsgate.config.model import ConfigFile
-from opsgate.config.settings import Settings
+from opsgate.config.keys import ConfigFile
 from opsgate.config.validation import validate
 from opsgate.config.variables import expand, secrets_in
 from opsgate.config.yamlfile import Document, read_yaml
 from opsgate.hosts.inventory import Inventory
-from opsgate.plugins import Plugin, Plugins, load_plugins
+from opsgate.model.errors import suggest
+from opsgate.model.settings import Settings
+from opsgate.tools.plugins import Plugin, Plugins, load_plugins
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from opsgate.config.settings import LocalPath, Settings
+from opsgate.model.settings import LocalPath, Settings
 
 
 class UpstreamSettings(Settings):

@@ -6,8 +6,8 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from opsgate.actions.errors import ConfigError, suggest
 from opsgate.config.yamlfile import Document, Location
+from opsgate.model.errors import ConfigError, suggest
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from opsgate.actions.errors import ConfigError
+from opsgate.model.errors import ConfigError
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 40

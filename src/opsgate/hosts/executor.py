@@ -7,8 +7,8 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, Sequenc
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from opsgate.actions.errors import Failed, TimedOut
-from opsgate.actions.results import CommandOutput
+from opsgate.model.errors import Failed, TimedOut
+from opsgate.model.results import CommandOutput
 
 EXTRA_PATH = ("~/.local/bin", "/usr/local/bin", "/opt/homebrew/bin", "/usr/local/sbin", "/usr/sbin", "/sbin")
 """Searched after PATH. SSH commands and desktop clients start with a PATH that lacks these."""

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from opsgate.actions.errors import Denied, Failed, InvalidInput, NotFound
+from opsgate.model.errors import Denied, Failed, InvalidInput, NotFound
 
 if TYPE_CHECKING:
     from opsgate.hosts.machine import Machine

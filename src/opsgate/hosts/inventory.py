@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opsgate.actions.errors import InvalidInput, NotFound, suggest
-from opsgate.hosts.host import Host
+from opsgate.model.errors import InvalidInput, NotFound, suggest
+from opsgate.model.host import Host
 
 
 @dataclass(frozen=True)

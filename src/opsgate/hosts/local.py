@@ -8,8 +8,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import cast
 
-from opsgate.actions.errors import Failed, MissingProgram, NotFound
 from opsgate.hosts.executor import CHUNK, EXTRA_PATH, Command, Completed, Executor, supervise
+from opsgate.model.errors import Failed, MissingProgram, NotFound
 
 GRACE_SECONDS = 2
 """Between SIGTERM and SIGKILL, so that git and uv can remove their lock files."""

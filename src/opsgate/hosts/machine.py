@@ -6,14 +6,14 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, cast
 
-from opsgate.actions.errors import CommandFailed, Denied, Failed, MissingProgram, NotFound, TimedOut
 from opsgate.hosts import files
 from opsgate.hosts.executor import MAX_OUTPUT, Command, Completed, Executor, Feed, Sink
-from opsgate.hosts.host import Host
+from opsgate.model.errors import CommandFailed, Denied, Failed, MissingProgram, NotFound, TimedOut
+from opsgate.model.host import Host
 from opsgate.safety.roots import Roots
 
 if TYPE_CHECKING:
-    from opsgate.actions.context import Context
+    from opsgate.pipeline.context import Context
 
 T = TypeVar("T")
 

@@ -1,1 +1,1 @@
-"""What may be done and what may be shown: policy, roots and masking."""
+"""What may be done: policy and roots."""

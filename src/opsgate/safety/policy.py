@@ -10,10 +10,10 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from opsgate.actions.inputs import CommandLine, split_command
-from opsgate.actions.results import Effect
-from opsgate.config.settings import Names, Settings
-from opsgate.hosts.host import Host
+from opsgate.model.host import Host
+from opsgate.model.inputs import CommandLine, split_command
+from opsgate.model.results import Effect
+from opsgate.model.settings import Names, Settings
 
 Verdict = Literal["allow", "ask", "deny"]
 _STRICTNESS: tuple[Verdict, ...] = ("allow", "ask", "deny")

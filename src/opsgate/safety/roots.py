@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opsgate.actions.errors import Denied
+from opsgate.model.errors import Denied
 
 # Case is ignored because macOS's file systems ignore it.
 _SECRET_FILES = re.compile(

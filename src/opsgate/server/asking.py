@@ -8,9 +8,9 @@ from mcp import MCPError
 from mcp.server import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from opsgate.actions.errors import NotFound
-from opsgate.actions.reply import Question
 from opsgate.gateway import Gateway
+from opsgate.model.errors import NotFound
+from opsgate.output.reply import Question
 
 Request = ServerRequestContext[Any, Any]
 

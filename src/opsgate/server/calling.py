@@ -7,9 +7,9 @@ from typing import Any
 
 import mcp_types as t
 
-from opsgate.actions.errors import Unreachable
-from opsgate.actions.reply import Reply
 from opsgate.gateway import Gateway
+from opsgate.model.errors import Unreachable
+from opsgate.output.reply import Reply
 from opsgate.safety.policy import Caller
 from opsgate.server import asking
 

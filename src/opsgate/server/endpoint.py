@@ -10,14 +10,14 @@ from mcp.server import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
 from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
 
-from opsgate.actions.errors import suggest
-from opsgate.actions.reply import Reply
-from opsgate.actions.schema import ToolListing
 from opsgate.gateway import Gateway
-from opsgate.prompts import Prompt, offered, written
+from opsgate.model.errors import suggest
+from opsgate.output.reply import Reply
 from opsgate.safety.policy import LOCAL, Caller
 from opsgate.server.asking import Request
 from opsgate.server.calling import answer
+from opsgate.tools.prompts import Prompt, offered, written
+from opsgate.tools.schema import ToolListing
 from opsgate.version import __version__
 
 if TYPE_CHECKING:

@@ -16,10 +16,10 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from opsgate.actions.errors import ConfigError, Failed
 from opsgate.config.http import MAKE_A_TOKEN, Http, Tls
 from opsgate.config.load import config_path
 from opsgate.gateway import Gateway
+from opsgate.model.errors import ConfigError, Failed
 from opsgate.server.endpoint import Endpoint
 from opsgate.server.gate import Gate, Tokens, in_url
 from opsgate.server.metrics import Metrics

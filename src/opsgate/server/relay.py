@@ -15,8 +15,8 @@ from mcp.server.subscriptions import (
     ToolsListChanged,
 )
 
-from opsgate.actions.reply import Reply
 from opsgate.gateway import Gateway
+from opsgate.output.reply import Reply
 from opsgate.safety.policy import Caller
 from opsgate.server.asking import Request
 from opsgate.server.calling import Params, answer

@@ -3,8 +3,8 @@
 import time
 from typing import Literal
 
-from opsgate.actions.errors import NotFound
-from opsgate.actions.reply import Question
+from opsgate.model.errors import NotFound
+from opsgate.output.reply import Question
 from opsgate.state.database import Database, new_id
 
 ONCE_SECONDS = 600

@@ -9,7 +9,7 @@ from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
 
-from opsgate.actions.errors import Failed
+from opsgate.model.errors import Failed
 
 BUSY_SECONDS = 10
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from opsgate.config.model import Limits
+from opsgate.config.keys import Limits
 from opsgate.state.approvals import Approvals
 from opsgate.state.audit import Audit
 from opsgate.state.database import Database

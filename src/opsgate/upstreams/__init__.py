@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from opsgate.actions.results import Result
+from opsgate.model.results import Result
 
 SEPARATOR = "__"
 """Between a server and its tool in a listed name. No plugin's tool may hold it."""

@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import PrivateAttr
 
-from opsgate.actions.paging import dumps
-from opsgate.actions.results import Result
+from opsgate.model.results import Result
+from opsgate.output.paging import dumps
 from opsgate.upstreams.names import listed_uri
 
 Json = dict[str, Any]

@@ -8,19 +8,18 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from opsgate.actions.context import Context
-from opsgate.actions.errors import Failed
-from opsgate.actions.handler import Action, Options, Request, describe_issues
-from opsgate.actions.inputs import Input
-from opsgate.actions.paging import dumps
-from opsgate.actions.parameters import find_flaw
-from opsgate.actions.plans import Plan
-from opsgate.actions.registry import SelfListed
-from opsgate.actions.render import one_line
-from opsgate.actions.reply import Reply
-from opsgate.actions.results import Effect, Outcome
-from opsgate.actions.schema import ToolListing
-from opsgate.safety.masking import MASK
+from opsgate.model.errors import Failed
+from opsgate.model.inputs import Input
+from opsgate.model.results import MASK, Effect, Outcome
+from opsgate.output.paging import dumps
+from opsgate.output.rendering import one_line
+from opsgate.output.reply import Reply
+from opsgate.pipeline.context import Context
+from opsgate.tools.handler import Action, Options, Request, describe_issues
+from opsgate.tools.parameters import find_flaw
+from opsgate.tools.plans import Plan
+from opsgate.tools.registry import SelfListed
+from opsgate.tools.schema import ToolListing
 from opsgate.upstreams import SEPARATOR
 from opsgate.upstreams.answers import Json, Relayed, relayed
 from opsgate.upstreams.names import listed_name

@@ -6,17 +6,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from opsgate.actions.context import Context
-from opsgate.actions.errors import Unreachable
-from opsgate.actions.registry import Registry
 from opsgate.config.upstreams import UpstreamSettings
+from opsgate.model.errors import Unreachable
+from opsgate.pipeline.context import Context
+from opsgate.tools.registry import Registry
 from opsgate.upstreams import SEPARATOR, UpstreamState
 from opsgate.upstreams.answers import Json
 from opsgate.upstreams.handlers import PromptProxy, Proxy, ResourceProxy, ToolProxy
 from opsgate.upstreams.names import prefixes
 
 if TYPE_CHECKING:
-    from opsgate.server.upstream import Connection
+    from opsgate.upstreams.connection import Connection
 
 LISTING_SECONDS = 5
 """Listings wait for a server only this long after its first start. Clients are told of what comes later."""
@@ -66,7 +66,7 @@ class Upstream:
     def start(self) -> "Connection":
         """Unless it is running or starting already."""
         if self.connection is None or self.connection.state in ("stopped", "failed"):
-            from opsgate.server.upstream import Connection  # the SDK takes a second to import
+            from opsgate.upstreams.connection import Connection  # the SDK takes a second to import
 
             self.connection = Connection(self.name, self._settings, self._offer)
             self._pool.connections.add(self.connection)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from opsgate_homelab.engine import engine_of
+from opsgate_homelab.docker.client import engine_of
 from tests.support.lab import IMAGE
 
 LOGS = "flux.container.logs"

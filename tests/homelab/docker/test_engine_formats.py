@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opsgate import parse_time
-from opsgate_homelab.engine import Reference
-from opsgate_homelab.engine.streams import MAX_LINE, log_lines
-from opsgate_homelab.flux.container.activity import stats_row
-from opsgate_homelab.logs import LogInput, last_lines
+from opsgate_homelab.actions.flux.container.activity import stats_row
+from opsgate_homelab.docker.models import Reference
+from opsgate_homelab.docker.streams import MAX_LINE, log_lines
+from opsgate_homelab.logs.lines import LogInput, last_lines
 
 AT = "2025-01-31T03:00:00.000000001Z"
 NOW = datetime(2025, 1, 31, 12, tzinfo=UTC)

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from opsgate_homelab.scout.files import beam
+from opsgate_homelab.actions.scout.files import beam
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from opsgate_homelab.locations import Location
+from opsgate_homelab.files.locations import Location
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opsgate.safety.masking import Masker
-from opsgate_homelab.scout.files import steps
-from opsgate_homelab.scout.files.masked import MaskedText
+from opsgate.output.masking import Masker
+from opsgate_homelab.files import steps
+from opsgate_homelab.files.masked import MaskedText
 from tests.homelab.files.test_peek import KEY
 
 ENV = "USER=app\nDB_PASSWORD=s3cret-1\nURL=postgres://app:s3cret-2@db/app\nPORT=80\n"

@@ -7,7 +7,7 @@ from uuid import uuid4
 import pytest
 
 from opsgate import Feed
-from opsgate_homelab.scout.files import steps
+from opsgate_homelab.files import steps
 from tests.support.lab import IMAGE
 
 

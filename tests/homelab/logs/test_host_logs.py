@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opsgate_homelab.scout.logs import dmesg, folding, syslog
-from opsgate_homelab.scout.logs.records import timestamp
+from opsgate_homelab.actions.scout.logs import dmesg, syslog
+from opsgate_homelab.logs import folding
+from opsgate_homelab.logs.records import timestamp
 
 NOW = datetime.fromisoformat("2026-01-02T12:00:00+02:00")
 

@@ -4,9 +4,9 @@ import shutil
 import subprocess
 import time
 
+import asyncssh
 import pytest
 
-from opsgate_homelab.ssh import asyncssh
 from tests.support.client import cli, write_config
 
 

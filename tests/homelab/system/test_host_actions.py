@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opsgate_homelab.flux.host.network import parse_ifconfig, parse_ip
-from opsgate_homelab.flux.host.ports import parse_sockets
-from opsgate_homelab.flux.host.updates import parse_packages
-from opsgate_homelab.mounts import parse_mounts
-from opsgate_homelab.processes import parse_ps
-from opsgate_homelab.systemd import parse_list
+from opsgate_homelab.actions.flux.host.network import parse_ifconfig, parse_ip
+from opsgate_homelab.actions.flux.host.ports import parse_sockets
+from opsgate_homelab.actions.flux.host.updates import parse_packages
+from opsgate_homelab.system.mounts import parse_mounts
+from opsgate_homelab.system.processes import parse_ps
+from opsgate_homelab.system.systemd import parse_list
 from tests.support.lab import IMAGE
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

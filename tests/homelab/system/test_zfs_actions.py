@@ -2,7 +2,7 @@ import pytest
 
 from opsgate import BaseHandler, HostInput, Plugin, Result
 from opsgate_homelab import plugin
-from opsgate_homelab.zfs import datasets_under
+from opsgate_homelab.system.zfs import datasets_under
 from tests.homelab.system import openzfs
 
 

@@ -3,10 +3,10 @@
 from collections import Counter
 
 from opsgate_homelab.health.findings import Check, Checkup, NotChecked
-from opsgate_homelab.parts import Part
-from opsgate_homelab.processes import list_processes
-from opsgate_homelab.systemd import hides_journal
-from opsgate_homelab.words import counted
+from opsgate_homelab.system.formatting import counted
+from opsgate_homelab.system.parts import Part
+from opsgate_homelab.system.processes import list_processes
+from opsgate_homelab.system.systemd import hides_journal
 
 MOST_ERRORS = 200
 MANY_ZOMBIES = 20

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from opsgate import together
-from opsgate_homelab.engine import Container, ContainerSummary, Engine, EngineError
-from opsgate_homelab.engine.models import PROJECT_LABEL
-from opsgate_homelab.engine.streams import json_lines
+from opsgate_homelab.docker.client import Engine
+from opsgate_homelab.docker.errors import EngineError
+from opsgate_homelab.docker.models import PROJECT_LABEL, Container, ContainerSummary
+from opsgate_homelab.docker.streams import json_lines
 from opsgate_homelab.health.findings import Checkup, Severity
-from opsgate_homelab.words import counted, span
+from opsgate_homelab.system.formatting import counted, span
 
 LOOP_RESTARTS = 3
 LOOP_SECONDS = 60

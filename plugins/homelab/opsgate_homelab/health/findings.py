@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from opsgate import HostResult, Machine, Result
-from opsgate_homelab.parts import Part
-from opsgate_homelab.words import clipped
+from opsgate_homelab.system.formatting import clipped
+from opsgate_homelab.system.parts import Part
 
 Severity = Literal["critical", "warning", "info"]
 

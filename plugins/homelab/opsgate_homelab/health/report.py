@@ -6,7 +6,7 @@ from typing import Literal
 
 from opsgate import Context, Page, Problem, Result
 from opsgate_homelab.health.findings import Call, Checkup, Detail, Finding
-from opsgate_homelab.words import counted
+from opsgate_homelab.system.formatting import counted
 
 _SEVERITIES = ("critical", "warning", "info")
 # Within a severity, likely causes come before their symptoms.

@@ -3,13 +3,13 @@
 from datetime import UTC, date, datetime
 
 from opsgate import Executor, Host
-from opsgate_homelab.disks import HUNG, Disk, distinct, measure_all
 from opsgate_homelab.health.findings import Check, Checkup, NotChecked, Severity
-from opsgate_homelab.mounts import READ_TABLE
-from opsgate_homelab.parts import Part
-from opsgate_homelab.zfs.commands import is_refusal, is_unloaded
-from opsgate_homelab.zfs.datasets import list_properties
-from opsgate_homelab.zfs.pools import READ_POOLS, Pool, parse_pools
+from opsgate_homelab.system.disks import HUNG, Disk, distinct, measure_all
+from opsgate_homelab.system.mounts import READ_TABLE
+from opsgate_homelab.system.parts import Part
+from opsgate_homelab.system.zfs.commands import is_refusal, is_unloaded
+from opsgate_homelab.system.zfs.datasets import list_properties
+from opsgate_homelab.system.zfs.pools import READ_POOLS, Pool, parse_pools
 
 FULL_WARNING, FULL_CRITICAL = 90, 98
 PLENTY_BYTES = 200 * 2**30

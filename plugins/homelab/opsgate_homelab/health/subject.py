@@ -3,14 +3,14 @@
 from contextlib import suppress
 
 from opsgate import Machine, MissingProgram, NotFound, together
-from opsgate_homelab.engine import Container, ContainerSummary, Engine, engine_of
-from opsgate_homelab.engine.models import PROJECT_LABEL
+from opsgate_homelab.docker.client import Engine, engine_of
+from opsgate_homelab.docker.models import PROJECT_LABEL, Container, ContainerSummary
 from opsgate_homelab.health import storage, system
 from opsgate_homelab.health.containers import age, check_containers, last_lines, restart_policy
 from opsgate_homelab.health.findings import Checkup, Detail, NotChecked
 from opsgate_homelab.health.survey import checking, checking_engine, run_checks
-from opsgate_homelab.systemd import find_unit, is_unit_name, with_log
-from opsgate_homelab.words import clipped, counted, span
+from opsgate_homelab.system.formatting import clipped, counted, span
+from opsgate_homelab.system.systemd import find_unit, is_unit_name, with_log
 
 LOG_LINES = 15
 MOST_IN_A_STACK = 3

@@ -7,12 +7,13 @@ from contextlib import asynccontextmanager
 from typing import Literal
 
 from opsgate import Denied, Machine, MissingProgram, OpsError, Unreachable, together
-from opsgate_homelab.engine import EngineDown, engine_of
+from opsgate_homelab.docker.client import engine_of
+from opsgate_homelab.docker.errors import EngineDown
 from opsgate_homelab.health import background, storage, system
 from opsgate_homelab.health.containers import check_containers
 from opsgate_homelab.health.findings import Check, Checkup, NotChecked
-from opsgate_homelab.parts import PATIENCE_SECONDS, Part, run_parts
 from opsgate_homelab.settings import HomelabSettings
+from opsgate_homelab.system.parts import PATIENCE_SECONDS, Part, run_parts
 
 Group = Literal["resources", "containers", "services", "logs", "processes", "docker", "network"]
 

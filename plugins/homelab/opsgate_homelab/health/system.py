@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 from pydantic import ByteSize
 
 from opsgate_homelab.health.findings import Check, Checkup, NotChecked
-from opsgate_homelab.parts import Part
-from opsgate_homelab.systemd import Unit, lacks_systemd, list_command, parse_list, show_units
-from opsgate_homelab.vitals import READ_REBOOT, READ_VITALS, parse_vitals
-from opsgate_homelab.words import counted, span
+from opsgate_homelab.system.formatting import counted, span
+from opsgate_homelab.system.parts import Part
+from opsgate_homelab.system.systemd import Unit, lacks_systemd, list_command, parse_list, show_units
+from opsgate_homelab.system.vitals import READ_REBOOT, READ_VITALS, parse_vitals
 
 MEMORY_WARNING, MEMORY_CRITICAL = 90, 95
 STALL_PERCENT = 20

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from opsgate_homelab.inventories import Entry, host_name
-from opsgate_homelab.sshconfig.files import Line, read_lines
+from opsgate_homelab.ssh.config.files import Line, read_lines
 
 FORGES = {"github.com", "ssh.github.com", "gitlab.com", "bitbucket.org", "codeberg.org", "ssh.dev.azure.com"}
 

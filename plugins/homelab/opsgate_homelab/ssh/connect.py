@@ -15,11 +15,11 @@ from asyncssh.public_key import get_default_certificate_algs, get_default_public
 
 from opsgate import Host, Unreachable
 from opsgate_homelab.settings import HomelabSettings
+from opsgate_homelab.ssh.config.target import Target, route
 from opsgate_homelab.ssh.hostkeys import KnownHost, UntrustedKey
 from opsgate_homelab.ssh.identities import agent_path, identities
+from opsgate_homelab.ssh.limits import turns
 from opsgate_homelab.ssh.proxy import Proxy
-from opsgate_homelab.sshconfig.target import Target, route
-from opsgate_homelab.turns import turns
 
 Connection = asyncssh.SSHClientConnection
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import asyncssh
 
 from opsgate import Unreachable
-from opsgate_homelab.sshconfig.files import matches
-from opsgate_homelab.sshconfig.target import Target
+from opsgate_homelab.ssh.config.files import matches
+from opsgate_homelab.ssh.config.target import Target
 
 OWN_FILE = "~/.ssh/opsgate_known_hosts"
 """For hosts whose UserKnownHostsFile is `none` or /dev/null."""

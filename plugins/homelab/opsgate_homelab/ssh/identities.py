@@ -12,7 +12,7 @@ from pathlib import Path
 import asyncssh
 
 from opsgate import Unreachable
-from opsgate_homelab.sshconfig.target import DEFAULT_KEYS, Target
+from opsgate_homelab.ssh.config.target import DEFAULT_KEYS, Target
 
 
 @dataclass

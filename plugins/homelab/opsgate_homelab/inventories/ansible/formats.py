@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from opsgate import ConfigError, read_yaml, suggest
+from opsgate_homelab.files.textfile import read_text
 from opsgate_homelab.inventories.ansible.groups import Inventory, Member, Variable, Variables
-from opsgate_homelab.textfile import read_text
 
 YAML_SUFFIXES = (".yml", ".yaml", ".json")
 MAX_LINE = 20_000

@@ -1,0 +1,82 @@
+import io
+import json
+from typing import Any, ClassVar
+
+from opsgate import MASK, HostResult, Machine, Offset, Page, Result
+from opsgate_homelab.actions.flux.compose.subject import ProjectOrPath
+from opsgate_homelab.compose.definition import Definition, load
+from opsgate_homelab.compose.source import ComposeOperationError
+from opsgate_homelab.compose.stack import split_names
+from opsgate_homelab.tools import flux
+
+_SECTIONS = ("services", "networks", "volumes", "secrets", "configs")
+_COMMANDS = ("command", "entrypoint", "healthcheck", "post_start", "pre_stop")
+
+
+class Config(ProjectOrPath, Offset):
+    pass
+
+
+class Entry(Result):
+    section: str
+    name: str
+    definition: dict[str, Any]
+
+    def text(self) -> str:
+        from ruamel.yaml import YAML
+
+        yaml, out = YAML(typ="safe", pure=True), io.StringIO()
+        yaml.width = 2**16
+        yaml.dump({f"{self.section}.{self.name}": self.definition}, out)
+        return out.getvalue().rstrip()
+
+
+class ConfigPage(Page[Entry], HostResult):
+    json_only: ClassVar = ("path",)
+
+    project: str
+    path: str
+    config_files: list[str]
+    env_files: list[str]
+    profiles: list[str]
+
+
+@flux.read("compose", "config", scope="find")
+async def config(machine: Machine, params: Config) -> ConfigPage:
+    """A project's definition, with its files merged, variables filled in and secrets masked.
+
+    Commands and health checks keep their `${VARIABLES}`, since a password in one has no name to be known by.
+    """
+    stack = await params.stack(machine)
+    source = stack.source
+    await machine.confine(source.folder, read_only=True)
+    named = split_names(params.service or "")
+    definition = await load(stack, split_names(params.profile or ""), named)
+    if definition.unset:
+        machine.context.note(f"These variables are not set, and show as blank: {', '.join(definition.unset)}.")
+    model = definition.model | {"services": await _services(definition)}
+    if params.service:
+        model = {"services": {name: model["services"][name] for name in definition.select(params.service)}}
+    return ConfigPage(
+        items=[
+            Entry(section=section, name=name, definition={k: v for k, v in spec.items() if v not in (None, {})})
+            for section in _SECTIONS
+            for name, spec in model.get(section, {}).items()
+        ],
+        project=stack.name,
+        path=source.folder,
+        config_files=list(source.files),
+        env_files=list(source.env_files),
+        profiles=definition.profiles,
+    )
+
+
+async def _services(definition: Definition) -> dict[str, dict[str, Any]]:
+    try:
+        written = json.loads((await definition.read("config", "--format=json", "--no-interpolate")).stdout)["services"]
+    except ComposeOperationError:  # some releases cannot parse a port or a path that still holds a variable
+        written = {}
+    return {
+        name: spec | {key: written.get(name, {}).get(key, MASK) for key in _COMMANDS if spec.get(key)}
+        for name, spec in definition.services.items()
+    }

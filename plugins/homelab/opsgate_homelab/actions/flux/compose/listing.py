@@ -1,0 +1,83 @@
+from typing import ClassVar
+
+from opsgate import HostInput, HostResult, Machine, Page, Paged
+from opsgate_homelab.actions.flux.compose.subject import ProjectInput, ServiceRow
+from opsgate_homelab.compose import labels
+from opsgate_homelab.compose.stack import Stack, all_stacks, find_stack
+from opsgate_homelab.docker.client import engine_of
+from opsgate_homelab.tools import flux
+
+
+class ListProjects(HostInput, Paged):
+    name_filter: str | None = None
+
+
+class Refresh(HostInput, Paged):
+    pass
+
+
+class ProjectRow(HostResult):
+    json_only: ClassVar = ("config_files",)
+
+    name: str
+    status: labels.StackState
+    running: int
+    containers: int
+    path: str
+    config_files: list[str]
+
+
+def _row(stack: Stack) -> ProjectRow:
+    return ProjectRow(
+        name=stack.name,
+        status=labels.state_of(stack.containers),
+        running=sum(container.state == "running" for container in stack.containers),
+        containers=len(stack.containers),
+        path=stack.source.folder,
+        config_files=list(stack.source.files),
+    )
+
+
+@flux.read("compose", "list")
+async def list_projects(machine: Machine, params: ListProjects) -> list[ProjectRow]:
+    """List Compose projects: running, partial or stopped.
+
+    Those without containers are the ones that were seen running before, and the ones under `compose_paths`.
+    """
+    wanted = (params.name_filter or "").lower()
+    return [_row(stack) for stack in await all_stacks(await engine_of(machine)) if wanted in stack.name.lower()]
+
+
+@flux.read("compose", "refresh")
+async def refresh(machine: Machine, params: Refresh) -> list[ProjectRow]:
+    """Search `compose_paths` again, and list the projects."""
+    return [_row(stack) for stack in await all_stacks(await engine_of(machine), fresh=True)]
+
+
+class Status(ProjectInput, Paged):
+    service_filter: str | None = None
+
+
+class StatusPage(Page[ServiceRow], HostResult):
+    json_only: ClassVar = ("config_files", "env_files")
+
+    project: str
+    status: labels.StackState
+    path: str
+    config_files: list[str]
+    env_files: list[str]
+
+
+@flux.read("compose", "status", scope="find")
+async def status(machine: Machine, params: Status) -> StatusPage:
+    """A project's containers, with their state, health and ports."""
+    stack = await find_stack(machine, params.project)
+    wanted = (params.service_filter or "").lower()
+    return StatusPage(
+        items=[ServiceRow.of(c) for c in stack.containers if wanted in labels.service_of(c).lower()],
+        project=stack.name,
+        status=labels.state_of(stack.containers),
+        path=stack.source.folder,
+        config_files=list(stack.source.files),
+        env_files=list(stack.source.env_files),
+    )

@@ -1,0 +1,111 @@
+import json
+from typing import Any
+
+from opsgate import HostResult, Machine
+from opsgate_homelab.actions.flux.container.listing import published
+from opsgate_homelab.actions.flux.container.subject import ContainerInput
+from opsgate_homelab.docker.client import engine_of
+from opsgate_homelab.docker.models import PROJECT_LABEL, Container, Port, short_id
+from opsgate_homelab.tools import flux
+
+_PLUMBING = {
+    *("GraphDriver", "ResolvConfPath", "HostnamePath", "HostsPath", "MaskedPaths", "ReadonlyPaths", "ConsoleSize"),
+    *("SandboxID", "SandboxKey", "EndpointID", "NetworkID"),
+}
+
+
+class Inspect(ContainerInput):
+    summary: bool = False
+
+
+class Summary(HostResult):
+    id: str
+    name: str
+    image: str
+    image_id: str
+    project: str
+    state: str
+    health: str
+    last_health_output: str
+    exit_code: int | None
+    oom_killed: bool | None
+    error: str
+    started_at: str
+    restart_count: int
+    restart_policy: str
+    command: list[str]
+    ports: list[str]
+    networks: dict[str, str]
+    mounts: list[str]
+    env: dict[str, str]
+
+
+class Details(HostResult):
+    name: str
+    details: dict[str, Any]
+
+    def text(self) -> str:
+        shown = {**self.details, "HostConfig": {k: v for k, v in self.details["HostConfig"].items() if v}}
+        return f"host: {self.host}\n{json.dumps(_without_empty(shown), ensure_ascii=False, separators=(',', ':'))}"
+
+
+@flux.read("container", "inspect", scope="find")
+async def inspect(machine: Machine, params: Inspect) -> Summary | Details:
+    """Show a container's settings and state, with secrets masked; `summary` gives the main ones.
+
+    Without `summary` it is Docker's own object, with `Config.Env` as a mapping. The text form leaves out what is
+    unset, and the engine's inner paths and ids.
+    """
+    container = await (await engine_of(machine)).find(params.container_id)
+    # Under its own name, a secret is masked whole, whatever quotes or newlines it holds.
+    env = {name: value for name, _, value in (variable.partition("=") for variable in container.config.env)}
+    if params.summary:
+        return _summary(container, env)
+    return Details(name=container.name, details={**container.raw, "Config": {**container.raw["Config"], "Env": env}})
+
+
+def _summary(container: Container, env: dict[str, str]) -> Summary:
+    state, raw = container.state, container.raw
+    networks = {name: network.ip_address for name, network in container.network_settings.networks.items()}
+    return Summary(
+        id=short_id(container.id),
+        name=container.name,
+        image=container.config.image,
+        image_id=short_id(container.image_id),
+        project=container.config.labels.get(PROJECT_LABEL, ""),
+        state=state.status,
+        health=state.health.status,
+        last_health_output=state.health.log[-1].output.strip() if state.health.log else "",
+        exit_code=None if state.status in ("running", "paused", "created") else state.exit_code,
+        oom_killed=state.oom_killed or None,
+        error=state.error,
+        started_at="" if state.status == "created" else state.started_at,
+        restart_count=container.restart_count,
+        restart_policy=raw["HostConfig"].get("RestartPolicy", {}).get("Name") or "no",
+        command=[raw["Path"], *(raw.get("Args") or ())],
+        ports=published(_ports(raw["NetworkSettings"].get("Ports") or {})),
+        networks=networks or {container.host_config.network_mode: ""},
+        mounts=[
+            f"{m.name or m.source or m.type}:{m.destination}{'' if m.writable else ':ro'}" for m in container.mounts
+        ],
+        env=env,
+    )
+
+
+def _ports(bindings: dict[str, list[dict[str, str]] | None]) -> list[Port]:
+    ports = []
+    for inside, outside in bindings.items():
+        number, _, protocol = inside.partition("/")
+        for one in outside or ():
+            row = {"IP": one["HostIp"], "PublicPort": one["HostPort"] or 0, "PrivatePort": number, "Type": protocol}
+            ports.append(Port.model_validate(row))
+    return ports
+
+
+def _without_empty(value: Any) -> Any:
+    """Sets, such as ExposedPorts, are maps to {}, and an empty variable or label still says something."""
+    if not isinstance(value, dict):
+        return value
+    whole = ("Env", "Labels", "ExposedPorts", "Volumes", "Tmpfs")
+    kept = {key: item if key in whole else _without_empty(item) for key, item in value.items()}
+    return {key: item for key, item in kept.items() if item not in (None, "", [], {}) and key not in _PLUMBING}

@@ -1,0 +1,84 @@
+from datetime import UTC, datetime
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from opsgate import HostInput, HostResult, Machine, Paged
+from opsgate_homelab.docker.client import engine_of
+from opsgate_homelab.docker.models import ContainerSummary, Port, Reference, short_id
+from opsgate_homelab.tools import flux
+
+
+class Listing(HostInput, Paged):
+    state: Literal["all", "running", "exited", "paused", "restarting", "created", "dead"] = "all"
+    name_filter: str | None = None
+    image_filter: str | None = None
+    label_filter: str | None = Field(None, description="key or key=value")
+
+
+class Search(HostInput, Paged):
+    query: str = Field(min_length=1)
+
+
+class ContainerRow(HostResult):
+    json_only: ClassVar = ("id", "state", "created", "labels")
+
+    id: str
+    name: str
+    image: str
+    state: str
+    status: str
+    created: datetime
+    ports: list[str]
+    labels: dict[str, str]
+
+
+@flux.read("container", "list")
+async def list_containers(machine: Machine, params: Listing) -> list[ContainerRow]:
+    """List containers, running or not, with their image, status and published ports.
+
+    `name_filter` and `image_filter` are substrings, in any case.
+    """
+    engine = await engine_of(machine)
+    found = await engine.containers(**({"label": [params.label_filter]} if params.label_filter else {}))
+    if moved := [row for row in found if Reference.is_id(row.image)]:
+        # Once a pull has moved a tag, the listing knows only the old image's id.
+        asked_for = {one.id: one.config.image for one in await engine.inspect_all([row.id for row in moved])}
+        for row in moved:
+            row.image = asked_for.get(row.id, row.image)
+    return [
+        _row(row)
+        for row in found
+        if params.state in ("all", row.state)
+        and (params.name_filter or "").lower() in row.name.lower()
+        and (params.image_filter or "").lower() in row.image.lower()
+    ]
+
+
+@flux.read("container", "search")
+async def search(machine: Machine, params: Search) -> list[ContainerRow]:
+    """Find containers whose name holds `query`, in any case."""
+    return await list_containers(machine, Listing.model_validate({"name_filter": params.query}))
+
+
+def _row(found: ContainerSummary) -> ContainerRow:
+    return ContainerRow(
+        id=short_id(found.id),
+        name=found.name,
+        image=short_id(found.image) if Reference.is_id(found.image) else found.image,
+        state=found.state,
+        status=found.status,
+        created=datetime.fromtimestamp(found.created, UTC),
+        ports=published(found.ports),
+        labels=found.labels,
+    )
+
+
+def published(ports: list[Port]) -> list[str]:
+    """As `-p` takes them. A port on every address is listed once for IPv4 and once for IPv6, and shown once."""
+    shown: dict[str, None] = {}
+    for port in sorted(ports, key=lambda port: (port.public_port, port.type, port.ip)):
+        if port.public_port:
+            address = "" if port.ip in ("", "0.0.0.0", "::") else f"[{port.ip}]:" if ":" in port.ip else f"{port.ip}:"
+            shown[f"{address}{port.public_port}:{port.private_port}/{port.type}".removesuffix("/tcp")] = None
+    return list(shown)

@@ -1,0 +1,97 @@
+from collections.abc import Sequence
+from typing import ClassVar, get_args
+
+from pydantic import Field
+
+from opsgate import HostInput, HostResult, Machine, Paged, Word
+from opsgate_homelab.actions.flux.compose.subject import ProjectName
+from opsgate_homelab.actions.flux.container.subject import CONTAINER_ID
+from opsgate_homelab.compose import labels
+from opsgate_homelab.compose.stack import find_stack, with_containers
+from opsgate_homelab.docker.client import Engine, engine_of
+from opsgate_homelab.docker.models import Container
+from opsgate_homelab.rollout.registry import Status, standings
+from opsgate_homelab.tools import flux
+
+
+class Outdated(HostInput, Paged):
+    limit: int = Field(100, ge=1, le=100, description=Paged.model_fields["limit"].description)
+
+
+class OutdatedProjects(Outdated):
+    project: ProjectName | None = None
+
+
+class OutdatedContainers(Outdated):
+    container_id: Word | None = Field(None, description=CONTAINER_ID)
+
+
+class OutdatedRow(HostResult):
+    json_only: ClassVar = ("digest", "latest_digest")
+
+    status: Status
+    image: str
+    digest: str | None
+    latest_digest: str | None
+    detail: str
+
+
+class ServiceRow(OutdatedRow):
+    project: str
+    service: str
+
+
+class ContainerRow(OutdatedRow):
+    name: str
+
+
+@flux.read("compose", "outdated", scope=lambda params: "find" if params.project else "each")
+async def outdated_projects(machine: Machine, params: OutdatedProjects) -> list[ServiceRow]:
+    """Which services have a newer image in their registry. It pulls nothing.
+
+    `status` is outdated, current, pinned (to a digest), local (built on the host) or unknown. Without `project`, it
+    covers the projects that run.
+    """
+    engine = await engine_of(machine)
+    if params.project:
+        stacks = [await find_stack(machine, params.project)]
+    else:
+        stacks = [
+            stack for stack in (await with_containers(engine)).values() if any(map(labels.is_up, stack.containers))
+        ]
+    containers = await engine.inspect_all([container.id for stack in stacks for container in stack.containers])
+    rows = [
+        ServiceRow(
+            project=c.config.labels[labels.PROJECT], service=c.config.labels.get(labels.SERVICE, ""), **dict(row)
+        )
+        for c, row in await _rows(engine, containers)
+    ]
+    return list({(row.project, row.service, row.digest): row for row in rows}.values())
+
+
+@flux.read("container", "outdated", scope=lambda params: "find" if params.container_id else "each")
+async def outdated_containers(machine: Machine, params: OutdatedContainers) -> list[ContainerRow]:
+    """Which running containers have a newer image in their registry. It pulls nothing.
+
+    `status` is outdated, current, pinned (to a digest), local (built on the host) or unknown.
+    """
+    engine = await engine_of(machine)
+    if params.container_id:
+        containers = [await engine.find(params.container_id)]
+    else:
+        containers = await engine.inspect_all([row.id for row in await engine.containers() if labels.is_up(row)])
+    return [ContainerRow(name=container.name, **dict(row)) for container, row in await _rows(engine, containers)]
+
+
+async def _rows(engine: Engine, containers: Sequence[Container]) -> list[tuple[Container, OutdatedRow]]:
+    """The outdated ones first."""
+    found = await standings(engine, containers)
+    rows = []
+    for container in sorted(containers, key=lambda container: get_args(Status).index(found[container.id].status)):
+        its = found[container.id]
+        image = container.config.image
+        row = OutdatedRow(
+            status=its.status, image=image, digest=its.digest, latest_digest=its.latest, detail=its.detail
+        )
+        rows.append((container, row))
+    return rows

@@ -1,0 +1,101 @@
+"""What an update is asked to cover: one name, several names on any hosts, or everything."""
+
+from collections.abc import Awaitable, Callable, Collection
+from typing import ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from opsgate import (
+    Ambiguous,
+    Context,
+    HostInput,
+    Machine,
+    MissingProgram,
+    NotFound,
+    Plan,
+    Unreachable,
+    suggest,
+    together,
+)
+from opsgate_homelab.compose.stack import split_names
+from opsgate_homelab.rollout.health import Patience
+from opsgate_homelab.rollout.rollout import Terms
+from opsgate_homelab.settings import HomelabHost
+
+HEALTH_SECONDS = 60
+STEADY_SECONDS = 15
+
+Planner = Callable[[Machine, list[str]], Awaitable[list[Plan]]]
+"""The plans for these names on a host, or for everything there if none is given."""
+Finder = Callable[[Machine, list[str]], Awaitable[Collection[str]]]
+"""Which of these names a host has."""
+
+
+class UpdateInput(HostInput):
+    naming: ClassVar[str]
+    """The parameter that holds the names."""
+
+    all: bool = False
+    wait_seconds: int | None = Field(None, ge=1, le=3600)
+    on_failure: Literal["rollback", "keep"] | None = Field(
+        None, description="Default: roll back what has no writable mounts"
+    )
+    snapshot: bool = Field(False, description="Snapshot the ZFS datasets under the mounts first")
+
+    @model_validator(mode="after")
+    def _is_clear(self) -> Self:
+        if bool(self.names) == (self.all or getattr(self, self.naming) == "all"):
+            raise ValueError(f"give either `{self.naming}` (one, or a comma list) or all=true")
+        return self
+
+    @property
+    def names(self) -> list[str]:
+        text = getattr(self, self.naming)
+        return [] if text in (None, "all") else split_names(text)
+
+    def scope(self) -> Literal["each", "find", "fleet"]:
+        return "each" if not self.names else "find" if len(self.names) == 1 else "fleet"
+
+    def terms(self) -> Terms:
+        patience = Patience(self.wait_seconds or HEALTH_SECONDS, self.wait_seconds or STEADY_SECONDS)
+        return Terms(patience, self.on_failure, self.snapshot)
+
+
+async def plans_for(where: Machine | Context, params: UpdateInput, plan: Planner, find: Finder) -> Plan | list[Plan]:
+    """`where` is whatever `params.scope()` makes the pipeline pass."""
+    if isinstance(where, Machine):
+        plans = await plan(where, params.names)
+        return plans[0] if params.names else plans or [Plan()]
+    homes = await _locate(where, params, find)
+    found = await together(plan(where.machine(host), names) for host, names in homes.items())
+    return [each for plans in found for each in plans]
+
+
+async def _locate(context: Context, params: UpdateInput, find: Finder) -> dict[str, list[str]]:
+    """By host, the names there. As for one name: without `host`, each must be on one host, and all must answer."""
+    hosts = [host for host in context.hosts(params.host) if not host.keys(HomelabHost).docker.is_off]
+
+    async def look(machine: Machine) -> Collection[str]:
+        try:
+            return await find(machine, params.names)
+        except MissingProgram:
+            return ()
+        except Unreachable:
+            if not machine.host.sleeps or machine.name in split_names(params.host or ""):
+                raise
+            context.note(f"{machine.name} is asleep and was left out.")
+            return ()
+
+    present, problems = await context.each(hosts, look)
+    if problems:
+        silent = " ".join(f"{problem.host}: {problem.message}" for problem in problems)
+        raise Ambiguous(
+            f"Not every host could be searched. {silent}", f"Name hosts with `host`. {suggest('', present)}"
+        )
+    for name in params.names:
+        holders = [host for host, names in present.items() if name in names]
+        if not holders:
+            raise NotFound(f"{name} was not found on {', '.join(present)}.", "Nothing was updated. Check the name.")
+        if len(holders) > 1 and not params.host:
+            raise Ambiguous(f"There is a {name} on each of {', '.join(holders)}.", "Say which with `host`.")
+    return {host: [name for name in params.names if name in names] for host, names in present.items() if names}

@@ -1,0 +1,90 @@
+import shlex
+from typing import ClassVar
+
+from pydantic import Field, field_validator
+
+from opsgate import CommandFailed, CommandOutput, Machine, Plan, Word
+from opsgate_homelab.actions.command_input import KEPT_BYTES, CommandInput
+from opsgate_homelab.files.locations import Location, TargetInput
+from opsgate_homelab.tools import scout
+
+
+class HostCommandInput(CommandInput):
+    sudo: bool = False
+
+
+class Exec(HostCommandInput, TargetInput):
+    pass
+
+
+class Emit(HostCommandInput):
+    targets: list[Word] = Field(min_length=1, max_length=1000, description="Each a host or host:/folder")
+
+    @field_validator("targets")
+    @classmethod
+    def _name_hosts(cls, targets: list[str]) -> list[str]:
+        if not all(Location.parse(target).host for target in targets):
+            raise ValueError("each must be a host, or host:/folder")
+        return targets
+
+    def hosts(self) -> str:
+        return ",".join(Location.parse(target).host or "" for target in self.targets)
+
+
+class Ran(CommandOutput):
+    json_only: ClassVar = ("command", "path")
+
+    path: str
+
+
+@scout.change("exec", destroys=True)
+async def execute(machine: Machine, params: Exec) -> Plan:
+    """Run a command. `target` is its working folder; the default is the home folder.
+
+    It is split into words, and no shell reads it unless `shell` is set. The exit code and both streams always
+    come back, and a non-zero code is an error.
+    """
+    return await _plan(machine, params.target_path, params)
+
+
+@scout.change("emit", destroys=True)
+async def emit(machine: Machine, params: Emit) -> list[Plan]:
+    """Run one command in several places under one approval, with a result for each.
+
+    Hosts run side by side, and the folders of one host in turn. A host may be a glob or tag:NAME. The rest is as
+    for exec.
+    """
+    places = [Location.parse(target) for target in params.targets]
+    paths = [place.path for place in places if machine.host in machine.context.hosts(place.host)]
+    return [await _plan(machine, path, params) for path in dict.fromkeys(paths)]
+
+
+async def _plan(machine: Machine, path: str | None, params: HostCommandInput) -> Plan:
+    argv = params.argv()
+    home = (await machine.roots()).home
+    path = path or "~"
+    folder = home + path[1:] if path == "~" or path.startswith("~/") else path
+    context, warning = machine.context, params.shell_warning()
+
+    async def apply() -> Ran:
+        done = await machine.run(
+            argv,
+            cwd=folder,
+            timeout=min(params.timeout / 1000, context.limits.job_timeout),
+            sudo=params.sudo,
+            ok=None,
+            max_bytes=KEPT_BYTES,
+            on_stdout=context.stream,
+            on_stderr=context.stream,
+        )
+        ran = Ran(path=folder, **dict(done.output()))
+        if done.exit_code:
+            raise CommandFailed(
+                f"The command exited with code {done.exit_code} on {machine.name}.", warning, output=ran
+            )
+        return ran
+
+    shown = params.command if params.shell else shlex.join(argv)
+    how = " as root" * params.sudo + " with sh" * params.shell
+    rule_argv = None if params.shell else ["sudo"] * params.sudo + argv
+    return Plan([f"run{how} in {folder}: {shown}"], apply, command=rule_argv, warnings=[warning] * bool(warning))

@@ -1,0 +1,97 @@
+import hashlib
+import posixpath
+from functools import partial
+
+from opsgate import Denied, InvalidInput, Machine, Plan, is_within
+from opsgate_homelab.files.entries import Entry, encode, forbidden, human, look, readable, walk
+from opsgate_homelab.files.nodes import MAX_KEPT, Node, remove_all, survey, with_contents
+from opsgate_homelab.files.steps import Change, ChangeInput, Step
+from opsgate_homelab.system.mounts import READ_TABLE, parse_mounts
+from opsgate_homelab.tools import scout
+
+MAX_UNDONE = 50
+"""A folder with more entries is removed in bulk, with no undo."""
+LISTED = 20
+ANY_DEPTH = 4096
+
+
+class Remove(ChangeInput):
+    recursive: bool = False
+
+
+@scout.change("remove", destroys=True)
+async def remove(machine: Machine, params: Remove) -> Plan:
+    """Remove a file, a link (not what it leads to) or an empty folder; with `recursive`, a folder and all in it.
+
+    Up to 50 entries and 8 MiB can be undone, and are put back if `validate` or `reload` fails. A root, and a folder
+    that holds a protected file or a mount, are refused.
+    """
+    sudo = params.sudo
+    path = await machine.confine(params.path, sudo=sudo, follow=False)
+    [node] = await survey(machine, [path], sudo)
+    if not node.type:
+        machine.context.note(f"There is no {readable(path)} on {machine.name}.")
+        return Plan()
+    entries = await _all_of(machine, path, params) if node.is_folder else [await look(machine, path, sudo)]
+    if len(entries) > MAX_UNDONE or not all(map(_can_be_kept, entries)) or _size(entries) > MAX_KEPT:
+        return _in_bulk(machine, entries, params)
+    nodes = await with_contents(machine, await survey(machine, [entry.path for entry in entries], sudo), sudo)
+    steps = [Step(node, Node(path=node.path)) for node in reversed(nodes)]
+    return await (await Change.of(machine, steps, params, path, posixpath.dirname(path))).plan()
+
+
+async def _all_of(machine: Machine, folder: str, params: Remove) -> list[Entry]:
+    roots = await machine.roots()
+    if any(is_within(root, folder) for root in (roots.home, *roots.roots)):
+        raise Denied(f"{folder} is or holds the home folder or a root of {machine.name}.", "Name what is inside it.")
+    top = await look(machine, folder, params.sudo)
+    found = await walk(machine, folder, ANY_DEPTH if params.recursive else 1, "-xdev", sudo=params.sudo)
+    if found.entries and not params.recursive:
+        raise InvalidInput(f"{folder} on {machine.name} is not empty.", "To remove all in it, pass recursive=true.")
+    if found.troubles:
+        raise forbidden(machine, f"open all that is in {folder}")
+    if found.cut:
+        raise InvalidInput(f"{folder} holds too many entries to list them all.", "Remove it in parts.")
+    for entry in found.entries:
+        if refusal := roots.refusal(entry.path, read_only=False):
+            raise refusal
+        machine.paths.add(entry.path)
+    mounts = await _mount_points(machine)
+    for entry in (top, *found.entries):
+        if entry.path in mounts or (entry.kind == "directory" and entry.device != top.device):
+            raise Denied(f"Another file system is mounted at {readable(entry.path)}.", "Remove the parts around it.")
+    return [top, *found.entries]
+
+
+async def _mount_points(machine: Machine) -> set[str]:
+    """A bind mount has the device number of what it binds, so only Linux's own list shows it."""
+    table = await machine.shell(READ_TABLE, ok=None)
+    return {mount.path for mount in parse_mounts(table.text.splitlines())}
+
+
+def _can_be_kept(entry: Entry) -> bool:
+    return entry.kind != "special" and entry.path == readable(entry.path)
+
+
+def _size(entries: list[Entry]) -> int:
+    return sum(entry.size for entry in entries if entry.kind == "file")
+
+
+def _in_bulk(machine: Machine, entries: list[Entry], params: Remove) -> Plan:
+    top = readable(entries[0].path)
+    if params.check or params.reload:
+        raise InvalidInput(f"{top} could not be put back once removed.", "Leave out `validate` and `reload`.")
+    inside = [readable(entry.path) for entry in entries[1:]]
+    whole = f" and the {len(inside)} entries in it" if inside else ""
+    listing = "\0".join(f"{entry.path} {entry.size} {entry.modified}" for entry in entries)
+    return Plan(
+        [
+            f"remove {top}{whole} ({human(_size(entries))}){' as root' * params.sudo}",
+            *(f"remove {path}" for path in inside[:LISTED]),
+            *([f"remove {len(inside) - LISTED} more"] if len(inside) > LISTED else []),
+        ],
+        partial(remove_all, machine, entries, params.sudo),
+        basis=[hashlib.sha256(encode(listing)).hexdigest()],
+        locks=[f"file:{top}"],
+        warnings=["This cannot be undone."],
+    )

@@ -1,0 +1,72 @@
+import posixpath
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from opsgate import Content, InvalidInput, Machine, Plan, Word, together
+from opsgate_homelab.files.entries import readable
+from opsgate_homelab.files.masked import holds_secrets
+from opsgate_homelab.files.steps import Change, ChangeInput, Step, places_for
+from opsgate_homelab.tools import scout
+
+Mode = Annotated[str, Field(pattern=r"^(0o?)?[0-7]{3}$")]
+
+
+class NewFile(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True, coerce_numbers_to_str=True)
+
+    path: Word
+    content: Content
+    mode: Mode | None = None
+
+
+class Write(ChangeInput):
+    content: Content | None = None
+    files: list[NewFile] | None = Field(None, max_length=100, description="Several files, below the folder target")
+    mode: Mode | None = Field(None, description="Octal, such as 600")
+
+    @field_validator("files", mode="before")
+    @classmethod
+    def _from_mapping(cls, files: Any) -> Any:
+        """`{"compose.yaml": "..."}` is the other obvious way to write it."""
+        match files:
+            case [dict() as mapping] if not mapping.keys() & {"path", "content"}:
+                return [{"path": path, "content": content} for path, content in mapping.items()]
+        return files
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> "Write":
+        if (self.content is None and not self.files) or (self.content and self.files):
+            raise ValueError("give either `content` for the file `target`, or `files` for the folder `target`")
+        if not self.files and self.path.endswith("/"):
+            raise ValueError("target ends in /, so it is a folder; name the file")
+        return self
+
+
+@scout.change("write", destroys=True)
+async def write(machine: Machine, params: Write) -> Plan:
+    """Create or replace a file (`content`), or several below the folder `target` (`files`).
+
+    Missing folders are created. A file that exists keeps its owner, and its mode unless `mode` is given. If any
+    file, `validate` or `reload` fails, all is put back. To keep the secrets in a file, use edit.
+    """
+    context, sudo = machine.context, params.sudo
+    files = params.files or [NewFile(path=params.path, content=params.content or "")]
+    given = [posixpath.join(params.path, file.path) for file in files] if params.files else [params.path]
+    paths = await together(machine.confine(path, sudo=sudo) for path in given)
+    if len(set(paths)) < len(paths):
+        raise InvalidInput("files: two of them are the same file.", "List each once.")
+    target = await machine.confine(params.path, sudo=sudo) if params.files else paths[0]
+    steps, nodes = await places_for(machine, paths, sudo)
+    warnings = []
+    for file, node in zip(files, nodes, strict=True):
+        mode = file.mode or params.mode
+        new = node.holding(file.content.encode(), int(mode, 8) if mode else None)
+        # "Already so" would confirm a guess at a secret.
+        if has_secrets := holds_secrets(context, node.content or b""):
+            warnings.append(f"The secrets now in {readable(node.path)} are overwritten. edit would keep them.")
+        if has_secrets or new.state != node.state:
+            steps.append(Step(node, new))
+    change = await Change.of(machine, steps, params, target, target if params.files else posixpath.dirname(target))
+    change.warnings += warnings
+    return await change.plan()

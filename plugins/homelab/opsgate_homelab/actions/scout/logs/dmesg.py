@@ -1,0 +1,57 @@
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from opsgate import Context, Denied, Failed, Machine, MissingProgram, Page
+from opsgate_homelab.actions.scout.logs.journal import last_records
+from opsgate_homelab.actions.scout.logs.syslog import LastLines
+from opsgate_homelab.logs.records import HostLogRow, Record, fits, merged
+from opsgate_homelab.tools import scout
+
+_LINE = re.compile(r"(?:<(\d+)>)?(?:\[ *(\d+\.\d+)\] ?)?(.*)")
+_REFUSED = re.compile("not permitted|Permission denied")
+
+
+@scout.read("logs", "dmesg", scope="fleet")
+async def dmesg(context: Context, params: LastLines) -> Page[HostLogRow]:
+    """Read the kernel's last messages.
+
+    `grep` applies to the whole buffer, and then each host's last `lines` are taken. Times are reckoned from the
+    boot, so they are early on a host that has been suspended.
+    """
+    return await merged(context, params.host, partial(_read, params))
+
+
+async def _read(params: LastLines, machine: Machine) -> list[Record]:
+    argv = ["dmesg", "-r"]  # the one form that util-linux and busybox share
+    done = await machine.run(argv, env={"LC_ALL": "C"}, ok=None)
+    if done.exit_code and _REFUSED.search(done.error_text):
+        if not machine.host.sudo:
+            return await _from_journal(params, machine)
+        done = await machine.run(argv, sudo=True, ok=None)
+    if done.exit_code:
+        raise Failed(f"dmesg failed on {machine.name}: {done.error_text.strip()[-500:]}")
+    booted = await machine.run(["grep", "^btime ", "/proc/stat"], ok=None)
+    records = parse(done.text, None if booted.exit_code else int(booted.text.split()[1]))
+    return [record for record in records if fits(machine.context, record, params.grep)][-params.lines :]
+
+
+async def _from_journal(params: LastLines, machine: Machine) -> list[Record]:
+    try:
+        records = await last_records(machine, params, ["--dmesg"])
+    except (Denied, MissingProgram):
+        records = None
+    # A container's journal has no kernel messages at all.
+    if records is None or not (records or params.grep):
+        hint = "The user can set `sudo: true` on that host in the config."
+        raise Denied(f"The user on {machine.name} may not read the kernel's messages.", hint)
+    machine.context.note(f"{machine.name}: this user may not run dmesg, so this is the journal's copy.")
+    return records
+
+
+def parse(text: str, booted: float | None) -> Iterator[Record]:
+    time = None
+    for found in filter(None, map(_LINE.fullmatch, filter(None, text.split("\n")))):
+        level, seconds, message = found.groups()
+        time = booted + float(seconds) if seconds and booted is not None else time
+        yield Record(time, "", message, int(level) % 8 if level else None)  # the higher bits are the facility

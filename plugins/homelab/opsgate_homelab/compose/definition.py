@@ -1,0 +1,209 @@
+"""A project's definition as Compose resolves it, and how it differs from what runs."""
+
+import hashlib
+import json
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opsgate import Completed, Failed, InvalidInput, suggest, together
+from opsgate_homelab.compose import labels
+from opsgate_homelab.compose.source import FILE_NAMES, KEPT_BYTES, compose
+from opsgate_homelab.compose.stack import Stack
+
+NAMESPACES = ("network_mode", "ipc", "pid")
+
+_UNSET = re.compile(r'The \\?"(\w+)\\?" variable is not set')
+_UNREADABLE = 'for file do [ -r "$file" ] || printf "%s\\0" "$file"; done'
+
+
+class FilesMissing(Failed):
+    """The files that a project was started from cannot be read on its host."""
+
+
+@dataclass
+class Definition:
+    stack: Stack
+    model: dict[str, Any]
+    """What `docker compose config` prints."""
+    profiles: list[str]
+    wanted: list[str]
+    """The services that `up` is for: those on by default, and those of a profile that had containers."""
+    unset: list[str]
+    """Variables that the files use and nothing sets."""
+
+    @property
+    def services(self) -> dict[str, dict[str, Any]]:
+        return dict(self.model.get("services") or {})
+
+    def select(self, service: str | None) -> list[str]:
+        return self.stack.check(service, self.services) if service else self.wanted
+
+    def image(self, service: str) -> str:
+        return str(self.services[service].get("image") or f"{self.stack.name}-{service}")
+
+    def is_built(self, service: str) -> bool:
+        return "build" in self.services[service]
+
+    def is_pulled(self, service: str) -> bool:
+        return not self.is_built(service) and self.services[service].get("pull_policy") != "never"
+
+    def always_pulls(self, service: str) -> bool:
+        policy = self.services[service].get("pull_policy", "missing")
+        return policy not in ("missing", "if_not_present", "never", "build")
+
+    def replicas(self, service: str) -> int:
+        spec = self.services[service]
+        return int(spec.get("scale", spec.get("deploy", {}).get("replicas", 1)))
+
+    def borrows_from(self, service: str) -> set[str]:
+        """The services whose namespaces or volumes it shares. It is tied to their very containers."""
+        spec = self.services[service]
+        modes = (spec.get(key, "") for key in NAMESPACES)
+        names = {mode.removeprefix("service:") for mode in modes if mode.startswith("service:")}
+        return (names | {entry.partition(":")[0] for entry in spec.get("volumes_from", ())}) & self.services.keys()
+
+    def borrowers(self, services: Iterable[str]) -> set[str]:
+        """Those that must be recreated along with these."""
+        lenders, found = set(services), set[str]()
+        while more := {name for name in self.services if self.borrows_from(name) & (lenders | found)} - found:
+            found |= more
+        return found
+
+    def with_dependencies(self, services: Iterable[str]) -> list[str]:
+        found, known = set(services), self.services
+        while more := {d for name in found for d in known[name].get("depends_on", ()) if d in known} - found:
+            found |= more
+        return sorted(found)
+
+    def resources(self, service: str) -> dict[str, list[dict[str, Any]]]:
+        """The top-level entries that it uses."""
+        spec = self.services[service]
+        return {
+            kind: [
+                self.model[kind][name]
+                for entry in spec.get(kind) or ()
+                if (name := entry if isinstance(entry, str) else entry.get("source")) in self.model.get(kind, {})
+            ]
+            for kind in ("networks", "volumes", "secrets", "configs")
+        }
+
+    def digest(self, service: str) -> str:
+        text = json.dumps([self.services[service], self.resources(service)], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    async def changed(self) -> set[str]:
+        """The services that have a container which was made from another definition.
+
+        `config --hash` on the files is not the hash that `up` compares. That one is taken after `env_file` has been
+        read, and with container ids in place of the services whose namespaces and volumes are shared. So Compose is
+        also asked for the hash of the resolved model, and a match with either counts.
+        """
+        containers = self.stack.of(*self.services)
+        if not containers:
+            return set()
+        resolved = self.model | {"services": {name: self._as_created(name) for name in self.services}}
+        piped = self.stack.source.model_copy(update={"files": ("-",)})
+        engine, words = self.stack.engine, ["config", "--hash=*"]
+        as_it_is = [*words, "--no-consistency", "--no-normalize"]
+        text = json.dumps(resolved, ensure_ascii=False).encode()
+        # Were the second to fail, the first alone would at worst call an unchanged service changed.
+        answers = await together(
+            [self.read(*words), compose(engine, piped, as_it_is, self.profiles, stdin=text, ok=None)]
+        )
+        hashes = {tuple(line.split()) for done in answers for line in done.text.splitlines()}
+        made = {(labels.service_of(c), c.labels.get(labels.HASH, "")) for c in containers}
+        return {service for service, _ in made - hashes}
+
+    def require_variables(self, changed: Iterable[str]) -> None:
+        """Refuse to rebuild containers with blanks where a shell's variables once were."""
+        if self.unset and (names := sorted(changed)):
+            raise Failed(
+                f"The definition of {', '.join(names)} in {self.stack.name} differs from what runs, and these variables"
+                f" are not set: {', '.join(self.unset)}. They may have come from the shell that started it.",
+                f"Set them in {[*self.stack.source.env_files, f'{self.stack.source.folder}/.env'][0]}, empty if that"
+                " is meant.",
+            )
+
+    async def read(self, *words: str) -> Completed:
+        return await compose(self.stack.engine, self.stack.source, words, self.profiles)
+
+    async def run(self, *words: str, services: Sequence[str]) -> None:
+        """A long command, with its output as progress."""
+        context = self.stack.machine.context
+        await compose(
+            self.stack.engine,
+            self.stack.source,
+            [*words, "--", *services],
+            self.profiles,
+            timeout=context.limits.job_timeout,
+            max_bytes=KEPT_BYTES,
+            on_stdout=context.stream,
+            on_stderr=context.stream,
+        )
+
+    def keep_scale(self, services: Iterable[str]) -> list[str]:
+        """Options that stop `up` from undoing a `--scale`."""
+        counts = {name: len({c.labels.get(labels.NUMBER) for c in self.stack.of(name)}) for name in services}
+        return [f"--scale={name}={count}" for name, count in counts.items() if count not in (0, self.replicas(name))]
+
+    def _as_created(self, service: str) -> dict[str, Any]:
+        def container(name: str) -> str:
+            return next((c.id for c in self.stack.of(name)), name)
+
+        spec = {key: value for key, value in self.services[service].items() if key != "env_file"}
+        for key in NAMESPACES:
+            if spec.get(key, "").startswith("service:"):
+                spec[key] = f"container:{container(spec[key].removeprefix('service:'))}"
+        if "volumes_from" in spec:
+            entries = (entry.split(":") for entry in spec["volumes_from"])
+            spec["volumes_from"] = [e[1] if e[0] == "container" else container(e[0]) for e in entries]
+        return spec
+
+
+async def load(stack: Stack, profiles: Sequence[str] = (), services: Sequence[str] = ()) -> Definition:
+    """With the profiles that its containers show to be on, and any that `profiles` and `services` add."""
+    await _require_files(stack)
+    model, unset = await _resolve(stack, ())
+    wanted = set(model.get("services") or ())
+    seen = {*stack.record.services, *services}
+    chosen: set[str] = set()
+    if profiles or seen - wanted:
+        # No label names the profiles. Two of them may well exclude each other, hence no consistency check.
+        everything, _ = await _resolve(stack, ["*"], "--no-consistency")
+        own = {name: spec.get("profiles", []) for name, spec in (everything.get("services") or {}).items()}
+        wanted |= {name for name, its in own.items() if name in seen or set(its) & set(profiles)}
+        known = {profile for its in own.values() for profile in its}
+        if unknown := sorted(set(profiles) - known):
+            raise InvalidInput(f"{stack.name} has no profile {unknown[0]}.", suggest(unknown[0], known))
+
+        def extras(profile: str) -> int:
+            return sum(profile in its for name, its in own.items() if name not in wanted)
+
+        chosen = {*profiles, *(min(own[name], key=extras) for name in wanted if own[name])}
+        model, unset = await _resolve(stack, sorted(chosen))
+    return Definition(stack, model, sorted(chosen), sorted(wanted), unset)
+
+
+async def _resolve(stack: Stack, profiles: Sequence[str], *options: str) -> tuple[dict[str, Any], list[str]]:
+    done = await compose(stack.engine, stack.source, ["config", "--format=json", *options], profiles)
+    return json.loads(done.stdout), sorted(set(_UNSET.findall(done.error_text)))
+
+
+async def _require_files(stack: Stack) -> None:
+    source, machine = stack.source, stack.machine
+    hint = "Put them back, or manage it with the tool that started it. status, logs, restart and down need no files."
+    if not source.folder or "-" in source.files:
+        raise FilesMissing(f"The containers of {stack.name} on {machine.name} name no Compose file.", hint)
+    if machine.host.is_local:
+        await machine.confine(source.folder)
+    # Without its usual file in the folder, Compose would go on to the parent folders and run another project.
+    usual = [] if source.files else [posixpath.join(source.folder, name) for name in FILE_NAMES]
+    named = [posixpath.join(source.folder, file) for file in (*source.files, *source.env_files)]
+    unreadable = (await machine.shell(_UNREADABLE, *named, *usual)).text.split("\0")
+    missing = [file for file in named if file in unreadable] + (usual[:1] if set(usual) <= set(unreadable) else [])
+    if missing:
+        what = ", ".join(missing)
+        raise FilesMissing(f"{stack.name} on {machine.name} needs files that are missing or unreadable: {what}.", hint)

@@ -1,0 +1,76 @@
+"""What Compose writes on its containers."""
+
+from collections.abc import Iterable, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import Literal, NamedTuple
+
+from opsgate_homelab.docker.models import PROJECT_LABEL, ContainerSummary
+
+PROJECT = PROJECT_LABEL
+SERVICE = "com.docker.compose.service"
+NUMBER = "com.docker.compose.container-number"
+HASH = "com.docker.compose.config-hash"
+ONE_OFF = "com.docker.compose.oneoff"
+DEPENDS_ON = "com.docker.compose.depends_on"
+FOLDER = "com.docker.compose.project.working_dir"
+FILES = "com.docker.compose.project.config_files"
+ENV_FILES = "com.docker.compose.project.environment_file"
+
+StackState = Literal["running", "partial", "stopped"]
+
+
+class Dependency(NamedTuple):
+    service: str
+    condition: str
+    restart: bool
+
+
+def project_of(container: ContainerSummary) -> str | None:
+    """An image that Compose built carries the project's label too, and passes it on to any `docker run`."""
+    return container.labels.get(PROJECT) if container.labels.keys() & {HASH, NUMBER} else None
+
+
+def service_of(container: ContainerSummary) -> str:
+    return container.labels.get(SERVICE, "")
+
+
+def is_one_off(container: ContainerSummary) -> bool:
+    return container.labels.get(ONE_OFF, "").lower() == "true"
+
+
+def is_up(container: ContainerSummary) -> bool:
+    """Whether it is meant to be running, as one in a crash loop is."""
+    return container.state in ("running", "restarting")
+
+
+def dependencies(container: ContainerSummary) -> list[Dependency]:
+    """The label reads `db:service_healthy:false,...`. Older releases wrote only the first one or two parts."""
+    entries = ([*entry.split(":"), "", ""] for entry in container.labels.get(DEPENDS_ON, "").split(",") if entry)
+    return [Dependency(parts[0], parts[1], parts[2] == "true") for parts in entries]
+
+
+def jobs(containers: Iterable[ContainerSummary]) -> set[str]:
+    """The services that are meant to end, such as a migration that others wait for."""
+    return {d.service for c in containers for d in dependencies(c) if d.condition == "service_completed_successfully"}
+
+
+def state_of(containers: Sequence[ContainerSummary]) -> StackState:
+    ending = jobs(containers)
+    lasting = [c for c in containers if not (service_of(c) in ending and c.status.startswith("Exited (0)"))]
+    if not any(is_up(c) or c.state == "paused" for c in lasting):
+        return "stopped"
+    return "running" if all(c.state == "running" for c in lasting) else "partial"
+
+
+def in_start_order(containers: Sequence[ContainerSummary]) -> list[list[ContainerSummary]]:
+    """Groups whose members depend only on earlier groups."""
+    order = TopologicalSorter({service_of(c): [d.service for d in dependencies(c)] for c in containers})
+    try:
+        order.prepare()
+    except CycleError:  # containers made from different versions of the file can disagree
+        return [list(containers)]
+    groups = []
+    while ready := order.get_ready():
+        groups.append([c for c in containers if service_of(c) in ready])
+        order.done(*ready)
+    return [group for group in groups if group]

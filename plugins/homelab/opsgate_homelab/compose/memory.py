@@ -1,0 +1,50 @@
+"""What the gateway keeps about a project, since its labels go when its containers do."""
+
+import os
+from pathlib import Path
+from urllib.parse import quote
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from opsgate import Machine
+from opsgate_homelab.compose.source import Source
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    source: Source
+    services: list[str] = Field(default_factory=list)
+    """Those that had containers, which tells the profiles."""
+    digests: dict[str, str] = Field(default_factory=dict)
+    """By service, the last definition that is known to have run."""
+
+
+def recall(machine: Machine, project: str) -> Record | None:
+    return _read(_file(machine, project))
+
+
+def recall_all(machine: Machine) -> list[Record]:
+    return [record for file in sorted(_folder(machine).glob("*.json")) if (record := _read(file))]
+
+
+def remember(machine: Machine, record: Record) -> None:
+    file = _file(machine, record.source.name)
+    draft = file.with_suffix(f".{os.getpid()}")
+    draft.write_text(record.model_dump_json(), encoding="utf-8")
+    draft.replace(file)
+
+
+def _read(file: Path) -> Record | None:
+    try:
+        return Record.model_validate_json(file.read_bytes())
+    except (FileNotFoundError, ValidationError):  # a damaged record is written anew from the labels
+        return None
+
+
+def _folder(machine: Machine) -> Path:
+    return machine.context.folder(f"homelab/compose/{machine.name}")
+
+
+def _file(machine: Machine, project: str) -> Path:
+    return _folder(machine) / f"{quote(project, safe='')[:200]}.json"

@@ -1,0 +1,79 @@
+"""Where a project's definition is, and running Compose on it."""
+
+import re
+from collections.abc import Sequence
+from typing import Self, Unpack
+
+from pydantic import BaseModel, ConfigDict
+
+from opsgate import CommandFailed, Completed, Failed, MissingProgram, NotFound, RunOptions
+from opsgate_homelab.compose import labels
+from opsgate_homelab.docker.client import Engine
+from opsgate_homelab.docker.models import ContainerSummary
+
+FILE_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
+KEPT_BYTES = 2**16
+
+# The first four could point Compose at another project, and the last lets it remove what no plan names.
+_ENV: dict[str, str | None] = {
+    **dict.fromkeys(("COMPOSE_FILE", "COMPOSE_PROJECT_NAME", "COMPOSE_PROFILES", "COMPOSE_ENV_FILES")),
+    "COMPOSE_REMOVE_ORPHANS": "false",
+}
+_NO_PLUGIN = re.compile(r"is not a docker command|unknown command: docker compose|unknown flag: --ansi")
+
+
+class ComposeOperationError(CommandFailed):
+    """Compose ended with an error. `output` holds the host, the command, its exit code and what it printed."""
+
+
+class Source(BaseModel):
+    """What Compose was given. Undos store this, so a new field needs a default."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    name: str
+    folder: str
+    files: tuple[str, ...] = ()
+    """In order. Without any, Compose picks the folder's usual file and its override."""
+    env_files: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, name: str, containers: Sequence[ContainerSummary]) -> Self:
+        """Compose relabels only what it recreates, so the newest container tells how it was last run."""
+        newest = max(
+            containers, key=lambda c: (not labels.is_one_off(c), c.created, len(c.labels.get(labels.FILES, "")))
+        )
+        files, env_files = (
+            tuple(filter(None, newest.labels.get(label, "").split(","))) for label in (labels.FILES, labels.ENV_FILES)
+        )
+        return cls(name=name, folder=newest.labels.get(labels.FOLDER, ""), files=files, env_files=env_files)
+
+    def options(self) -> list[str]:
+        return [
+            *([f"--project-name={self.name}"] if self.name else []),
+            f"--project-directory={self.folder}",
+            *(f"--file={file}" for file in self.files),
+            *(f"--env-file={file}" for file in self.env_files),
+        ]
+
+
+async def compose(
+    engine: Engine, source: Source, words: Sequence[str], profiles: Sequence[str] = (), **options: Unpack[RunOptions]
+) -> Completed:
+    """Run one Compose command. It never raises a kind of error that would pass for "no such project here"."""
+    machine = engine.machine
+    argv = ["docker", "compose", "--ansi=never", *source.options(), *(f"--profile={p}" for p in profiles), *words]
+    options |= {"cwd": source.folder, "env": {**_ENV, **engine.cli_env, "PWD": source.folder}}
+    no_compose = Failed(f"{machine.name} has no `docker compose`.", "Install Docker's Compose plugin, 2.20 or later.")
+    try:
+        return await machine.run(argv, **options)
+    except MissingProgram as error:
+        raise no_compose from error
+    except NotFound as error:
+        raise Failed(error.message, "Put the project's folder back.") from error
+    except CommandFailed as error:
+        if _NO_PLUGIN.search(error.output.stderr):
+            raise no_compose from error
+        cause = error.output.stderr.strip().rpartition("\n")[2][:500]
+        message = f"docker compose {words[0]} failed for {source.name or source.folder} on {machine.name}: {cause}"
+        raise ComposeOperationError(message, "Its output follows.", output=error.output) from error

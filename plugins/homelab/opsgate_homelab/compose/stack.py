@@ -1,0 +1,159 @@
+"""Finding projects: by their containers' labels, then in the gateway's memory, then under `compose_paths`."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from opsgate import Ambiguous, InvalidInput, Machine, NotFound, suggest
+from opsgate_homelab.compose import labels
+from opsgate_homelab.compose.memory import Record, recall, recall_all, remember
+from opsgate_homelab.compose.scan import main_file, name_in, scanned
+from opsgate_homelab.compose.source import FILE_NAMES, Source
+from opsgate_homelab.docker.client import Engine, engine_of
+from opsgate_homelab.docker.models import ContainerSummary
+
+_LOOK = f"""
+if [ -f "$1" ]; then echo file; fi
+for name in {" ".join(FILE_NAMES)}; do if [ -f "$1/$name" ]; then echo folder; break; fi; done
+shift
+for folder do printf '\\0%s' "$(readlink -f "$folder")"; done
+"""
+
+
+@dataclass
+class Stack:
+    """One project on one host, as it was when it was looked up."""
+
+    engine: Engine
+    record: Record
+    everything: list[ContainerSummary] = field(default_factory=list)
+    """Its containers, with those of `docker compose run`."""
+
+    @property
+    def machine(self) -> Machine:
+        return self.engine.machine
+
+    @property
+    def source(self) -> Source:
+        return self.record.source
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def lock(self) -> str:
+        return f"stack:{self.name}"
+
+    @property
+    def containers(self) -> list[ContainerSummary]:
+        return [container for container in self.everything if not labels.is_one_off(container)]
+
+    def of(self, *services: str) -> list[ContainerSummary]:
+        return [container for container in self.containers if labels.service_of(container) in services]
+
+    def select(self, service: str | None) -> list[ContainerSummary]:
+        """The containers of a comma list of services; by default, all."""
+        return self.of(*self.check(service, map(labels.service_of, self.containers))) if service else self.containers
+
+    def check(self, services: str, known: Iterable[str]) -> list[str]:
+        names, known = split_names(services), set(known)
+        for name in names:
+            if name not in known:
+                message = f"{self.name} on {self.machine.name} has no service {name} that this applies to."
+                raise InvalidInput(message, suggest(name, known))
+        return names
+
+    async def reread(self) -> "Stack":
+        found = (await with_containers(self.engine, self.name)).get(self.name)
+        return found or Stack(self.engine, self.record)
+
+    def note_running(self, digests: Mapping[str, str]) -> None:
+        """Keep these definitions as ones that have run, so that creating them again needs no approval."""
+        self.record = self.record.model_copy(update={"digests": {**self.record.digests, **digests}})
+        remember(self.machine, self.record)
+
+
+def split_names(text: str) -> list[str]:
+    return list(dict.fromkeys(name for part in text.split(",") if (name := part.strip())))
+
+
+async def with_containers(engine: Engine, name: str | None = None) -> dict[str, Stack]:
+    """The projects that have containers, in one request."""
+    groups = defaultdict(list)
+    for container in await engine.containers(label=[f"{labels.PROJECT}={name}" if name else labels.PROJECT]):
+        if project := labels.project_of(container):
+            groups[project].append(container)
+    stacks = {}
+    for project, containers in sorted(groups.items()):
+        old = recall(engine.machine, project)
+        services = sorted({labels.service_of(c) for c in containers if not labels.is_one_off(c)})
+        record = Record(source=Source.of(project, containers), services=services, digests=old.digests if old else {})
+        if old and not services:
+            record = old
+        elif record != old:
+            remember(engine.machine, record)
+        stacks[project] = Stack(engine, record, containers)
+    return stacks
+
+
+async def all_stacks(engine: Engine, *, fresh: bool = False) -> list[Stack]:
+    stacks = await with_containers(engine)
+    scan = await scanned(engine, fresh=fresh)
+    for record in recall_all(engine.machine):
+        if record.source.folder and main_file(record.source) not in scan.gone:
+            stacks.setdefault(record.source.name, Stack(engine, record))
+    folders = {stack.source.folder for stack in stacks.values()}
+    others = [Stack(engine, Record(source=s)) for s in scan.sources if s.folder not in folders and s.name not in stacks]
+    return sorted([*stacks.values(), *others], key=lambda stack: stack.name)
+
+
+async def find_stack(machine: Machine, name: str) -> Stack:
+    engine = await engine_of(machine)
+    if stack := (await with_containers(engine, name)).get(name):
+        return stack
+    known = await all_stacks(engine)
+    found = [stack for stack in known if stack.name == name]
+    if len(found) > 1:
+        folders = ", ".join(stack.source.folder for stack in found)
+        raise Ambiguous(f"On {machine.name}, each of {folders} defines {name}.", "Start one with compose.up `path`.")
+    if not found:
+        hint = "A new stack starts with compose.up `path`; compose.refresh searches compose_paths again."
+        raise NotFound(f"There is no Compose project {name}.", f"{suggest(name, (s.name for s in known))} {hint}")
+    return found[0]
+
+
+async def stack_at(machine: Machine, path: str, name: str | None) -> Stack:
+    """The project in a folder or file. One that has run from there keeps its name and its options."""
+    engine = await engine_of(machine)
+    real = await machine.confine(path)
+    running = await with_containers(engine)
+    past = [Stack(engine, record) for record in recall_all(machine) if record.source.name not in running]
+    known = [*running.values(), *past]
+    kind, *folders = (await machine.shell(_LOOK, real, *(stack.source.folder for stack in known))).text.split("\0")
+    if not kind:
+        hint = f"Give a Compose file, or a folder that holds one of {', '.join(FILE_NAMES)}."
+        raise NotFound(f"There is no Compose file at {real} on {machine.name}.", hint)
+    folder, files = (posixpath.dirname(real), (real,)) if kind.strip() == "file" else (real, ())
+    here = [
+        stack
+        for stack, its_folder in zip(known, folders, strict=True)
+        if its_folder == folder
+        and name in (None, stack.name)
+        and (not files or posixpath.basename(real) in map(posixpath.basename, stack.source.files))
+    ]
+    gone = (await scanned(engine, fresh=True)).gone if any(not stack.everything for stack in here) else set()
+    here = [stack for stack in here if stack.everything] or [s for s in here if main_file(s.source) not in gone]
+    if len(here) > 1:
+        names = ", ".join(stack.name for stack in here)
+        raise Ambiguous(f"On {machine.name}, {names} were all started from {folder}.", "Say which with `project`.")
+    if here:
+        return here[0]
+    name = name or await name_in(engine, folder, files)
+    if taken := running.get(name):
+        raise Ambiguous(
+            f"A project named {name} already runs on {machine.name}, from {main_file(taken.source)}.",
+            "Give the new one another name with `project`, or take the old one down first.",
+        )
+    return Stack(engine, Record(source=Source(name=name, folder=folder, files=files)))

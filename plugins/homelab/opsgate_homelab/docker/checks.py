@@ -1,0 +1,26 @@
+"""What `opsgate doctor` says about a host's engine."""
+
+from opsgate import Check, Machine, MissingProgram
+from opsgate_homelab.docker.client import engine_of
+from opsgate_homelab.settings import HomelabHost
+
+OLDEST_API = (1, 41)
+"""Docker 20.10, the first with single readings of a container's stats."""
+
+
+async def check_docker(machine: Machine) -> list[Check]:
+    name, docker = f"docker on {machine.name}", machine.host.keys(HomelabHost).docker
+    if docker.is_off:
+        return []
+    try:
+        engine = await engine_of(machine)
+    except MissingProgram as error:
+        # Only a host that names its engine was surely meant to have one.
+        return [
+            Check(name=name, status="failed" if docker.address else "warning", detail=error.message, fix=error.hint)
+        ]
+    version = await engine.get("/version")
+    detail = f"{'Podman' if engine.is_podman else 'Docker'} {version['Version']} at {engine.address}"
+    if tuple(map(int, version["ApiVersion"].split("."))) < OLDEST_API:
+        return [Check(name=name, status="warning", detail=detail, fix="Upgrade to Docker 20.10 or later.")]
+    return [Check(name=name, status="ok", detail=detail)]

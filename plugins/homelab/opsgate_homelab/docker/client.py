@@ -1,0 +1,249 @@
+"""`Engine`: typed calls for what many actions need, and `get`, `call` and `stream` for any other endpoint."""
+
+import json
+import re
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import quote
+
+from opsgate import Ambiguous, InvalidInput, Machine, MissingProgram, NotFound, Unreachable, suggest, together
+from opsgate_homelab.docker.credentials import registry_auth
+from opsgate_homelab.docker.errors import EngineError
+from opsgate_homelab.docker.models import Container, ContainerSummary, Image, ImageSummary, Reference
+from opsgate_homelab.docker.streams import json_lines, log_lines
+from opsgate_homelab.logs.lines import LogLine, LogRow, TimedLogInput, last_lines
+from opsgate_homelab.settings import HomelabHost
+
+if TYPE_CHECKING:
+    from opsgate_homelab.docker.connection import Connection
+
+Query = Mapping[str, Any]
+"""None is left out, and anything but text is sent as JSON: `{"all": True, "filters": {"label": ["a=b"]}}`."""
+Streams = Literal["both", "stdout", "stderr"]
+
+GRACE_SECONDS = 10
+RECENT_LINES = 2000
+MIN_ID_PREFIX = 4
+"""Shorter ones are too often a name that is not on this host, such as `db`, and the start of another's id."""
+
+
+async def engine_of(machine: Machine) -> "Engine":
+    """The host's engine. Raises `MissingProgram` if it has none, `Denied` without the right, or `EngineDown`."""
+    from opsgate_homelab.docker.connection import Connection
+
+    if machine.host.keys(HomelabHost).docker.is_off:
+        raise MissingProgram(f"Docker is off for {machine.name}.", "The config says `docker: false` for that host.")
+    connection = machine.keep(Connection)
+    await connection.open(machine)
+    return Engine(machine, connection)
+
+
+class Engine:
+    """One call's use of an engine. A 404 raises `NotFound`, and any other refusal `EngineError`."""
+
+    def __init__(self, machine: Machine, connection: "Connection") -> None:
+        self.machine = machine
+        self._connection = connection
+
+    @property
+    def address(self) -> str:
+        return self._connection.address
+
+    @property
+    def is_podman(self) -> bool:
+        return self._connection.is_podman
+
+    @property
+    def cli_env(self) -> dict[str, str | None]:
+        """Variables that point the `docker` command on the host at this engine.
+
+        A TLS engine's certificates are on the gateway's machine, so another host's command keeps its own default.
+        """
+        docker = self.machine.host.keys(HomelabHost).docker
+        if not docker.is_tls:
+            return {"DOCKER_HOST": f"unix://{self.address}", "DOCKER_CONTEXT": None, "DOCKER_TLS_VERIFY": None}
+        if not self.machine.host.is_local:
+            return {}
+        tls = {"DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": str(docker.certs)}
+        return {"DOCKER_HOST": self.address, "DOCKER_CONTEXT": None, **tls}
+
+    def stream(
+        self,
+        method: str,
+        path: str,
+        query: Query | None = None,
+        *,
+        body: Any = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
+        """`async with engine.stream(...) as chunks`. `path` is quoted here. Default `timeout`: `limits.timeout`."""
+        if {"", ".", ".."} & set(path.split("/")[1:]):
+            raise InvalidInput(f"{path} holds a name that Docker cannot have.", "Check the name.")
+        texts = {k: v if isinstance(v, str) else json.dumps(v) for k, v in (query or {}).items() if v is not None}
+        seconds = timeout or self.machine.context.limits.timeout
+        return self._connection.request(self.machine, method, quote(path, "/:@"), texts, body, headers or {}, seconds)
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        query: Query | None = None,
+        *,
+        body: Any = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """The answer's JSON, or None if it has no body."""
+        try:
+            async with self.stream(method, path, query, body=body, headers=headers, timeout=timeout) as chunks:
+                data = b"".join([chunk async for chunk in chunks])
+        except EngineError as error:
+            if error.status == 404:
+                raise NotFound(error.message, "Check the name.") from error
+            raise
+        return json.loads(data) if data.strip() else None
+
+    async def get(self, path: str, **query: Any) -> Any:
+        return await self.call("GET", path, query)
+
+    async def containers(self, **filters: Sequence[str]) -> list[ContainerSummary]:
+        """Running or not, by name, in one request. Filters are those of `docker ps`: `label=["a=b"]`."""
+        rows = await self.get("/containers/json", all=True, filters=filters or None)
+        return sorted(map(ContainerSummary.model_validate, rows or ()), key=lambda row: row.name)
+
+    async def inspect(self, container_id: str) -> Container:
+        """For an id that the engine gave. Use `find` for what a caller typed."""
+        return Container.of(await self.get(f"/containers/{container_id}/json"))
+
+    async def inspect_all(self, ids: Sequence[str]) -> list[Container]:
+        """Those that are still there."""
+
+        async def attempt(container_id: str) -> Container | None:
+            try:
+                return await self.inspect(container_id)
+            except NotFound:
+                return None
+
+        return [found for found in await together(map(attempt, ids)) if found]
+
+    async def find(self, name: str) -> Container:
+        """The container with exactly this name, or else the only one whose id starts with it."""
+        name = name.removeprefix("/")
+        rows = await self.containers()
+        found = [row for row in rows if row.name == name]
+        if not found and len(name) >= MIN_ID_PREFIX:
+            found = [row for row in rows if row.id.startswith(name)]
+        if len(found) > 1:
+            names = ", ".join(row.name for row in found)
+            raise Ambiguous(f"On {self.machine.name}, the ids of {names} all start with {name}.", "Use the name.")
+        if not found:
+            raise NotFound(f"There is no container {name}.", suggest(name, (row.name for row in rows)))
+        return await self.inspect(found[0].id)
+
+    async def stop(self, container: Container, *, restart: bool = False) -> None:
+        """Waits out the container's own grace period, which is 10 s unless it was given another."""
+        limits, grace = self.machine.context.limits, container.config.stop_timeout or GRACE_SECONDS
+        if container.state.paused:  # a frozen process cannot act on the signal
+            await self.call("POST", f"/containers/{container.id}/unpause")
+        seconds = limits.job_timeout if grace < 0 else limits.timeout + grace
+        await self.call("POST", f"/containers/{container.id}/{'restart' if restart else 'stop'}", timeout=seconds)
+
+    async def logs(
+        self,
+        container_id: str,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        tail: int | None = None,
+        streams: Streams = "both",
+        timeout: float | None = None,
+    ) -> AsyncIterator[LogLine]:
+        """Oldest first, as they arrive. The engine takes `tail` before it applies `until` and `streams`.
+
+        A reader that may stop early wraps this in `contextlib.aclosing`.
+        """
+        query = {
+            "stdout": streams != "stderr",
+            "stderr": streams != "stdout",
+            "timestamps": True,
+            "tail": tail,
+            "since": since and f"{since.timestamp():.6f}",
+            "until": until and f"{max(until.timestamp(), 1):.6f}",  # 0 would mean "no limit"
+        }
+        async with self.stream("GET", f"/containers/{container_id}/logs", query, timeout=timeout) as chunks:
+            async for line in log_lines(chunks):
+                yield line
+
+    async def last_logs(
+        self, container_id: str, params: TimedLogInput, *, streams: Streams = "both", source: str = ""
+    ) -> list[LogRow]:
+        """The last `lines` lines that fit every other parameter."""
+        read = partial(self.logs, container_id, since=params.since_time, until=params.until_time, streams=streams)
+        keep = partial(last_lines, params=params, mask=self.machine.context.mask, source=source)
+        if not (params.grep or params.until or streams != "both"):
+            return await keep(read(tail=params.lines))
+        # The engine cannot search, and takes many seconds to send a long log, so its end is tried first.
+        rows = await keep(read(tail=RECENT_LINES))
+        if len(rows) == params.lines:
+            return rows
+        return await keep(read(timeout=self.machine.context.limits.job_timeout))
+
+    async def images(self, **filters: Sequence[str]) -> list[ImageSummary]:
+        rows = await self.get("/images/json", filters=filters or None)
+        return [ImageSummary.model_validate(row) for row in rows or ()]
+
+    async def image(self, name: str) -> Image | None:
+        """By name or id; None if the host does not have it."""
+        try:
+            return Image.of(await self.get(f"/images/{name}/json"))
+        except NotFound:
+            return None
+
+    async def tag(self, image_id: str, name: str) -> None:
+        reference = Reference.parse(name)
+        await self.call("POST", f"/images/{image_id}/tag", {"repo": reference.repository, "tag": reference.tag})
+
+    async def registry_auth(self, name: str) -> dict[str, str]:
+        """The headers that carry the host user's login for this image's registry."""
+        try:
+            return await registry_auth(self.machine, Reference.parse(name).repository, podman=self.is_podman)
+        except Unreachable:
+            if not self.machine.host.keys(HomelabHost).docker.is_tls:
+                raise
+            self.machine.context.note(f"No registry login was sent: {self.machine.name} is reached only by TLS.")
+            return {}
+
+    async def pull(self, name: str) -> Image:
+        """Pull one tag or digest, reporting progress, and return the image that it now names.
+
+        Where the host has that name for another architecture than its own, the pull keeps to that one.
+        """
+        context, reference = self.machine.context, Reference.parse(name)
+        # Without `tag`, the engine pulls every tag of the repository.
+        query = {"fromImage": reference.repository, "tag": reference.digest or reference.tag}
+        if (old := await self.image(name)) and old.architecture != (await self.get("/version"))["Arch"]:
+            query["platform"] = "/".join(filter(None, (old.os, old.architecture, old.variant)))
+        headers, seconds = await self.registry_auth(name), context.limits.job_timeout
+        await context.progress(f"Pulling {name} on {self.machine.name}")
+        try:
+            async with self.stream("POST", "/images/create", query, headers=headers, timeout=seconds) as chunks:
+                async for event in json_lines(chunks):
+                    # Once the answer has begun, a failure can only be told in its body.
+                    if reason := event.get("errorDetail", {}).get("message") or event.get("error"):
+                        raise EngineError(self.machine.name, 500, reason)
+                    words = (event.get(key) for key in ("id", "status", "progress"))
+                    await context.stream(" ".join(filter(None, words)).encode() + b"\n")
+        except EngineError as error:
+            error.message = f"Cannot pull {name} on {self.machine.name}: {error.reason.rstrip('.')}."
+            locked = re.search("auth|denied|credentials", error.reason)
+            error.hint = "Check the name" + (
+                ". For a private image, the user runs `docker login` on that host."
+                if locked
+                else " and tag, and that the host can reach the registry."
+            )
+            raise
+        return Image.of(await self.get(f"/images/{name}/json"))

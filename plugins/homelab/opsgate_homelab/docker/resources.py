@@ -1,0 +1,93 @@
+"""The engine's networks, volumes and disk use."""
+
+import re
+from typing import Any
+
+from pydantic import Field
+
+from opsgate_homelab.docker.client import Engine
+from opsgate_homelab.docker.models import Answer, ContainerSummary
+
+
+class Network(Answer):
+    id: str
+    name: str
+    driver: str = ""
+    scope: str = ""
+    internal: bool = False
+    config_only: bool = False
+    labels: dict[str, str] = Field(default_factory=dict)
+    ipam: dict[str, Any] = Field(default_factory=dict, alias="IPAM")
+
+    @property
+    def subnets(self) -> list[str]:
+        return [pool["Subnet"] for pool in self.ipam.get("Config") or () if "Subnet" in pool]
+
+    def serves(self, container: ContainerSummary) -> bool:
+        """Also if it is stopped. One that never ran knows its networks only as they were named."""
+        joined = container.network_settings.networks
+        return any(self.name == name or self.id in (name, end.network_id) for name, end in joined.items())
+
+
+class Usage(Answer):
+    size: int = -1
+    """-1 where the driver cannot tell."""
+    ref_count: int = 0
+
+
+class Volume(Answer):
+    name: str
+    driver: str = ""
+    mountpoint: str = ""
+    created_at: str = ""
+    labels: dict[str, str] = Field(default_factory=dict)
+    usage_data: Usage = Field(default_factory=Usage)
+
+    @property
+    def is_anonymous(self) -> bool:
+        return re.fullmatch("[0-9a-f]{64}", self.name) is not None
+
+    def serves(self, container: ContainerSummary) -> bool:
+        return any(mount.name == self.name for mount in container.mounts)
+
+
+class CacheRecord(Answer):
+    id: str = Field(alias="ID")
+    size: int = 0
+    in_use: bool = False
+    shared: bool = False
+    """Its data is also an image's layer."""
+
+
+class ImageUsage(Answer):
+    size: int = 0
+    shared_size: int = 0
+    containers: int = 0
+
+
+class ContainerUsage(Answer):
+    state: str = ""
+    size_rw: int = 0
+
+
+class DiskUsage(Answer):
+    layers_size: int = 0
+    images: list[ImageUsage] = Field(default_factory=list)
+    containers: list[ContainerUsage] = Field(default_factory=list)
+    volumes: list[Volume] = Field(default_factory=list)
+    build_cache: list[CacheRecord] = Field(default_factory=list)
+
+
+async def networks(engine: Engine) -> list[Network]:
+    return sorted(map(Network.model_validate, await engine.get("/networks") or ()), key=lambda network: network.name)
+
+
+async def volumes(engine: Engine) -> list[Volume]:
+    found = map(Volume.model_validate, (await engine.get("/volumes")).get("Volumes") or ())
+    return sorted(found, key=lambda volume: (volume.is_anonymous, volume.name))
+
+
+async def disk_usage(engine: Engine, only: str | None = None) -> DiskUsage:
+    """The engine walks every volume's files for this, which can take minutes."""
+    seconds = engine.machine.context.limits.job_timeout
+    return DiskUsage.model_validate(await engine.call("GET", "/system/df", {"type": only}, timeout=seconds))

@@ -1,0 +1,1 @@
+"""Reading logs: what containers' and hosts' logs share."""

@@ -1,0 +1,86 @@
+"""Folding any number of log lines into a bounded number of events, and choosing those that tell the most."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from opsgate_homelab.logs.records import ERR, INFO, WARNING
+
+MAX_EVENTS = 2000
+"""For each host. Past it, the half that would be shown last is dropped."""
+MAX_SOURCES = 500
+COMPARED = 300
+KEPT = 2000
+ROUTINE_COST = 4
+"""A source gets this many warnings or errors shown for each routine line that another gets."""
+
+_VARYING = re.compile(r"\b[0-9a-f][0-9a-f-]{6,}\b|\d+")
+_ERROR = re.compile(r'\b(?:err(?:or)?|fatal|panic|crit(?:ical)?|traceback|failed|out of memory)\b|exception\b|" 5\d\d ')
+_OWN_LEVEL = re.compile(r'\blevel"?[=:] ?"?([a-z]+)')
+_WARNING = re.compile(r"\b(?:warn(?:ing)?|refused|timed out)\b")
+
+
+@dataclass(slots=True)
+class Event:
+    """A line and its repeats."""
+
+    host: str
+    source: str
+    priority: int
+    message: str
+    first: float
+    last: float
+    count: int = 1
+    varied: bool = False
+
+
+def priority_of(message: str, stated: int | None) -> int:
+    """All that a container or a service prints is "info" to the system, so then its words decide."""
+    if stated not in (None, INFO):
+        return stated or 0
+    start = message[:COMPARED].lower()
+    if level := _OWN_LEVEL.search(start):
+        start = level[1]
+    return ERR if _ERROR.search(start) else WARNING if _WARNING.search(start) else INFO
+
+
+class Folder:
+    """One host's events. Lines are repeats if they have one source and priority, and differ only in numbers and ids."""
+
+    def __init__(self, host: str) -> None:
+        self.host = host
+        self.events: dict[tuple[str, int, str], Event] = {}
+        self.lines: Counter[str] = Counter()
+        """How many each source had, kept or not."""
+        self.overflowed = False
+
+    def add(self, time: float, source: str, message: str, priority: int) -> None:
+        if source not in self.lines and len(self.lines) >= MAX_SOURCES:
+            source, message = "(others)", f"{source}: {message}"
+        self.lines[source] += 1
+        message = message[:KEPT]
+        key = source, priority, _VARYING.sub("0", message[:COMPARED])
+        if event := self.events.get(key):
+            event.count += 1
+            event.varied = event.varied or message != event.message
+            if time < event.first:
+                event.first, event.message = time, message
+            elif time > event.last:
+                event.last = time
+            return
+        self.events[key] = Event(self.host, source, priority, message, time, time)
+        if len(self.events) > MAX_EVENTS:
+            kept = set(map(id, choose(self.events.values(), MAX_EVENTS // 2)))
+            self.events = {key: event for key, event in self.events.items() if id(event) in kept}
+            self.overflowed = True
+
+
+def choose(events: Iterable[Event], most: int) -> list[Event]:
+    """Sources take turns, so that a noisy one hides no other. Each offers its worst, then repeats, then newest."""
+    turns: Counter[tuple[str, str]] = Counter()
+    costs = []
+    for event in sorted(events, key=lambda event: (min(event.priority, WARNING + 1), event.count == 1, -event.last)):
+        turn = turns[event.host, event.source] = turns[event.host, event.source] + 1
+        costs.append((turn if event.priority <= WARNING else turn * ROUTINE_COST, event))
+    return [event for _, event in sorted(costs, key=lambda pair: pair[0])[:most]]

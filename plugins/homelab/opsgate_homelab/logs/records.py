@@ -1,0 +1,93 @@
+"""A line of any host log, and how the lines of several hosts become one answer."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple, get_args
+
+from pydantic import Field
+
+from opsgate import Context, Failed, Machine, Page, Problem, Result
+from opsgate_homelab.logs.lines import LogRow, holds
+
+Priority = Literal["emerg", "alert", "crit", "err", "warning", "notice", "info", "debug"]
+PRIORITIES: tuple[Priority, ...] = get_args(Priority)
+ERR, WARNING, INFO = 3, 4, 6
+
+MAX_MESSAGE = 8000
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+class Record(NamedTuple):
+    time: float | None
+    """Seconds since 1970."""
+    source: str
+    message: str
+    priority: int | None = None
+    unit: str = ""
+    container: str = ""
+    """The short id, where a container logs to the journal."""
+
+
+class HostLogRow(LogRow):
+    priority: Priority | None = None
+    unit: str = ""
+    names_host: bool = Field(False, exclude=True)
+
+    def text(self) -> str:
+        level = f"[{self.priority}]" if self.priority in PRIORITIES[: WARNING + 1] else ""
+        labels = [self.host * self.names_host, self.source and f"{self.source}:", level]
+        return LogRow(timestamp=self.timestamp, source=" ".join(filter(None, labels)), message=self.message).text()
+
+
+def without_colour(message: str) -> str:
+    return _COLOUR.sub("", message) if "\x1b" in message else message
+
+
+def timestamp(time: float | None) -> str:
+    """In UTC and of one width, so that these sort as text."""
+    return "" if time is None else datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def shortened(context: Context, message: str, most: int) -> str:
+    """Masked before it is cut, so that the cut cannot split a secret."""
+    if len(message) <= most or len(message := context.mask(message)) <= most:
+        return message
+    return f"{message[:most]} [... the rest of this line is cut]"
+
+
+def fits(context: Context, record: Record, grep: str | None) -> bool:
+    return holds(record.message, grep, context.mask) or (grep or "") in record.source
+
+
+def nothing_read(problems: list[Problem]) -> Failed:
+    if len(problems) == 1:
+        error = Failed(problems[0].message, problems[0].hint)
+    else:
+        error = Failed("No log could be read.", "Each reason follows.", result=Page[Result](items=[], errors=problems))
+    if len({problem.kind for problem in problems}) == 1:
+        error.kind = problems[0].kind
+    return error
+
+
+async def merged(
+    context: Context, selector: str | None, read: Callable[[Machine], Awaitable[Iterable[Record]]]
+) -> Page[HostLogRow]:
+    """Each host's records, oldest first. One host's stay in the order of its log, even if its clock was set back."""
+    answers, problems = await context.each(context.hosts(selector), read, need_one=True)
+    rows = [
+        HostLogRow(
+            host=host,
+            names_host=len(answers) + len(problems) > 1,
+            timestamp=timestamp(record.time),
+            source=record.source,
+            message=shortened(context, record.message, MAX_MESSAGE),
+            priority=None if record.priority is None else PRIORITIES[record.priority],
+            unit=record.unit,
+        )
+        for host, records in answers.items()
+        for record in records
+    ]
+    if len(answers) > 1:
+        rows.sort(key=lambda row: row.timestamp)
+    return Page(items=rows, errors=problems, from_end=True)

@@ -1,0 +1,1 @@
+"""Moving containers to newer images, with their health watched and a way back."""

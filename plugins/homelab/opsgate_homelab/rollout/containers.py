@@ -1,0 +1,121 @@
+"""Updating a container that no Compose project manages."""
+
+from collections.abc import Collection
+from typing import Any
+
+from pydantic import Field
+
+from opsgate import Failed
+from opsgate_homelab.docker.client import Engine
+from opsgate_homelab.docker.models import Container, short_id
+from opsgate_homelab.docker.recreation import Recreation
+from opsgate_homelab.rollout.registry import Standing
+from opsgate_homelab.rollout.rollout import Candidate
+from opsgate_homelab.rollout.way_back import Steps, Update
+from opsgate_homelab.tools import flux
+
+
+@flux.undo("container_update")
+class ContainerUpdate(Update):
+    """Its members are the container, then those that live in its namespaces."""
+
+    ids: dict[str, str] = Field(default_factory=dict)
+    """The containers from before, by name."""
+    config: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """Its `Config` from before. The new container no longer tells a setting that its image happens to share."""
+
+    async def refresh(self, engine: Engine) -> None:
+        now = await self.containers(engine)
+        self.ids = {name: container.id for name, [container] in now.items()}
+        self.config = now[self.name][0].raw["Config"] if self.name in now else {}
+
+    async def containers(self, engine: Engine) -> dict[str, list[Container]]:
+        ids = [row.id for row in await engine.containers() if row.name in self.members]
+        return {container.name: [container] for container in await engine.inspect_all(ids)}
+
+    async def forward(self, engine: Engine, members: Collection[str]) -> None:
+        await (await Recreation.of(engine, await engine.find(self.name))).run()
+
+    async def back(self, engine: Engine, members: Collection[str]) -> None:
+        originals, strays = await self._remains(engine)
+        for stray in strays:
+            await engine.stop(stray)
+            await engine.call("DELETE", f"/containers/{stray.id}")
+        for name, original in originals.items():
+            if strays:  # the engine goes on with a stop after the gateway has gone, and would end it after our start
+                await engine.stop(original)
+            if original.name != name:
+                await engine.call("POST", f"/containers/{original.id}/rename", {"name": name})
+            if name not in self.may_end:
+                await engine.call("POST", f"/containers/{original.id}/start")
+        if not originals:
+            now = await self.containers(engine)
+            for name in self._moved(now, members):
+                [container] = (await self.containers(engine))[name]
+                await (await Recreation.of(engine, self._as_first_made(container))).run(start=name not in self.may_end)
+
+    async def describe_back(self, engine: Engine) -> Steps:
+        originals, strays = await self._remains(engine)
+        effects = [f"remove {stray.title}, which the update left behind" for stray in strays]
+        effects += [
+            f"bring back {original.title} as {name}"
+            for name, original in originals.items()
+            if strays or original.name != name or not (original.state.running or name in self.may_end)
+        ]
+        now = await self.containers(engine)
+        for name in [] if originals else self._moved(now, self.members):
+            recreation = await Recreation.of(engine, now[name][0])
+            effects += [f"recreate {recreation.container.title} from its previous image", *recreation.effects]
+        gone = [f"{self.name} has been removed, and stays so."] * (not originals and self.name not in now)
+        return Steps(effects, [f"container:{name}" for name in self.members], gone)
+
+    def _moved(self, now: dict[str, list[Container]], members: Collection[str]) -> list[str]:
+        """Those of `members` that have left their previous image, but not for one of another name."""
+        return [
+            name
+            for name, image in self.members.items()
+            if name in members and name in now and image in self.images
+            if now[name][0].config.image == image and now[name][0].image_id != self.images[image].id
+        ]
+
+    async def _remains(self, engine: Engine) -> tuple[dict[str, Container], list[Container]]:
+        """The old containers, if the update was cut short while it had them all, and what must be cleared away."""
+        rows = await engine.containers()
+        # A recreation's passing names are the container's own, a word, and its old id.
+        passing = {
+            row.id
+            for row in rows
+            for name, id_ in self.ids.items()
+            if row.name.startswith(f"{name}-") and row.name.endswith(f"-{short_id(id_)}")
+        }
+        found = {container.id: container for container in await engine.inspect_all(list(self.ids.values()))}
+        if len(found) < len(self.ids):
+            return {}, await engine.inspect_all(sorted(passing))
+        strays = (passing | {row.id for row in rows if row.name in self.ids}) - found.keys()
+        return {name: found[id_] for name, id_ in self.ids.items()}, await engine.inspect_all(sorted(strays))
+
+    def _as_first_made(self, container: Container) -> Container:
+        if container.name != self.name or not self.config:
+            return container
+        config = self.config | {"Hostname": container.raw["Config"].get("Hostname")}
+        return Container.of(container.raw | {"Config": config, "Image": self.images[container.config.image].id})
+
+
+async def container_candidate(engine: Engine, container: Container, standing: Standing) -> Candidate:
+    name = container.name
+    update = ContainerUpdate(name=name)
+    candidate = Candidate(engine, update, container.locks, {name: [container]}, {name: standing})
+    if not standing.needs_pull:
+        return candidate
+    if not container.state.running or container.state.paused:
+        raise Failed(f"{name} is {container.state.status}.", "container.recreate pulls its image and starts it anew.")
+    recreation = await Recreation.of(engine, container)
+    await update.add(engine, name, container, moves=True)
+    for other in recreation.dependents:
+        image = await engine.image(other.config.image)
+        await update.add(engine, other.name, other, moves=image is None or image.id != other.image_id)
+        candidate.containers[other.name] = [other]
+    update.may_end = [other.name for other in recreation.dependents if not other.state.running]
+    candidate.effects += recreation.effects
+    candidate.locks = recreation.locks
+    return candidate

@@ -1,0 +1,164 @@
+"""Updating a Compose project."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from pydantic import Field
+
+from opsgate import Failed
+from opsgate_homelab.compose import labels
+from opsgate_homelab.compose.converge import converge, cut_off
+from opsgate_homelab.compose.definition import Definition, load
+from opsgate_homelab.compose.memory import Record
+from opsgate_homelab.compose.source import Source
+from opsgate_homelab.compose.stack import Stack
+from opsgate_homelab.docker.client import Engine
+from opsgate_homelab.docker.models import Container, ContainerSummary
+from opsgate_homelab.rollout.registry import Standing
+from opsgate_homelab.rollout.rollout import Candidate
+from opsgate_homelab.rollout.way_back import Steps, Update
+from opsgate_homelab.tools import flux
+
+_PASSING_NAME = re.compile("[0-9a-f]{12}_(.+)")
+
+
+@flux.undo("compose_update")
+class ProjectUpdate(Update):
+    source: Source
+    digests: dict[str, str] = Field(default_factory=dict)
+    """Of each member's definition, as it was approved."""
+
+    async def containers(self, engine: Engine) -> dict[str, list[Container]]:
+        stack = await self._stack(engine)
+        return by_service(await engine.inspect_all([container.id for container in stack.of(*self.members)]))
+
+    async def forward(self, engine: Engine, members: Collection[str]) -> None:
+        definition = await load(await self._stack(engine))
+        if self._edited(definition):
+            raise Failed(f"The definition of {self.name} changed after the plan was made.", "Call again.")
+        await self._up(definition, members)
+
+    async def back(self, engine: Engine, members: Collection[str]) -> None:
+        stack = await self._stack(engine)
+        surplus, misnamed = _half_replaced(stack)
+        for container in surplus:
+            # The engine goes on stopping the old one after Compose has gone, and would end it after our start.
+            await engine.stop(await engine.find(container.name.partition("_")[2]))
+            await engine.call("DELETE", f"/containers/{container.id}")
+        for container, name in misnamed:
+            await engine.call("POST", f"/containers/{container.id}/rename", {"name": name})
+        stack = await self._stack(engine)
+        if stack.of(*members):
+            await self._up(await load(stack), members)
+
+    async def describe_back(self, engine: Engine) -> Steps:
+        stack = await self._stack(engine)
+        if not stack.of(*self.members):
+            return Steps([], [stack.lock], [f"{self.name} is down, and stays so."])
+        surplus, misnamed = _half_replaced(stack)
+        definition = await load(replace(stack, everything=[c for c in stack.everything if c not in surplus]))
+        tags = {name: previous.id for name, previous in self.images.items()}
+        change = await converge(definition, self._present(definition, self.members), keep_scale=True, tags=tags)
+        effects = [
+            *(f"remove {c.name}, which never started, and restart the container it was to replace" for c in surplus),
+            *(f"rename {container.name} to {name}" for container, name in misnamed),
+            *change.effects,
+        ]
+        edited = self._edited(definition) or set(change.services) - self.members.keys()
+        warnings = [f"The files of {self.name} have been edited since, and are not put back."] * bool(edited)
+        return Steps(effects, [stack.lock], [*warnings, *change.warnings], destroys=bool(edited))
+
+    async def _stack(self, engine: Engine) -> Stack:
+        """With the files of the update, whatever has been run since."""
+        now = await Stack(engine, Record(source=self.source)).reread()
+        return replace(now, record=now.record.model_copy(update={"source": self.source}))
+
+    def _edited(self, definition: Definition) -> list[str]:
+        now = {name: definition.digest(name) for name in definition.services}
+        return [name for name, digest in self.digests.items() if now.get(name) != digest]
+
+    def _present(self, definition: Definition, members: Collection[str]) -> list[str]:
+        return [name for name in members if name in definition.services and definition.stack.of(name)]
+
+    async def _up(self, definition: Definition, members: Collection[str]) -> None:
+        # Not --no-deps: some releases then hash the service differently, and the next plain `up` recreates it.
+        change = await converge(definition, self._present(definition, members), keep_scale=True)
+        if change.effects:
+            await definition.run("up", *change.options, "--pull=never", services=change.named)
+
+
+def _half_replaced(stack: Stack) -> tuple[list[ContainerSummary], list[tuple[ContainerSummary, str]]]:
+    """Compose creates `ID_name`, removes the old container, then renames the new one. It may be stopped in between."""
+    names = {container.name for container in stack.containers}
+    passing = [
+        (c, found[1]) for c in stack.containers if c.state == "created" and (found := _PASSING_NAME.match(c.name))
+    ]
+    return [c for c, name in passing if name in names], [(c, name) for c, name in passing if name not in names]
+
+
+def by_service(containers: Sequence[Container]) -> dict[str, list[Container]]:
+    found: dict[str, list[Container]] = {}
+    for container in containers:
+        found.setdefault(container.config.labels.get(labels.SERVICE, ""), []).append(container)
+    return found
+
+
+async def project_candidate(
+    stack: Stack, chosen: Sequence[str], containers: Sequence[Container], standings: Mapping[str, Standing]
+) -> Candidate:
+    """An update of the `chosen` services or, without any, of those that run and of all that they depend on."""
+    engine, definition, groups = stack.engine, await load(stack), by_service(containers)
+    running = [name for name in definition.services if any(map(labels.is_up, stack.of(name)))]
+    looked_at = [name for name in chosen or definition.with_dependencies(running) if name in groups]
+    stack.check(",".join(looked_at), definition.services)
+    update = ProjectUpdate(name=stack.name, source=stack.source)
+    candidate = Candidate(engine, update, [stack.lock], groups)
+    for name in looked_at:
+        worst = max((standings[container.id] for container in groups[name]), key=lambda found: found.needs_pull)
+        candidate.standings[name] = worst if definition.is_pulled(name) else Standing("local")
+    if chosen and (stopped := [n for n in chosen if n not in definition.with_dependencies(running)]):
+        raise Failed(f"{stopped[0]} of {stack.name} is not running.", "Use compose.pull, then compose.up.")
+
+    changed = await definition.changed()
+    stale = [name for name, standing in candidate.standings.items() if standing.needs_pull]
+    scope = definition.with_dependencies(stale)
+    pulled = {definition.image(name) for name in stale}
+    while True:
+        tagged = {name: await engine.image(definition.image(name)) for name in scope}
+        moving = {
+            name
+            for name, image in tagged.items()
+            if definition.image(name) in pulled or any(c.image_id != (image and image.id) for c in stack.of(name))
+        }
+        tied = definition.borrowers(moving) & {*running, *scope}
+        if tied <= set(scope):
+            break
+        scope = definition.with_dependencies([*scope, *tied])
+    if unapplied := [name for name in scope if name in changed or (name not in groups and definition.replicas(name))]:
+        definition.require_variables(changed & set(scope))
+        raise Failed(
+            f"The definition of {', '.join(unapplied)} in {stack.name} is not what runs, so an update would apply"
+            " edits that no rollback could take back.",
+            "Apply them with compose.up first.",
+        )
+    if changed:
+        candidate.warnings.append(f"Edits to {', '.join(sorted(changed))} have not been applied; compose.up does that.")
+
+    for name in sorted(filter(groups.__contains__, scope), key=lambda name: name not in stale):
+        oldest = max(groups[name], key=lambda container: standings[container.id].needs_pull)
+        await update.add(engine, name, oldest, moves=name in moving)
+        update.digests[name] = definition.digest(name)
+        if name in tied - moving:
+            candidate.effects.append(f"recreate {name} too, as it shares the network or volumes of an updated service")
+        elif name not in moving and name not in running:
+            candidate.effects.append(f"start {name}, which an updated service depends on")
+        if name in moving and definition.always_pulls(name):
+            candidate.warnings.append(
+                f"The pull_policy of {name} makes `docker compose up` pull, which would bring the new image back"
+                " after a rollback. Pinning a digest in the file prevents that."
+            )
+    update.may_end = [name for name in update.members if name not in running or name in labels.jobs(stack.containers)]
+    candidate.warnings += await cut_off(definition, moving | tied)
+    candidate.basis += update.digests.values()
+    return candidate

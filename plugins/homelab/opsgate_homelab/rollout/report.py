@@ -1,0 +1,29 @@
+"""What an update answers."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from opsgate import HostResult, Result
+from opsgate_homelab.logs.lines import LogRow
+from opsgate_homelab.rollout.registry import Status
+
+Fate = Status | Literal["updated", "rolled_back", "kept", "skipped"]
+"""`kept`: the update failed, and this one stays on its new image."""
+
+
+class ServiceRow(Result):
+    name: str
+    image: str
+    status: Fate
+    old_id: str | None = None
+    new_id: str | None = None
+    health: str = ""
+    detail: str = ""
+
+
+class Updated(HostResult):
+    name: str
+    services: list[ServiceRow]
+    snapshots: list[str] = Field(default_factory=list)
+    logs: list[LogRow] = Field(default_factory=list)

@@ -1,0 +1,274 @@
+"""One update from start to end: pull, snapshot, recreate, watch, and go back if it fails."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Literal, NoReturn
+
+from opsgate import ConnectionLost, Failed, NotFound, OpsError, OutcomeUnknown, Plan, Unreachable
+from opsgate_homelab.docker.client import Engine
+from opsgate_homelab.docker.models import Container, short_id
+from opsgate_homelab.logs.lines import TimedLogInput
+from opsgate_homelab.rollout.health import Patience, Verdict, watch
+from opsgate_homelab.rollout.registry import Standing, canonical
+from opsgate_homelab.rollout.report import ServiceRow, Updated
+from opsgate_homelab.rollout.way_back import Update, data_mounts
+from opsgate_homelab.system import zfs
+
+OnFailure = Literal["rollback", "keep"] | None
+
+LOG_LINES = 15
+
+
+@dataclass
+class Candidate:
+    """What there is to update in one project or container."""
+
+    engine: Engine
+    update: Update
+    locks: list[str]
+    containers: dict[str, list[Container]]
+    standings: dict[str, Standing] = field(default_factory=dict)
+    effects: list[str] = field(default_factory=list)
+    """Beside pulling and recreating."""
+    warnings: list[str] = field(default_factory=list)
+    basis: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Terms:
+    """What the caller asked for, shared by all of a call's updates on one host."""
+
+    patience: Patience
+    on_failure: OnFailure
+    snapshot: bool
+    rejected: set[str] = field(default_factory=set)
+    """Image names that were rolled back. Pulled for another project, they would come back to the first one too."""
+
+
+class Rollout:
+    def __init__(self, candidate: Candidate, terms: Terms) -> None:
+        self._candidate = candidate
+        self._terms = terms
+        self._engine = candidate.engine
+        self._update = update = candidate.update
+        self._moving = [member for member, name in update.members.items() if name in update.images]
+        self._pulls = sorted({update.members[m] for m, standing in candidate.standings.items() if standing.needs_pull})
+        self._mounts = {m: [path for c in candidate.containers[m] for path in data_mounts(c)] for m in self._moving}
+        self._datasets: list[str] = []
+        self._rows = {member: self._first_row(member) for member in (*candidate.standings, *self._moving)}
+        self._result = Updated(name=update.name, services=list(self._rows.values()))
+
+    async def plan(self) -> Plan:
+        candidate, update = self._candidate, self._update
+        if not self._pulls:
+            return Plan(result=self._result, warnings=candidate.warnings, host=self._engine.machine.name)
+        candidate.warnings += [*await self._choose_datasets(), *await self._shared_names()]
+        effects = [
+            *(self._step(member) for member in self._moving),
+            *candidate.effects,
+            *(f"snapshot {dataset} before anything is recreated" for dataset in self._datasets),
+            self._promise(),
+        ]
+
+        async def save() -> Update:
+            await update.refresh(self._engine)
+            return update
+
+        ids = [container.id for member in update.members for container in candidate.containers[member]]
+        return Plan(
+            effects,
+            self._apply,
+            undo=save,
+            basis=[*effects, *ids, *candidate.basis, *(s.latest or "" for s in candidate.standings.values())],
+            locks=[*candidate.locks, *(f"image:{canonical(name)}" for name in update.images)],
+            warnings=candidate.warnings,
+            result=self._result.model_copy(deep=True),
+            host=self._engine.machine.name,
+        )
+
+    def _first_row(self, member: str) -> ServiceRow:
+        standing = self._candidate.standings.get(member) or Standing("outdated", detail="an updated service needs it")
+        image = self._candidate.containers[member][0].config.image
+        return ServiceRow(name=member, image=image, status=standing.status, detail=standing.detail)
+
+    def _step(self, member: str) -> str:
+        name, standing = self._update.members[member], self._candidate.standings.get(member)
+        title = member if member == self._update.name else f"{self._update.name}/{member}"
+        if standing and standing.status == "outdated" and standing.latest:
+            return f"update {title}: pull {name} ({short_id(standing.latest)}) and recreate"
+        if name in self._pulls:
+            return f"update {title}: pull {name}, and recreate if that brings another image"
+        return f"recreate {title}, since {name} is now another image on this host"
+
+    def _promise(self) -> str:
+        watching = f"watch health for up to {self._terms.patience.health:g} s; on failure"
+        spared = [member for member in self._moving if self._why_kept(member, self._moving, ())]
+        if len(spared) == len(self._moving):
+            why = " (writable mounts)" * (self._terms.on_failure is None)
+            return f"{watching} keep the new images{why}, and leave going back to the undo"
+        return f"{watching} roll back" + f" all but {', '.join(spared)} (writable mounts)" * bool(spared)
+
+    async def _choose_datasets(self) -> list[str]:
+        if not self._terms.snapshot:
+            return []
+        paths = sorted({path for paths in self._mounts.values() for path in paths})
+        found = await zfs.datasets_under(self._engine.machine, paths) if paths else {}
+        self._datasets = sorted({dataset for datasets in found.values() for dataset in datasets})
+        elsewhere = [path for path in paths if not found[path]]
+        return [f"Not on ZFS, so there will be no snapshot of: {', '.join(elsewhere)}."] * bool(elsewhere)
+
+    async def _shared_names(self) -> list[str]:
+        own = {container.id for member in self._update.members for container in self._candidate.containers[member]}
+        names, ids = set(map(canonical, self._pulls)), {self._update.images[name].id for name in self._pulls}
+        others = [
+            other.name
+            for other in await self._engine.containers()
+            if other.id not in own and (canonical(other.image) in names or other.image in ids)
+        ]
+        follows = "A pull or a rollback here decides what it gets when it is next recreated."
+        return [f"{', '.join(others)} uses the same image name. {follows}"] * bool(others)
+
+    async def _apply(self) -> Updated:
+        try:
+            return await self._run()
+        except Unreachable as error:  # that kind would say that nothing was done
+            raise ConnectionLost(error.message, error.hint) from error
+
+    async def _run(self) -> Updated:
+        engine, update = self._engine, self._update
+        before = await update.containers(engine)
+        moved = await self._prepare(before)
+        if not moved:
+            return self._result
+        fault = None
+        try:
+            await update.forward(engine, moved)
+        except (Unreachable, OutcomeUnknown):
+            raise
+        except OpsError as error:
+            fault = error
+        now, old = await update.containers(engine), {c.id for group in before.values() for c in group}
+        names = {
+            container.id: member
+            for member, group in now.items()
+            for container in group
+            if container.id not in old and not (member in update.may_end and container.state.status == "created")
+        }
+        verdicts = await watch(engine, names, update.may_end, self._terms.patience) if names else {}
+        worst = {names[id_]: v for id_, v in sorted(verdicts.items(), key=lambda item: _RANK[item[1].kind])}
+        for member, verdict in worst.items():
+            if member in self._rows:
+                self._rows[member].health = verdict.words
+        if fault or any(verdict.kind != "good" for verdict in worst.values()):
+            await self._keep_logs({id_: names[id_] for id_, verdict in verdicts.items() if verdict.kind != "good"})
+            # One that never started, as when its dependency failed, has not touched its data.
+            ran = {m for m, group in now.items() for c in group if c.id not in old and c.state.status != "created"}
+            await self._fail(moved, ran, worst, fault)
+        return self._result
+
+    async def _prepare(self, before: dict[str, list[Container]]) -> list[str]:
+        """Pull and snapshot. Returns the members whose image name now means another image."""
+        engine, update = self._engine, self._update
+        first = await update.tags(engine)
+        try:
+            for name in self._pulls:
+                if canonical(name) not in self._terms.rejected:
+                    await engine.pull(name)
+            tags = await update.tags(engine)
+            moved = [m for m in self._moving if any(c.image_id != tags[update.members[m]] for c in before.get(m, ()))]
+            label = f"{zfs.snapshot_name()}-{re.sub(r'[^A-Za-z0-9_.-]', '-', update.name)}"
+            for dataset in self._datasets if moved else ():
+                update.snapshots.append(await zfs.take_snapshot(engine.machine, dataset, label))
+        except Unreachable:
+            raise
+        except OpsError as error:
+            for name, image_id in first.items():
+                if image_id:
+                    await engine.tag(image_id, name)
+            error.message = f"{update.name} was not updated, and runs as before. {error.message}"
+            raise
+        self._result.snapshots = update.snapshots
+        for member in self._moving:
+            row, name = self._rows[member], update.members[member]
+            if member in moved:
+                row.status, row.detail = "updated", ""
+                row.old_id, row.new_id = short_id(before[member][0].image_id), short_id(tags[name])
+            elif canonical(name) in self._terms.rejected:
+                row.status, row.detail = "skipped", "this image was rolled back earlier in this call"
+            else:
+                row.status, row.detail = "current", ""
+        return moved
+
+    async def _keep_logs(self, names: dict[str, str]) -> None:
+        last = TimedLogInput.model_validate({"lines": LOG_LINES})
+        for id_, member in names.items():
+            try:
+                self._result.logs += await self._engine.last_logs(id_, last, source=member)
+            except (Failed, NotFound) as error:  # not every logging driver can be read
+                self._engine.machine.context.note(f"No logs of {member}. {error.message}")
+
+    def _why_kept(self, member: str, ran: Collection[str], starting: Collection[str]) -> str | None:
+        """Members that share an image name can only go back together."""
+        if self._terms.on_failure:
+            return "on_failure is keep" if self._terms.on_failure == "keep" else None
+        names = self._update.members
+        for other in sorted((m for m in self._moving if names[m] == names[member]), key=lambda m: m != member):
+            whose = "it" if other == member else f"{other}, on the same image,"
+            if other in starting:
+                return f"{whose} is still starting"
+            if other in ran and self._mounts[other]:
+                return f"{whose} has writable mounts, and may have migrated its data"
+        return None
+
+    async def _fail(
+        self, moved: list[str], ran: set[str], verdicts: dict[str, Verdict], fault: OpsError | None
+    ) -> NoReturn:
+        engine, update = self._engine, self._update
+        starting = [member for member, verdict in verdicts.items() if verdict.kind == "starting"]
+        causes = [f"{member}: {verdict.words}." for member, verdict in verdicts.items() if verdict.kind != "good"]
+        is_broken = fault is not None or len(causes) > len(starting)
+        replaced = {update.members[member] for member in verdicts}
+        back = []
+        for member in moved:
+            why = self._why_kept(member, ran, starting)
+            if not (why or is_broken or self._terms.on_failure):
+                why = f"{starting[0]} is still starting"
+            if why and update.members[member] in replaced:
+                self._rows[member].status, self._rows[member].detail = "kept", why
+            else:
+                back.append(member)
+        kept = [member for member in moved if member not in back]
+        told = [f"The update of {update.name} failed.", *causes, *([fault.message] if fault else [])]
+        if back:
+            told.append(await self._go_back(back))
+        if kept:
+            told.append(f"Left on the new image: {', '.join(kept)}.")
+        hint = "gateway undo.apply returns to the previous images." if kept else "See the logs before trying again."
+        if starting and kept:
+            hint = f"It may only need more time, so look at its state again first. {hint}"
+        for warning in self._candidate.warnings:  # a failure's answer has no plan, and these matter most now
+            engine.machine.context.note(warning)
+        raise Failed(" ".join(told), hint, result=self._result)
+
+    async def _go_back(self, members: list[str]) -> str:
+        engine, update = self._engine, self._update
+        names = {update.members[member] for member in members}
+        self._terms.rejected |= set(map(canonical, names))
+        try:
+            await update.restore_tags(engine, names)
+            await update.back(engine, members)
+            health = await update.health(engine, members)
+        except (Unreachable, OutcomeUnknown):
+            raise
+        except OpsError as error:
+            for member in members:
+                self._rows[member].status, self._rows[member].detail = "unknown", "going back failed"
+            return f"Rolling back {', '.join(members)} failed too, and gateway undo.apply tries again: {error.message}"
+        for member in members:
+            row = self._rows[member]
+            row.status, row.health = "rolled_back", health.get(member, "no container")
+        return f"Rolled back: {', '.join(members)}."
+
+
+_RANK = {"good": 0, "starting": 1, "bad": 2}

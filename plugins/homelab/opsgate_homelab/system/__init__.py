@@ -1,0 +1,1 @@
+"""A host's operating system: disks, mounts, processes, vitals, systemd, packages and ZFS."""

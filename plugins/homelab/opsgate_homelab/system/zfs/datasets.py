@@ -1,0 +1,59 @@
+"""Datasets and their snapshots."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from opsgate import Machine, is_within
+from opsgate_homelab.system.mounts import READ_TABLE, mount_of, parse_mounts
+from opsgate_homelab.system.zfs import commands
+
+# A folder that this user cannot enter, such as a Docker volume, is taken as it is written.
+_RESOLVE = f"""for path do printf '%s\\0' "$(readlink -f -- "$path" || printf %s "$path")"; done
+[ ! -r /proc/mounts ] || {READ_TABLE}"""
+
+
+async def datasets_under(machine: Machine, paths: Sequence[str]) -> dict[str, list[str]]:
+    """For each absolute path, the dataset that holds it and those mounted below it. Empty where it is not on ZFS.
+
+    It needs no rights, and no ZFS on the host.
+    """
+    *real_paths, table = (await machine.shell(_RESOLVE, *paths)).text.split("\0")
+    mounts = parse_mounts(table.split("\n"))
+    found = {}
+    for path, real in zip(paths, real_paths, strict=True):
+        near = [mount_of(real, mounts), *(mount for mount in mounts if is_within(mount.path, real))]
+        names = (mount.source for mount in near if mount and mount.is_zfs and "@" not in mount.source)
+        found[path] = list(dict.fromkeys(names))
+    return found
+
+
+def snapshot_name() -> str:
+    """A name for a snapshot taken now."""
+    return f"opsgate-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
+
+
+async def take_snapshot(machine: Machine, dataset: str, name: str | None = None, *, recursive: bool = False) -> str:
+    """Returns `dataset@name`."""
+    snapshot = f"{dataset}@{name or snapshot_name()}"
+    await commands.change(machine, ["zfs", "snapshot", *["-r"] * recursive, snapshot])
+    return snapshot
+
+
+async def list_properties(
+    machine: Machine, types: Sequence[str], properties: Sequence[str], root: str | None, depth: int | None = None
+) -> list[dict[str, str]]:
+    """`name`, `type` and the exact values of `properties`, for what is at most `depth` levels below `root`."""
+    columns = ["name", "type", *properties]
+    where = ["-r"] if depth is None else ["-d", str(depth)] if depth else []
+    roots = [root] if root else []
+    try:
+        argv = ["zfs", "list", "-Hp", "-t", ",".join(types), "-o", ",".join(columns), *where, *roots]
+        lines = (await commands.read(machine, argv)).splitlines()
+        return [dict(zip(columns, line.split("\t"), strict=True)) for line in lines if "\t" in line]
+    except commands.NoExactNumbers:
+        argv = ["zfs", "get", "-Hp", "-o", "name,property,value", *where, ",".join(columns[1:]), *roots]
+        rows: dict[str, dict[str, str]] = {}
+        for line in (await commands.read(machine, argv)).splitlines():
+            name, key, value = line.split("\t", 2)
+            rows.setdefault(name, {"name": name})[key] = value
+        return [row for row in rows.values() if row["type"] in types]

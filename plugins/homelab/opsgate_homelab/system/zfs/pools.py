@@ -1,0 +1,118 @@
+"""Pools, from `zpool status` and `zpool list`."""
+
+import re
+from collections.abc import Iterable
+from datetime import date
+from typing import ClassVar
+
+from pydantic import ByteSize, Field
+
+from opsgate import HostResult, Machine, Result
+from opsgate_homelab.system.zfs import commands
+
+_SIZES = "name,size,allocated,free,capacity"
+
+READ_POOLS = f"$sudo zpool status && echo sizes: && $sudo zpool list -H -o {_SIZES}"
+"""For `parse_pools`, where rounded sizes will do. The script around it sets `sudo`."""
+
+_DEVICE = re.compile(r"\s+(\S+) +([A-Z]+)(?: +([\d.]+[KMGT]?) +([\d.]+[KMGT]?) +([\d.]+[KMGT]?))?(?: +(.*))?")
+_CTIME = r" on \w{3} (\w{3} +\d+ [\d:]+ \d{4})"
+_MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
+
+
+class Device(Result):
+    name: str
+    state: str
+    read_errors: int
+    write_errors: int
+    checksum_errors: int
+    note: str
+
+    def text(self) -> str:
+        counts = {"read": self.read_errors, "write": self.write_errors, "checksum": self.checksum_errors}
+        details = [f"{count} {kind} errors" for kind, count in counts.items() if count] + [self.note] * bool(self.note)
+        return f"{self.name} {self.state}" + (f" ({', '.join(details)})" if details else "")
+
+
+class Pool(HostResult):
+    json_only: ClassVar = ("last_scrub", "scanning")
+
+    name: str
+    health: str
+    size_bytes: ByteSize | None = None
+    used_bytes: ByteSize | None = None
+    free_bytes: ByteSize | None = None
+    used_percent: int | None = None
+    scan: str
+    """The last or running scrub or resilver, in zpool's words."""
+    scanning: bool
+    last_scrub: date | None
+    data_errors: str | None
+    bad_devices: list[Device]
+    last_scan: date | None = Field(exclude=True)
+    """A resilver takes the last scrub's place in the status."""
+
+
+async def list_pools(machine: Machine, name: str | None = None) -> list[Pool]:
+    names = [name] if name else []
+    status = await commands.read(machine, ["zpool", "status", *names])
+    try:
+        sizes = await commands.read(machine, ["zpool", "list", "-Hp", "-o", _SIZES, *names])
+    except commands.NoExactNumbers:
+        sizes = await commands.read(machine, ["zpool", "list", "-H", "-o", _SIZES, *names])
+    return parse_pools(f"{status}\nsizes:\n{sizes}")
+
+
+def parse_pools(text: str) -> list[Pool]:
+    status, _, sizes = text.rpartition("sizes:")
+    pools = {pool.name: pool for pool in map(_parse_status, re.split(r"(?m)^ *pool: ", status)[1:])}
+    for name, *numbers in (line.split("\t") for line in sizes.split("\n")):
+        if name in pools and "-" not in numbers:  # a pool that cannot be opened has no sizes
+            pool = pools[name]
+            pool.size_bytes, pool.used_bytes, pool.free_bytes = (ByteSize(_number(n)) for n in numbers[:3])
+            pool.used_percent = _number(numbers[3].removesuffix("%"))
+    return list(pools.values())
+
+
+def _parse_status(block: str) -> Pool:
+    name, *pieces = re.split(r"(?m)^ *([a-z]+):(?: |$)", block)
+    sections = dict(zip(pieces[::2], pieces[1::2], strict=True))
+    scan = " ".join(sections.get("scan", sections.get("scrub", "")).split())
+    ended = _day(found[1]) if (found := re.search(_CTIME, scan)) else None
+    errors = " ".join(sections.get("errors", "").split())
+    return Pool(
+        name=name.strip(),
+        health=sections.get("state", "unknown").strip().lower(),
+        scan=scan or "none requested",
+        scanning="in progress" in scan,
+        last_scrub=ended if re.match("scrub (repaired|completed)", scan) else None,
+        last_scan=ended if "canceled" not in scan and "stopped" not in scan else None,
+        data_errors=errors if errors[:1].isdigit() or errors.startswith("Permanent") else None,
+        bad_devices=_bad_devices(sections.get("config", "").split("\n")),
+    )
+
+
+def _bad_devices(lines: Iterable[str]) -> list[Device]:
+    """The disks at fault, without the mirrors and pools that are degraded only because of them."""
+    rows = [row for line in lines if (row := _DEVICE.fullmatch(line.rstrip())) and row[2] != "STATE"]
+    bad = []
+    for row, following in zip(rows, [*rows[1:], None], strict=False):
+        read, write, checksum = (_number(count or "0") for count in row.group(3, 4, 5))
+        is_disk = following is None or following.start(1) <= row.start(1)
+        if read or write or checksum or (is_disk and row[2] not in ("ONLINE", "AVAIL", "INUSE")):
+            errors = {"read_errors": read, "write_errors": write, "checksum_errors": checksum}
+            bad.append(Device(name=row[1], state=row[2].lower(), note=row[6] or "", **errors))
+    return bad
+
+
+def _number(text: str) -> int:
+    """Exact, or rounded as in 1.88K."""
+    if text.isdigit():
+        return int(text)
+    return int(float(text[:-1].replace(",", ".")) * 1024 ** "BKMGTPE".index(text[-1]))
+
+
+def _day(ctime: str) -> date:
+    """zpool prints English month names whatever the locale, and strptime would follow ours."""
+    month, day, _, year = ctime.split()
+    return date(int(year), _MONTHS.index(month) // 3 + 1, int(day))

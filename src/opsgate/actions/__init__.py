@@ -1,1 +1,0 @@
-"""What an action is, and the pipeline that every call passes through."""

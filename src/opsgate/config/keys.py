@@ -1,0 +1,54 @@
+"""The keys of the config file."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from opsgate.config.http import Http
+from opsgate.config.upstreams import UpstreamSettings
+from opsgate.model.settings import LocalPath, OneOrMore, Settings
+from opsgate.safety.policy import Policy
+
+
+class Limits(Settings):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    timeout: float = Field(30, gt=0, description="Seconds that an ordinary command may take")
+    job_timeout: float = Field(1800, gt=0, description="Seconds that a build, pull or sync may take")
+    inline_seconds: float = Field(45, gt=0, description="Seconds after which a call goes on as a job")
+    page_bytes: int = Field(10_000, ge=1000, description="The most that one answer holds")
+    undo_days: float = Field(30, gt=0, description="How long a change can be undone")
+    audit_days: float = Field(90, gt=0, description="How long the audit trail keeps a call")
+
+
+class Tools(Settings):
+    layout: Literal["split", "grouped"] = Field(
+        "split", description="split lists NAME for reads, NAME_write for changes"
+    )
+
+
+class PluginSection(Settings):
+    model_config = ConfigDict(extra="allow")
+
+    enabled: bool = Field(True, description="false keeps the plugin from loading")
+
+
+# A bare name stands for {name: ...}.
+HostEntry = Annotated[
+    dict[str, Any], BeforeValidator(lambda entry: {"name": entry} if isinstance(entry, str) else entry)
+]
+
+
+class ConfigFile(Settings):
+    roots: Annotated[list[LocalPath], OneOrMore] | None = Field(
+        None, description="Where actions may go on this machine. Default: home and the starting folder"
+    )
+    hosts: list[HostEntry] = Field(default_factory=list, description="The machines to manage")
+    inventories: list[dict[str, LocalPath]] = Field(default_factory=list, description="Files that list more hosts")
+    policy: Policy = Field(default_factory=Policy, description="What is allowed, asked about or denied")
+    tools: Tools = Field(default_factory=Tools, description="How tools are listed")
+    limits: Limits = Field(default_factory=Limits, description="Times and sizes")
+    plugins: dict[str, PluginSection] = Field(default_factory=dict, description="Each plugin's own settings")
+    upstreams: dict[str, UpstreamSettings] = Field(default_factory=dict, description="Other MCP servers, by name")
+    http: Http | None = Field(None, description="Tokens and limits for `opsgate serve --http`")
+    state_dir: LocalPath | None = Field(None, description="Where the audit trail, undos and approvals are kept")

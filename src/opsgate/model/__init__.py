@@ -1,0 +1,1 @@
+"""What everything else is written in: errors, results, inputs, times, settings and hosts."""

@@ -1,0 +1,1 @@
+"""How a result is shown: masked, rendered, paged, and wrapped in a reply."""

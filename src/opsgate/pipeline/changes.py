@@ -1,0 +1,146 @@
+"""The second half of the pipeline, for changes: plan → policy → dry run? → approval → save undo → apply."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from opsgate.model.errors import OpsError
+from opsgate.model.results import Effect, Outcome, Page, Problem, Result
+from opsgate.output.rendering import one_line, printable
+from opsgate.output.reply import Reply
+from opsgate.pipeline.applying import Applier, outcome_of
+from opsgate.pipeline.approval import require_approval
+from opsgate.pipeline.context import Context
+from opsgate.pipeline.dispatch import dispatch
+from opsgate.safety.policy import strictest
+from opsgate.state.locks import hold
+from opsgate.tools.handler import BaseHandler, Request
+from opsgate.tools.plans import Plan
+
+
+@dataclass
+class Proposal:
+    """All the plans of one call."""
+
+    plans: list[Plan]
+    errors: dict[str, OpsError]
+    """Hosts for which no plan could be made."""
+    plural: bool
+    made_ns: int
+
+    @property
+    def pending(self) -> list[Plan]:
+        return [plan for plan in self.plans if plan.effects]
+
+    @property
+    def locks(self) -> set[str]:
+        return {f"{name} on {plan.host}" for plan in self.pending for name in plan.locks}
+
+
+class Change:
+    def __init__(self, handler: BaseHandler[Any], request: Request, context: Context) -> None:
+        self.handler = handler
+        self.request = request
+        self.context = context
+
+    async def run(self) -> Reply:
+        proposal = await self._propose()
+        while self._cleared(proposal, spend=False):
+            held = proposal.locks
+            async with hold(self.context.gateway.state.lock_folder(), held, proposal.made_ns, self._waiting) as stale:
+                if stale:
+                    proposal = await self._propose()
+                if proposal.locks <= held and self._cleared(proposal, spend=True):
+                    applier = Applier(self.context)
+                    return self._reply(proposal, await applier.apply(proposal.plans), applier.undo)
+                proposal.made_ns = 0  # our own hold will have marked the locks
+        return self._reply(proposal, [self._preview(plan) for plan in proposal.plans], None)
+
+    async def _propose(self) -> Proposal:
+        made_ns = time.time_ns()
+        answers = await dispatch(self.handler, self.request, self.context)
+        plans = []
+        for host, answer in answers.by_host.items():
+            answers.plural |= isinstance(answer, list)
+            for plan in answer if isinstance(answer, list) else [answer]:
+                if not isinstance(plan, Plan):
+                    raise TypeError(f"{self.request.action.full_name} returned a {type(plan).__name__}, not a Plan")
+                plan.host = plan.host or host
+                plan.destroys |= self.request.action.effect == "destroy"
+                plans.append(plan)
+        return Proposal(plans, answers.errors, answers.plural, made_ns)
+
+    def _cleared(self, proposal: Proposal, *, spend: bool) -> bool:
+        """Whether there is something to apply, and leave to do so. Raises if it is denied or must wait."""
+        context = self.context
+        context.entry.effect = "destroy" if any(plan.destroys for plan in proposal.plans) else "write"
+        context.entry.hosts = list(dict.fromkeys(plan.host for plan in proposal.plans if plan.host))
+        verdicts = []
+        for plan in proposal.plans:
+            own = context.machine(plan.host) if plan.host else None
+            # A plan that spans hosts, such as a copy, is judged on the others that it has touched as well.
+            others = [m for m in context.machines.values() if m.name not in context.entry.hosts and m.paths]
+            for machine in (own, *(others if self.request.scope != "find" else ())):
+                verdicts.append(context.verdict(_effect(plan), machine, plan.command))
+                if plan.side_command:
+                    verdicts.append(context.verdict("destroy", machine, plan.side_command, side=True))
+                if "deny" in verdicts:
+                    raise context.denial(machine.host if machine else None, _effect(plan))
+        if self.request.dry_run or not proposal.pending:
+            return False
+        if strictest(verdicts) == "ask":
+            basis = [
+                (p.host, p.destroys, p.command, p.side_command, p.basis or (p.effects, p.diff))
+                for p in proposal.pending
+            ]
+            preview = self._shape(proposal, [self._preview(plan) for plan in proposal.plans])
+            require_approval(self.request, context, basis, lambda: self._describe(proposal), preview, spend=spend)
+        return True
+
+    def _preview(self, plan: Plan) -> Outcome:
+        if not plan.effects:
+            return outcome_of(plan, "unchanged", plan.result)
+        return outcome_of(plan, "planned", plan.result).model_copy(update={"effect": _effect(plan), "diff": plan.diff})
+
+    def _describe(self, proposal: Proposal) -> str:
+        """The plans as a person reads them."""
+        masker = self.context.gateway.masker
+        lines = []
+        for plan in proposal.pending:
+            way_back = "can be undone" if plan.undo else "cannot be undone"
+            lines.append(f"{f'On {plan.host}' if plan.host else 'Here'} ({_effect(plan)}, {way_back}):")
+            lines += [f"  {one_line(masker.text(effect, narrow=True))}" for effect in plan.effects]
+            lines += [f"  Warning: {one_line(masker.text(warning))}" for warning in plan.warnings]
+            lines += [printable(masker.text(plan.diff)).rstrip("\n")] if plan.diff else []
+        lines += [f"Not on {host}: {one_line(masker.text(error.message))}" for host, error in proposal.errors.items()]
+        return "\n".join(lines)
+
+    def _shape(self, proposal: Proposal, outcomes: list[Outcome]) -> Result:
+        if not proposal.plural:
+            return outcomes[0]
+        return Page(items=outcomes, errors=[error.problem(host) for host, error in proposal.errors.items()])
+
+    def _reply(self, proposal: Proposal, outcomes: list[Outcome], undo: str | None) -> Reply:
+        states = {outcome.outcome for outcome in outcomes}
+        self.context.entry.outcome = "ok" if "done" in states else "planned" if "planned" in states else "unchanged"
+        failed = [(o.host, o.error.kind) for o in outcomes if o.error] + [
+            (h, e.kind) for h, e in proposal.errors.items()
+        ]
+        if not failed:
+            return Reply(self._shape(proposal, outcomes), undo=undo)
+        if not proposal.plural:
+            return Reply(outcomes[0].result, outcomes[0].error, undo=undo)
+        kinds = {kind for _, kind in failed}
+        error = Problem(
+            kind="outcome_unknown" if "outcome_unknown" in kinds else kinds.pop() if len(kinds) == 1 else "failed",
+            message=f"It failed on {', '.join(dict.fromkeys(host for host, _ in failed))}.",
+            hint="Each host's result follows. What is marked done has been done.",
+        )
+        return Reply(self._shape(proposal, outcomes), error, undo=undo)
+
+    async def _waiting(self, lock: str) -> None:
+        await self.context.progress(f"Waiting for another change to {lock}")
+
+
+def _effect(plan: Plan) -> Effect:
+    return "destroy" if plan.destroys else "write"

@@ -1,0 +1,71 @@
+"""What a change returns: its effects, how to apply them, and how to take them back."""
+
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from pydantic import BaseModel, ConfigDict
+
+from opsgate.model.results import Result
+
+if TYPE_CHECKING:
+    from opsgate.hosts.machine import Machine
+
+
+@dataclass
+class Plan:
+    """A change that has not happened yet. The pipeline decides whether it will."""
+
+    effects: Sequence[str] = ()
+    """One concrete line for each thing that will happen. None at all means "already so"."""
+    apply: Callable[[], Awaitable[Result | None]] | None = None
+    _: KW_ONLY
+    undo: "Undo | Callable[[], Awaitable[Undo]] | None" = None
+    """The state to go back to, or a function that saves it. It is stored before `apply` starts."""
+    destroys: bool = False
+    """Raises this call from `write` to `destroy`."""
+    basis: Sequence[str] = ()
+    """The ids and content hashes that an approval is bound to. Without them, it is bound to `effects` and `diff`."""
+    locks: Sequence[str] = ()
+    """What must not be changed by two calls at once on this host, such as `repo:/srv/app`."""
+    warnings: Sequence[str] = ()
+    diff: str | None = None
+    command: Sequence[str] | None = None
+    """The argv that the caller chose, for `command` rules. Leave it out when a shell will read it."""
+    side_command: Sequence[str] | None = None
+    """An argv that the caller chose to run beside the change. Only a `command` rule can allow it."""
+    result: Result | None = None
+    """What is known before applying. It is the answer to a dry run, and when there is nothing to do."""
+    host: str = ""
+    """Filled in by the pipeline, except in actions with `scope="fleet"`."""
+
+    def __post_init__(self) -> None:
+        if self.effects and self.apply is None:
+            raise TypeError("a plan with effects needs `apply`")
+        if any(isinstance(value, str) for value in (self.effects, self.basis, self.locks, self.warnings)):
+            raise TypeError("effects, basis, locks and warnings are lists of strings")
+
+
+class Undo(BaseModel):
+    """The state that takes a change back. Register a subclass with `@tool.undo("name")`.
+
+    It is stored as JSON before the change starts and again after it, and is read by later processes and
+    releases: keep its name, and give any new field a default.
+    """
+
+    model_config = ConfigDict(defer_build=True, ser_json_bytes="base64", val_json_bytes="base64")
+
+    kind: ClassVar[str] = ""
+
+    @abstractmethod
+    async def fingerprint(self, machine: "Machine") -> str:
+        """A string that differs whenever the thing that was changed does."""
+
+    @abstractmethod
+    async def plan(self, machine: "Machine", after: str | None) -> Plan:
+        """The plan that goes back, listing any later work that it would lose.
+
+        `after` is the fingerprint taken when the change ended, or None if it never did. If that no longer
+        fits, the pipeline makes this plan `destroy`.
+        """

@@ -1,0 +1,85 @@
+"""The tools of one gateway, under the names that clients see."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from opsgate.model.errors import InvalidInput, suggest
+from opsgate.safety.policy import LOCAL, Caller, Policy
+from opsgate.tools.handler import Action, BaseHandler
+from opsgate.tools.listing_cache import cached_listings
+from opsgate.tools.plans import Undo
+from opsgate.tools.schema import ToolListing, describe, input_schema
+
+WRITE_SUFFIX = "_write"
+
+
+class SelfListed(BaseHandler[Any]):
+    """A tool of one action that brings its own schema."""
+
+    def listing(self) -> ToolListing:
+        raise NotImplementedError
+
+    def effects(self, params: Any) -> list[str]:
+        """The call as a person is shown it."""
+        raise NotImplementedError
+
+
+class Registry:
+    def __init__(self, handlers: Iterable[BaseHandler[Any]], policy: Policy, split: bool) -> None:
+        self.handlers = {handler.name: handler for handler in handlers}
+        self.cache_folder: Path | None = None
+        self._policy = policy
+        self._split = split
+
+    def handler(self, tool: str, caller: Caller) -> BaseHandler[Any]:
+        """NAME_write is taken in either layout, and for reads too."""
+        found = self.handlers.get(tool) or self.handlers.get(tool.removesuffix(WRITE_SUFFIX))
+        if found and (found.name == tool or not isinstance(found, SelfListed)):
+            return found
+        raise InvalidInput(f"No tool is named {tool[:100]!r}.", suggest(tool, (t.name for t in self.listings(caller))))
+
+    def listed_name(self, action: Action) -> str:
+        return action.listed_as or action.tool + (WRITE_SUFFIX if self._split and action.effect != "read" else "")
+
+    def policies(self, caller: Caller) -> list[Policy]:
+        return [self._policy, caller.policy] if caller.policy else [self._policy]
+
+    def is_open(self, action: Action, caller: Caller) -> bool:
+        """Whether any call of this action could go through."""
+        return caller.may_use(self.listed_name(action)) and not any(
+            policy.denies_outright(action.full_name, action.effect) for policy in self.policies(caller)
+        )
+
+    def open_actions(self, handler: BaseHandler[Any], caller: Caller) -> list[tuple[Action, str]]:
+        """Each with the name of the tool that lists it."""
+        return [
+            (action, self.listed_name(action)) for action in handler.actions.values() if self.is_open(action, caller)
+        ]
+
+    def listings(self, caller: Caller) -> Iterator[ToolListing]:
+        for handler in self.handlers.values():
+            if isinstance(handler, SelfListed):
+                yield from (handler.listing() for _ in self.open_actions(handler, caller))
+            elif self.cache_folder and handler.actions_in and caller == LOCAL:
+                build = partial(self._listings, handler, caller)
+                yield from cached_listings(self.cache_folder, handler, repr((self._policy, self._split)), build)
+            else:
+                yield from self._listings(handler, caller)
+
+    def _listings(self, handler: BaseHandler[Any], caller: Caller) -> list[ToolListing]:
+        tools: dict[str, list[Action]] = {}
+        for action, name in self.open_actions(handler, caller):
+            tools.setdefault(name, []).append(action)
+        listings = []
+        for name, actions in sorted(tools.items()):
+            read_only = all(action.effect == "read" for action in actions)
+            lead = handler.description if read_only else f"{handler.description} {handler.change_hint}".rstrip()
+            # Any plan may raise itself to destroy, so no tool that changes things can promise otherwise.
+            listings.append(ToolListing(name, describe(lead, actions), input_schema(actions), read_only, not read_only))
+        return listings
+
+    def undo_type(self, kind: str) -> type[Undo] | None:
+        handler = self.handlers.get(kind.partition(".")[0])
+        return handler.undo_type(kind) if handler else None

@@ -1,0 +1,85 @@
+"""What clients are told about a tool: one flat schema and a short description, both derived from its actions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from opsgate.tools.handler import Action, Options
+from opsgate.tools.parameters import Parameter, parameters
+
+MAX_SCHEMA_BYTES = 4000
+"""Codex strips the descriptions from a larger schema."""
+MAX_DESCRIPTION_BYTES = 2048
+"""Claude Code cuts a longer description."""
+
+
+@dataclass(frozen=True)
+class ToolListing:
+    name: str
+    description: str
+    schema: dict[str, Any]
+    read_only: bool
+    destructive: bool
+    title: str | None = None
+    annotations: dict[str, Any] = field(default_factory=dict)
+    """Another MCP server's own, as it sent them."""
+
+
+def input_schema(actions: Sequence[Action]) -> dict[str, Any]:
+    """A parameter keeps its description only if all its actions share it. `help` has the rest."""
+    uses: dict[str, list[Parameter]] = {}
+    for action in actions:
+        for name, parameter in action.parameters.items():
+            uses.setdefault(name, []).append(parameter)
+    properties: dict[str, dict[str, Any]] = {
+        "action": {"type": "string", "enum": [*dict.fromkeys(action.action for action in actions), "help"]}
+    }
+    if any(action.subaction for action in actions):
+        properties["subaction"] = {"type": "string"}
+    properties |= {name: _merged(used) for name, used in uses.items()}
+    properties.setdefault("topic", {"type": "string"})
+    for name, option in parameters(Options).items():
+        if name != "dry_run" or any(action.effect != "read" for action in actions):
+            properties[name] = dict(option.schema)
+    schema = {"type": "object", "properties": properties, "required": ["action"]}
+    for wordiest in sorted(properties.values(), key=lambda p: -len(p.get("description", ""))):
+        if len(str(schema).encode()) < MAX_SCHEMA_BYTES:
+            break
+        wordiest.pop("description", None)
+    return schema
+
+
+def _merged(uses: list[Parameter]) -> dict[str, Any]:
+    schema = _widened([parameter.schema for parameter in uses])
+    descriptions = {parameter.field.description for parameter in uses}
+    if len(descriptions) == 1 and (description := descriptions.pop()):
+        schema["description"] = description.split(". ")[0]
+    return schema
+
+
+def _widened(schemas: list[dict[str, Any]]) -> dict[str, Any]:
+    """One schema that takes whatever any of them takes."""
+    merged = {key: value for key, value in schemas[0].items() if key != "enum"}
+    if all("enum" in schema for schema in schemas):
+        merged["enum"] = list(dict.fromkeys(value for schema in schemas for value in schema["enum"]))
+    if "items" in merged:
+        merged["items"] = _widened([schema["items"] for schema in schemas])
+    return merged
+
+
+def describe(lead: str, actions: Sequence[Action]) -> str:
+    """Every action with its required parameters, so that a first call succeeds."""
+    groups: dict[str, list[str]] = {}
+    for action in actions:
+        required = ",".join(name for name, parameter in action.parameters.items() if parameter.required)
+        call = (action.subaction or action.action) + (f"({required})" if required else "")
+        groups.setdefault(f"{action.action}: " if action.subaction else "", []).append(call)
+    plain = groups.pop("", [])
+    lines = [
+        lead,
+        *([f"action(required parameters): {', '.join(plain)}"] if plain else []),
+        *(["action: subaction(required parameters)"] if groups else []),
+        *(f"{group}{', '.join(calls)}" for group, calls in groups.items()),
+    ]
+    end = "\naction=help with topic gives all parameters."
+    return "\n".join(lines).encode()[: MAX_DESCRIPTION_BYTES - len(end)].decode(errors="ignore") + end

@@ -1,0 +1,3 @@
+from tests.homelab.system.conftest import admin, program, standin, unit
+
+__all__ = ["admin", "program", "standin", "unit"]

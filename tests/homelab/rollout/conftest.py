@@ -1,0 +1,3 @@
+from tests.homelab.compose.conftest import ops, project
+
+__all__ = ["ops", "project"]
