@@ -22,6 +22,7 @@ from opsgate.model.errors import (
     Unreachable,
     suggest,
 )
+from opsgate.model.flags import flags
 from opsgate.model.host import Host, HostKeys, HostPaths
 from opsgate.model.inputs import CommandLine, Content, HostInput, Input, Offset, Paged, Word, split_command
 from opsgate.model.results import MASK, CommandOutput, HostResult, Page, Problem, Result, TextPage
@@ -90,6 +91,7 @@ __all__ = [
     "Word",
     "__version__",
     "config_path",
+    "flags",
     "is_within",
     "parse_time",
     "read_yaml",

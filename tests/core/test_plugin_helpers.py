@@ -1,6 +1,6 @@
 """What `Context` and `Machine` lend to actions that handle files."""
 
-from opsgate import BaseHandler, Input, Plugin, Result
+from opsgate import BaseHandler, Input, Plugin, Result, flags
 
 tool = BaseHandler("probe", "Shows what an action sees.")
 
@@ -37,3 +37,8 @@ async def test_confine_can_mean_a_link_itself_but_follows_its_folders(make_gatew
         assert (await gateway.ok("probe.link", value=path))["seen"] == str(home / "out")
     await gateway.fails("probe.link", "denied", value="~/out/file")
     await gateway.fails("probe.link", "denied", value="~/out/..")
+
+
+def test_flags_keeps_what_is_set_and_ties_each_value_to_its_flag():
+    given = flags(no_build=True, q=True, n=1, depth=0, tag="--force x", force=False, group=None, extra="")
+    assert given == ["--no-build", "-q", "-n1", "--depth=0", "--tag=--force x"]

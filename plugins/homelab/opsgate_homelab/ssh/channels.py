@@ -70,7 +70,9 @@ class Channels:
 
 
 def _start(connection: Connection) -> asyncio.Future[Channel]:
-    opening = asyncio.ensure_future(connection.create_process(WRAPPER, encoding=None, request_pty=False))
+    opening: asyncio.Future[Channel] = asyncio.ensure_future(
+        connection.create_process(WRAPPER, encoding=None, request_pty=False)
+    )
     opening.add_done_callback(_succeeded)  # or asyncio would log the failure of a spare that nobody took
     return opening
 
