@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from benchmarks.harness import BARE_SERVER, Bench, Ratio, call, in_turns, peak_megabytes
 from opsgate import Gateway
-from opsgate.state.audit import Entry
+from opsgate.state.audit import AuditEntry
 
 STARTS = 11
 
@@ -52,6 +52,6 @@ async def _audited(bench: Bench, rows: int) -> dict[str, object]:
         for n in range(rows):
             outcome = "ok" if n % 7 else "failed"
             gateway.state.audit.save(
-                Entry("local", f"tool.a{n % 40}", hosts=[f"host{n % 5}"], outcome=outcome, seconds=n % 97)
+                AuditEntry("local", f"tool.a{n % 40}", hosts=[f"host{n % 5}"], outcome=outcome, seconds=n % 97)
             )
     return config

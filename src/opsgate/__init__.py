@@ -3,6 +3,7 @@
 from opsgate.config.load import config_path
 from opsgate.config.yamlfile import read_yaml
 from opsgate.gateway import Gateway
+from opsgate.hosts.context import Context
 from opsgate.hosts.executor import EXTRA_PATH, Command, Completed, Executor, Feed, supervise
 from opsgate.hosts.local import LocalExecutor
 from opsgate.hosts.machine import Machine, RunOptions
@@ -27,9 +28,9 @@ from opsgate.model.host import Host, HostKeys, HostPaths
 from opsgate.model.inputs import CommandLine, Content, HostInput, Input, Offset, Paged, Word, split_command
 from opsgate.model.results import MASK, CommandOutput, HostResult, Page, Problem, Result, TextPage
 from opsgate.model.settings import LocalPath, Settings
+from opsgate.model.tasks import together
 from opsgate.model.times import Time, parse_time
 from opsgate.output.reply import Reply
-from opsgate.pipeline.context import Context, together
 from opsgate.safety.roots import is_within
 from opsgate.tools.handler import Action, BaseHandler
 from opsgate.tools.plans import Plan, Undo

@@ -1,31 +1,27 @@
 """`Gateway`: the whole of opsgate as one object, which the MCP server, the CLI and embedders all call."""
 
-import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from opsgate.builtin import gateway_tool
 from opsgate.config.load import ConfigSource, load_config
+from opsgate.hosts.context import Context
 from opsgate.hosts.executor import Executor
-from opsgate.hosts.local import LocalExecutor
-from opsgate.hosts.machine import Link
-from opsgate.model.errors import Unreachable
 from opsgate.model.host import Host
 from opsgate.output.masking import Masker
 from opsgate.output.reply import Reply
-from opsgate.pipeline.context import Context
-from opsgate.pipeline.jobs import Job, Jobs, Progress
-from opsgate.pipeline.stages import Call
+from opsgate.pipeline.call import Call, Services
+from opsgate.pipeline.jobs import Jobs, Progress
+from opsgate.pipeline.links import Links
+from opsgate.pipeline.stages import run_call
 from opsgate.safety.policy import LOCAL, Caller
-from opsgate.state.audit import Entry
 from opsgate.state.store import State
-from opsgate.tools.handler import BaseHandler
 from opsgate.tools.plugins import Plugin
 from opsgate.tools.registry import Registry
 from opsgate.tools.schema import ToolListing
 
 if TYPE_CHECKING:
-    from opsgate.upstreams.pool import Upstreams
+    from opsgate.upstreams.pool import UpstreamPool
 
 
 class Gateway:
@@ -50,16 +46,13 @@ class Gateway:
         self.registry = Registry([*handlers, gateway_tool], file.policy, split=file.tools.layout == "split")
         self.masker = Masker(self.config.secrets)
         self.state = State(self.config.state_dir, file.limits)
-        self.jobs = Jobs()
-        self.observers: list[Callable[[Entry], None]] = []
-        """Each sees every call as it ends. A call of no known tool has the action `unknown`."""
-        self.upstreams: Upstreams | None = None
+        self.upstreams: UpstreamPool | None = None
         if file.upstreams:
             from opsgate.upstreams import pool
 
-            self.upstreams = pool.Upstreams(file.upstreams, self.registry)
-        self._executor = executor
-        self._links: dict[str, Link] = {}
+            self.upstreams = pool.UpstreamPool(file.upstreams, self.registry)
+        links = Links(self.config, executor)
+        self.services = Services(self.config, self.registry, self.masker, self.state, links, Jobs(), self.upstreams)
 
     def tools(self, caller: Caller = LOCAL) -> list[ToolListing]:
         return list(self.registry.listings(caller))
@@ -88,13 +81,8 @@ class Gateway:
         Unless `wait` is set, a call that outlasts `limits.inline_seconds` is answered with a job's id.
         A call `in_batch` may only read.
         """
-        limits = self.config.file.limits
-        job = Job(caller.name, progress)
-        call = Call(Context(self, caller, job, in_batch), tool, arguments or {}, page_bytes or limits.page_bytes)
-        if reply := await self.jobs.run(job, call.run(), None if wait else limits.inline_seconds):
-            return reply
-        note = f"Still running. For its result, call gateway with action=job subaction=get id={job.id} wait_seconds=40."
-        return Reply(job=job.id, notes=[note], as_json=call.window.as_json)
+        call = Call(self.services, caller, progress, in_batch=in_batch)
+        return await run_call(call, tool, arguments or {}, wait=wait, page_bytes=page_bytes)
 
     def approve(self, question: str, *, standing: bool = False) -> None:
         """Record a person's yes to `reply.question`: for one call, or with `standing` for 30 minutes."""
@@ -106,44 +94,18 @@ class Gateway:
 
     def context(self) -> Context:
         """For a plugin's CLI commands and checks, which reach hosts outside any call."""
-        return Context(self, LOCAL, Job(LOCAL.name, None))
+        return Call(self.services, LOCAL).context
 
     async def aclose(self, *, finish_changes: bool = False) -> None:
         """Cancel what is running, or with `finish_changes` first wait for the changes that have begun."""
-        await self.jobs.aclose(finish_changes)
+        await self.services.jobs.aclose(finish_changes)
         if self.upstreams:
             await self.upstreams.aclose()
-        links, self._links = self._links, {}
-        await asyncio.gather(*(link.aclose() for link in links.values()))
-        self.state.database.close()
+        await self.services.links.aclose()
+        await self.state.aclose()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
-
-    async def handler(self, tool: str, caller: Caller) -> BaseHandler[Any]:
-        proxy = await self.upstreams.handler(tool, self.config.file.limits.timeout) if self.upstreams else None
-        return proxy or self.registry.handler(tool, caller)
-
-    def link(self, host: Host) -> Link:
-        if host.name not in self._links:
-            given = self._executor
-            if isinstance(given, Executor):
-                self._links[host.name] = Link(given)
-            else:
-                usual = self._usual_executor(host)
-                self._links[host.name] = Link(given(host, usual) if given else usual)
-        return self._links[host.name]
-
-    def _usual_executor(self, host: Host) -> Executor:
-        if host.is_local:
-            return LocalExecutor(hidden=self.config.secret_variables)
-        # The last plugin is asked first, so that a third party's can claim a host before SSH takes it.
-        for plugin in reversed(self.config.plugins.loaded.values()):
-            if plugin.transport and (executor := plugin.transport(host, self.config.settings[plugin.name])):
-                return executor
-        raise Unreachable(
-            f"No plugin can reach {host.name}.", "SSH comes from the homelab plugin: run `opsgate doctor`."
-        )

@@ -147,9 +147,11 @@ async def test_a_batch_reads_and_never_changes(notes, note):
 
 async def test_a_busy_caller_does_not_push_out_anothers_outputs(notes):
     outputs = notes.gateway.state.outputs
-    quiet = outputs.save("ann", "hers")
-    busy = [outputs.save("bob", "his") for _ in range(101)]
-    assert outputs.get(quiet, "ann") == "hers"
+    outputs.save("quiet", "ann", "hers")
+    busy = [f"o{number}" for number in range(101)]
+    for output in busy:
+        outputs.save(output, "bob", "his")
+    assert outputs.get("quiet", "ann") == "hers"
     assert [outputs.get(output, "bob") for output in busy] == [None, *["his"] * 100]
 
 

@@ -1,15 +1,20 @@
 """The state folder: private, shared between processes, and readable by every later release."""
 
+import asyncio
 import os
 import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing
 
+import mcp
 import pytest
 
+from opsgate.server.endpoint import Endpoint
 from opsgate.state import database
+from tests.support.client import Person
 
 CHILD = """
 import asyncio, os, signal, sys
@@ -96,3 +101,79 @@ async def test_without_usable_state_reads_go_on_and_changes_do_not_start(make_no
     await gateway.ok("notes.note.show", path=str(note))
     failure = await gateway.fails("notes.note.append", "failed", path=str(note), content="x")
     assert "state_dir" in failure["error"]["hint"] and note.read_text() == "one"
+
+
+@pytest.fixture
+async def rival(notes, note):
+    """Another connection, which holds the state's write lock until it is rolled back."""
+    await notes.ok("notes.note.show", path=str(note))
+    with closing(sqlite3.connect(notes.gateway.state.database.path, isolation_level=None)) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        yield connection
+
+
+@pytest.mark.filterwarnings("ignore:ping is removed")
+async def test_pings_and_reads_are_answered_while_a_change_waits_for_the_write_lock(notes, note, rival):
+    change = asyncio.create_task(notes.ok("notes.note.append", path=str(note), content="x"))
+    async with mcp.Client(Endpoint(notes.gateway), mode="legacy") as client:
+        await client.send_ping()
+    for _ in range(3):
+        await notes.ok("notes.note.show", path=str(note))
+    assert (await notes.ok("gateway.audit"))["total"] == 1
+    assert not change.done() and note.read_text() == "one"
+
+    rival.rollback()
+    await change
+    assert (await notes.ok("gateway.audit", match="notes"))["total"] == 5 and note.read_text() == "onex"
+
+
+async def test_a_change_gives_up_on_a_write_lock_that_is_never_released(notes, note, rival, monkeypatch):
+    monkeypatch.setattr(database, "BUSY_SECONDS", 0.2)
+    failure = await notes.fails("notes.note.append", "failed", path=str(note), content="x")
+    assert "Another process" in failure["error"]["hint"] and note.read_text() == "one"
+
+
+async def test_queued_rows_are_written_before_the_gateway_closes(notes, make_notes, note, rival):
+    await notes.ok("notes.note.show", path=str(note))
+    asyncio.get_running_loop().call_later(0.1, rival.rollback)
+    await notes.gateway.aclose()
+    assert (await make_notes().ok("gateway.audit"))["total"] == 2
+
+
+async def test_a_change_cancelled_while_its_undo_is_saved_leaves_no_undo(notes, note, monkeypatch):
+    loop, undos = asyncio.get_running_loop(), notes.gateway.state.undos
+    save, cancelled = undos.save, threading.Event()
+
+    def cancel():
+        change.cancel()
+        loop.call_later(0.05, cancelled.set)
+
+    def slow_save(step):
+        loop.call_soon_threadsafe(cancel)
+        cancelled.wait()
+        save(step)
+
+    monkeypatch.setattr(undos, "save", slow_save)
+    change = asyncio.create_task(notes.call("notes.note.append", path=str(note), content="x"))
+    with pytest.raises(asyncio.CancelledError):
+        await change
+    assert (await notes.ok("gateway.undo.list"))["items"] == [] and note.read_text() == "one"
+
+
+async def test_no_call_uses_the_database_on_the_event_loop(make_notes, note, monkeypatch):
+    threads, use = set(), database._Connection.use
+    monkeypatch.setattr(database._Connection, "use", lambda *a: threads.add(threading.current_thread()) or use(*a))
+    notes = make_notes({"policy": {"write": "ask"}, "limits": {"page_bytes": 1000}})
+    append = {"action": "note.append", "path": str(note), "content": "x", "response_format": "json"}
+    for ok in (False, True):
+        async with mcp.Client(Endpoint(notes.gateway), elicitation_callback=Person(ok=ok)) as client:
+            answer = await client.call_tool("notes_write", append)
+            assert answer.is_error != ok
+            if ok:
+                undo = {"action": "undo.apply", "id": answer.structured_content["undo"]}
+                assert not (await client.call_tool("gateway_write", undo)).is_error
+    [cut] = (await notes.ok("gateway.batch", calls=[{"tool": "gateway", "arguments": {"action": "help"}}] * 9))["notes"]
+    await notes.ok("gateway.output", id=cut.rpartition("id=")[2].rstrip("."))
+    for action in ("audit", "metrics", "undo.list"):
+        await notes.ok(f"gateway.{action}")
+    assert threads and threading.current_thread() not in threads

@@ -142,7 +142,7 @@ async def test_a_long_call_becomes_a_job_and_stops_at_the_job_timeout(behind, ho
     gateway = behind({"docs": sample("docs")}, limits={"inline_seconds": 0.05, "job_timeout": 1})
     await gateway.start_upstreams(60)
     reply = await gateway.call("docs__wait", {"seconds": 600, "file": str(home / "calls")}, wait=False)
-    job = gateway.jobs.detached[reply.job]
+    job = gateway.services.jobs.detached[reply.job]
     assert (await job.task).error.kind == "timeout" and b"1/4 warming up" in job.output
     await until((home / "calls").exists)
 

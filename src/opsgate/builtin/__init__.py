@@ -1,8 +1,7 @@
 """The `gateway` tool. Each module here declares some of its actions."""
 
-from opsgate.pipeline.context import Context
-from opsgate.tools.handler import BaseHandler
+from opsgate.pipeline.call import CoreHandler
 
-gateway_tool: BaseHandler[Context] = BaseHandler(
+gateway_tool = CoreHandler(
     "gateway", "opsgate itself: its state, jobs, history and undos.", actions_in=__name__, scope="fleet"
 )

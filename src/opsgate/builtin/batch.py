@@ -6,7 +6,9 @@ from opsgate.builtin import gateway_tool
 from opsgate.model.errors import Failed, InvalidInput
 from opsgate.model.inputs import Input
 from opsgate.model.results import Page, Result
-from opsgate.pipeline.context import Context, together
+from opsgate.model.tasks import together
+from opsgate.pipeline.call import Call
+from opsgate.pipeline.stages import run_call
 
 
 class OneCall(Input):
@@ -14,11 +16,11 @@ class OneCall(Input):
     arguments: dict[str, Any] = Field(default_factory=dict)
 
 
-class Batch(Input):
+class BatchInput(Input):
     calls: list[OneCall] = Field(min_length=1, max_length=20)
 
 
-class Answer(Result):
+class BatchAnswer(Result):
     tool: str
     action: str
     is_error: bool
@@ -30,19 +32,21 @@ class Answer(Result):
 
 
 @gateway_tool.read("batch")
-async def batch(context: Context, params: Batch) -> Page[Answer]:
+async def batch(call: Call, params: BatchInput) -> Page[BatchAnswer]:
     """Up to 20 reads at once, answered in order. Each has its own result or error; the call fails only if all do."""
-    if context.in_batch:
+    if call.in_batch:
         raise InvalidInput("A batch cannot hold another.", "Put all the calls in one.")
 
-    async def one(call: OneCall) -> Answer:
-        arguments = call.arguments | {"response_format": "json" if context.as_json else "markdown"}
-        reply = await context.gateway.call(call.tool, arguments, caller=context.caller, in_batch=True)
-        context.media += reply.media
+    async def answer(one: OneCall) -> BatchAnswer:
+        arguments = one.arguments | {"response_format": "json" if call.as_json else "markdown"}
+        reply = await run_call(Call(call.services, call.caller, in_batch=True), one.tool, arguments)
+        call.media += reply.media
         action = ".".join(str(arguments[key]) for key in ("action", "subaction") if arguments.get(key))
-        return Answer(tool=call.tool, action=action, is_error=reply.is_error, result=reply.data, answer=reply.markdown)
+        return BatchAnswer(
+            tool=one.tool, action=action, is_error=reply.is_error, result=reply.data, answer=reply.markdown
+        )
 
-    answers: Page[Answer] = Page(items=await together(map(one, params.calls)))
-    if all(answer.is_error for answer in answers.items):
+    answers: Page[BatchAnswer] = Page(items=await together(map(answer, params.calls)))
+    if all(item.is_error for item in answers.items):
         raise Failed("Every call in the batch failed.", result=answers)
     return answers

@@ -8,19 +8,19 @@ from pydantic import Field
 from opsgate.builtin import gateway_tool
 from opsgate.model.inputs import Paged
 from opsgate.model.results import Effect, Result
-from opsgate.pipeline.context import Context
+from opsgate.pipeline.call import Call
 from opsgate.tools.handler import Action, BaseHandler
 from opsgate.tools.registry import SelfListed
 
 _FILLER = {"a", "an", "and", "are", "do", "for", "how", "i", "in", "is", "it", "my", "of", "on", "or", "the", "to"}
 
 
-class Find(Paged):
+class FindInput(Paged):
     query: str = Field(max_length=500)
     limit: int = Field(8, ge=1, le=100)
 
 
-class Match(Result):
+class ActionMatch(Result):
     tool: str
     action: str | None
     """None for another MCP server's tool, which takes none."""
@@ -31,26 +31,25 @@ class Match(Result):
 
 
 @gateway_tool.read("find")
-async def find(context: Context, params: Find) -> list[Match]:
+async def find(call: Call, params: FindInput) -> list[ActionMatch]:
     """The actions of every tool that fit a few words, best first."""
-    await context.gateway.start_upstreams()
-    registry = context.gateway.registry
-    actions = [
-        pair for handler in registry.handlers.values() for pair in registry.open_actions(handler, context.caller)
-    ]
-    weights = [_weights(action, registry.handler(tool, context.caller).description) for action, tool in actions]
+    if call.services.upstreams:
+        await call.services.upstreams.settled()
+    registry = call.services.registry
+    actions = [pair for handler in registry.handlers.values() for pair in registry.open_actions(handler, call.caller)]
+    weights = [_weights(action, registry.handler(tool, call.caller).description) for action, tool in actions]
     spread = Counter(stem for weight in weights for stem in weight)
     wanted = _stems(params.query)
     # A word that few actions have says more.
     scores = [sum(w[stem] * math.log(1 + len(actions) / spread[stem]) for stem in wanted & w.keys()) for w in weights]
     ranked = sorted(zip(scores, actions, strict=True), key=lambda scored: -scored[0])
     return [
-        Match(
+        ActionMatch(
             tool=tool,
             action=None if action.listed_as else action.action,
             subaction=action.subaction,
             effect=action.effect,
-            required=_required(action, registry.handler(tool, context.caller)),
+            required=_required(action, registry.handler(tool, call.caller)),
             description=action.summary,
         )
         for score, (action, tool) in ranked

@@ -8,11 +8,11 @@ from opsgate.builtin import gateway_tool
 from opsgate.model.inputs import HostInput, Paged, Word
 from opsgate.model.results import Page, Result
 from opsgate.model.times import Time, parse_time
-from opsgate.pipeline.context import Context
-from opsgate.state.audit import Filter
+from opsgate.pipeline.call import Call
+from opsgate.state.audit import AuditFilter
 
 
-class Calls(HostInput, Paged):
+class AuditInput(HostInput, Paged):
     since: Time | None = Field(None, description="An age such as 2h, or ISO 8601")
     until: Time | None = None
     match: Word | None = Field(None, description="Actions, as a glob such as flux.container.*")
@@ -21,22 +21,22 @@ class Calls(HostInput, Paged):
     )
     caller: Word | None = None
 
-    def filter(self, context: Context) -> Filter:
-        return Filter(
-            owner=context.caller.owner,
+    def filter(self, call: Call) -> AuditFilter:
+        return AuditFilter(
+            owner=call.caller.owner,
             caller=self.caller,
             since=parse_time(self.since).timestamp() if self.since else None,
             until=parse_time(self.until).timestamp() if self.until else None,
             action=self.match,
             outcome=self.outcome,
-            hosts=_host_names(context, self.host) if self.host else None,
+            hosts=_host_names(call, self.host) if self.host else None,
         )
 
 
-def _host_names(context: Context, selector: str) -> list[str]:
+def _host_names(call: Call, selector: str) -> list[str]:
     """A plain name counts even if that host has since left the config."""
     terms = [term.strip() for term in selector.split(",")]
-    hosts = context.hosts()
+    hosts = call.context.hosts()
     return [*terms, *(host.name for host in hosts if any(map(host.matches, terms)))]
 
 
@@ -55,12 +55,13 @@ class PastCall(Result):
 
 
 @gateway_tool.read("audit")
-async def audit(context: Context, params: Calls) -> Page[PastCall]:
+async def audit(call: Call, params: AuditInput) -> Page[PastCall]:
     """Past calls, newest first.
 
     A token sees only its own. A change whose outcome is `started` is still running, or its gateway was killed.
     """
-    entries, total = context.gateway.state.audit.find(params.filter(context), params.limit, params.offset)
+    state = call.services.state
+    entries, total = await state.read(state.audit.find, params.filter(call), params.limit, params.offset)
     calls = [
         PastCall(
             at=datetime.fromtimestamp(int(entry.at), UTC),
@@ -90,10 +91,11 @@ class ActionMetrics(Result):
 
 
 @gateway_tool.read("metrics")
-async def metrics(context: Context, params: Calls) -> list[ActionMetrics]:
+async def metrics(call: Call, params: AuditInput) -> list[ActionMetrics]:
     """Calls, errors and latency by action, most used first. They come from the audit trail, and take its filters."""
+    state = call.services.state
     rows = []
-    for action, errors, seconds in context.gateway.state.audit.timings(params.filter(context)):
+    for action, errors, seconds in await state.read(state.audit.timings, params.filter(call)):
         seconds.sort()
         median, p95, most = (round(seconds[(len(seconds) - 1) * rank // 100] * 1000, 1) for rank in (50, 95, 100))
         rows.append(

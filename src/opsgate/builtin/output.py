@@ -2,7 +2,7 @@ from opsgate.builtin import gateway_tool
 from opsgate.model.errors import NotFound
 from opsgate.model.inputs import Offset, Word
 from opsgate.model.results import TextPage
-from opsgate.pipeline.context import Context
+from opsgate.pipeline.call import Call
 
 
 class OutputInput(Offset):
@@ -10,9 +10,10 @@ class OutputInput(Offset):
 
 
 @gateway_tool.read("output")
-async def output(context: Context, params: OutputInput) -> TextPage:
+async def output(call: Call, params: OutputInput) -> TextPage:
     """The whole text of an answer that was cut to fit, page by page. It is kept for an hour."""
-    text = context.gateway.state.outputs.get(params.id, context.caller.owner)
+    state = call.services.state
+    text = await state.read(state.outputs.get, params.id, call.caller.owner)
     if text is None:
         raise NotFound(f"No output {params.id} is kept.", "Outputs last an hour. Make the call again.")
     return TextPage(content=text)

@@ -1,13 +1,12 @@
 from opsgate.builtin import gateway_tool
 from opsgate.model.inputs import Input
 from opsgate.model.results import Result
-from opsgate.pipeline.context import Context
+from opsgate.pipeline.call import Call, UpstreamState
 from opsgate.tools.plugins import PluginState
-from opsgate.upstreams import UpstreamState
 from opsgate.version import __version__
 
 
-class Status(Result):
+class GatewayStatus(Result):
     version: str
     config: str | None
     roots: list[str]
@@ -17,14 +16,14 @@ class Status(Result):
 
 
 @gateway_tool.read("status")
-async def status(context: Context, params: Input) -> Status:
+async def status(call: Call, params: Input) -> GatewayStatus:
     """The version, config file, local roots, hosts, plugins and other MCP servers. It contacts no host."""
-    config = context.config
-    return Status(
+    config = call.services.config
+    return GatewayStatus(
         version=__version__,
         config=str(config.path) if config.path else None,
-        roots=list((await context.machine("local").roots()).roots),
+        roots=list((await call.context.machine("local").roots()).roots),
         hosts=[host.name for host in config.inventory.all],
         plugins=config.plugins.checked_states(),
-        upstreams=context.gateway.upstreams.states() if context.gateway.upstreams else [],
+        upstreams=call.services.upstreams.states() if call.services.upstreams else [],
     )

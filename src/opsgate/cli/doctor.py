@@ -7,9 +7,10 @@ import click
 from opsgate.cli.common import config_option, open_gateway
 from opsgate.config.load import config_path
 from opsgate.gateway import Gateway
+from opsgate.hosts.context import Context
 from opsgate.model.errors import OpsError, as_ops_error
+from opsgate.model.tasks import together
 from opsgate.output.rendering import one_line
-from opsgate.pipeline.context import Context, together
 from opsgate.tools.plugins import Check, Plugin
 
 COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
@@ -39,7 +40,7 @@ async def _checks(gateway: Gateway) -> list[Check]:
     async with gateway:
         of_plugins = [_plugin_checks(plugin, gateway.context()) for plugin in config.plugins.loaded.values()]
         found = await together([*of_plugins, _upstream_checks(gateway)])
-        state = _state(gateway)
+        state = await gateway.state.read(_state, gateway)
     where = str(config.path) if config.path else f"none at {config_path()}, so opsgate works on this machine only"
     return [
         Check(name="config", status="ok", detail=where),

@@ -2,18 +2,17 @@
 
 import posixpath
 import shlex
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, cast
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Protocol, TypedDict, TypeVar, Unpack, cast
 
 from opsgate.hosts import files
+from opsgate.hosts.context import Context
 from opsgate.hosts.executor import MAX_OUTPUT, Command, Completed, Executor, Feed, Sink
+from opsgate.hosts.link import Link
 from opsgate.model.errors import CommandFailed, Denied, Failed, MissingProgram, NotFound, TimedOut
 from opsgate.model.host import Host
 from opsgate.safety.roots import Roots
-
-if TYPE_CHECKING:
-    from opsgate.pipeline.context import Context
 
 T = TypeVar("T")
 
@@ -33,31 +32,26 @@ class RunOptions(TypedDict, total=False):
     on_stderr: Sink | None
 
 
-@dataclass
-class Link:
-    """What the gateway keeps for a host between calls."""
+class PathPolicy(Protocol):
+    """The `path` rules that bind a call."""
 
-    executor: Executor
-    roots: Roots | None = None
-    real_stems: dict[str, str] = field(default_factory=dict)
-    kept: dict[Any, Any] = field(default_factory=dict)
+    @property
+    def stems(self) -> set[str]:
+        """Each rule's folders before its first wildcard."""
 
-    async def aclose(self) -> None:
-        for thing in (*self.kept.values(), self.executor):
-            close: Callable[[], Awaitable[None]] | None = getattr(thing, "aclose", None)
-            if close:
-                await close()
+    def allows_path(self, machine: "Machine", path: str) -> bool: ...
 
 
 class Machine:
-    def __init__(self, context: "Context", host: Host, link: Link) -> None:
+    def __init__(self, context: Context, link: Link, policy: PathPolicy) -> None:
         self.context = context
-        self.host = host
-        self.name = host.name
+        self.host = link.host
+        self.name = link.host.name
         self.executor = link.executor
         self.paths: set[str] = set()
-        """Every path that `confine` has passed, for `path` rules."""
-        self._link = link
+        """Every path that `confine` has passed, for `path` rules. Add any others that the call touches."""
+        self.link = link
+        self._policy = policy
 
     async def run(self, argv: Sequence[str], **options: Unpack[RunOptions]) -> Completed:
         """Run a program, with no shell in between."""
@@ -91,27 +85,20 @@ class Machine:
     async def may_read(self, real_path: str) -> bool:
         """Whether a file met during a search may be shown. The path must hold no symlink."""
         roots = await self.roots()
-        return roots.refusal(real_path, read_only=True) is None and self.context.allows_path(self, real_path)
+        return roots.refusal(real_path, read_only=True) is None and self._policy.allows_path(self, real_path)
 
     async def roots(self) -> Roots:
         """This host's home folder and roots. They are resolved once, so a link made later cannot move them."""
-        if self._link.roots is None:
-            config, host = self.context.config, self.host
-            usual = config.roots if host.is_local else ["~"]
-            roots = [*usual, *host.default_roots()] if host.roots is None else host.roots
-            read_roots = ([] if host.is_local else ["/"]) if host.read_roots is None else host.read_roots
-            groups = [["~"], roots, read_roots, config.private_paths if host.is_local else []]
-            real = iter(await files.real_paths(self, [path for group in groups for path in group], strict=False))
-            [home], roots, read_roots, private = ([next(real) for _ in group] for group in groups)
-            self._link.roots = Roots(self.name, home, list(dict.fromkeys(roots)), read_roots, private)
-        if stems := sorted(self.context.rule_stems - self._link.real_stems.keys()):
-            self._link.real_stems |= zip(stems, await files.real_paths(self, stems, strict=False), strict=True)
-        return self._link.roots
+        if self.link.roots is None:
+            self.link.roots = await self._resolve_roots()
+        if stems := sorted(self._policy.stems - self.link.real_stems.keys()):
+            self.link.real_stems |= zip(stems, await files.real_paths(self, stems, strict=False), strict=True)
+        return self.link.roots
 
     @property
     def home(self) -> str:
         """The home folder, once `roots` or `confine` has learnt it."""
-        return self._link.roots.home if self._link.roots else "~"
+        return self.link.roots.home if self.link.roots else "~"
 
     async def read_file(self, path: str, *, max_bytes: int = MAX_OUTPUT, sudo: bool = False) -> bytes | None:
         """A whole regular file, or None if there is none. The path must come from `confine`."""
@@ -123,9 +110,24 @@ class Machine:
 
     def keep(self, make: Callable[[Host, Executor], T]) -> T:
         """`make(host, executor)`, called once per host and gateway: a client or a cache. Its `aclose` runs at exit."""
-        if make not in self._link.kept:
-            self._link.kept[make] = make(self.host, self.executor)
-        return cast(T, self._link.kept[make])
+        if make not in self.link.kept:
+            self.link.kept[make] = make(self.host, self.executor)
+        return cast(T, self.link.kept[make])
+
+    async def _resolve_roots(self) -> Roots:
+        host = self.host
+        roots = [*self.link.default_roots, *host.default_roots()] if host.roots is None else host.roots
+        default_read_roots = [] if host.is_local else ["/"]
+        read_roots = default_read_roots if host.read_roots is None else host.read_roots
+        paths = ["~", *roots, *read_roots, *self.link.private_paths]
+        real = dict(zip(paths, await files.real_paths(self, paths, strict=False), strict=True))
+        return Roots(
+            host=self.name,
+            home=real["~"],
+            roots=list(dict.fromkeys(real[path] for path in roots)),
+            read_roots=[real[path] for path in read_roots],
+            private=[real[path] for path in self.link.private_paths],
+        )
 
     async def _run(self, argv: Sequence[str], shown: str, options: RunOptions) -> Completed:
         command = Command(

@@ -1,5 +1,6 @@
 """Applying approved plans, each with its undo saved first."""
 
+import asyncio
 import logging
 import time
 from typing import Literal
@@ -7,9 +8,10 @@ from typing import Literal
 from opsgate.hosts.machine import Machine
 from opsgate.model.errors import ConnectionLost, OpsError, OutcomeUnknown, as_ops_error
 from opsgate.model.results import HostResult, Outcome, Result
-from opsgate.pipeline.context import Context, together
+from opsgate.model.tasks import together
+from opsgate.pipeline.call import Call
 from opsgate.state.database import new_id
-from opsgate.state.undo import Step
+from opsgate.state.undo import UndoStep
 from opsgate.tools.plans import Plan, Undo
 
 log = logging.getLogger("opsgate")
@@ -24,9 +26,9 @@ def outcome_of(plan: Plan, state: Literal["planned", "done", "unchanged"], resul
 
 
 class Applier:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._store = context.gateway.state.undos
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._state = call.services.state
         self._id = new_id("u")
         self._saved: set[int] = set()
 
@@ -36,8 +38,8 @@ class Applier:
 
     async def apply(self, plans: list[Plan]) -> list[Outcome]:
         """Hosts go side by side, and one host's plans in turn."""
-        self._context.gateway.state.audit.save(self._context.entry)  # no change starts without its row
-        self._context.job.applying = True
+        await self._state.write(self._state.audit.save, self._call.entry)  # no change starts without its row
+        self._call.job.applying = True
         outcomes: dict[int, Outcome] = {}
 
         async def on(host: str) -> None:
@@ -61,60 +63,70 @@ class Applier:
 
     async def _apply(self, number: int, plan: Plan) -> Result | None:
         if plan.undo is None:
-            return await _once(plan)
-        machine = self._context.machine(plan.host or "local")
+            return await _apply_once(plan)
+        machine = self._call.context.machine(plan.host or "local")
         undo = plan.undo if isinstance(plan.undo, Undo) else await plan.undo()
         before = await undo.fingerprint(machine)
-        step = self._save(number, plan, undo, machine)
+        step = self._undo_step(number, plan, undo, machine)
+        await self._save(step)
         try:
-            result = await _once(plan)
+            result = await _apply_once(plan)
         except OutcomeUnknown:
             raise  # it may still be running, so no fingerprint taken now would be its last
         except BaseException:
-            if await self._seal(step, undo, machine) == before:
-                self._store.forget(step)
-                self._saved.discard(number)
-                self._context.entry.undo = self.undo
+            if await self._record_end(step, undo, machine) == before:
+                await self._forget(step)
             raise
-        await self._seal(step, undo, machine)
+        await self._record_end(step, undo, machine)
         return result
 
-    def _save(self, number: int, plan: Plan, undo: Undo, machine: Machine) -> Step:
-        context = self._context
-        if context.gateway.registry.undo_type(undo.kind) is not type(undo):
+    def _undo_step(self, number: int, plan: Plan, undo: Undo, machine: Machine) -> UndoStep:
+        call = self._call
+        if call.services.registry.undo_type(undo.kind) is not type(undo):
             raise TypeError(f"{type(undo).__name__} is not registered with @tool.undo")
         more = f" (and {len(plan.effects) - 1} more)" if len(plan.effects) > 1 else ""
-        step = Step(
+        return UndoStep(
             id=self._id,
             step=number,
             at=time.time(),
-            caller=context.caller.name,
-            action=context.entry.action,
+            caller=call.caller.name,
+            action=call.entry.action,
             host=machine.name,
-            summary=context.gateway.masker.text(plan.effects[0])[:200] + more,
+            summary=call.services.masker.text(plan.effects[0])[:200] + more,
             kind=undo.kind,
             state=undo.model_dump_json(),
         )
-        self._store.save(step)
-        self._saved.add(number)
-        context.entry.undo = self._id
-        context.gateway.state.audit.save(context.entry)
-        return step
 
-    async def _seal(self, step: Step, undo: Undo, machine: Machine) -> str | None:
+    async def _save(self, step: UndoStep) -> None:
+        state, entry = self._state, self._call.entry
+        try:
+            await state.write(state.undos.save, step)
+            self._saved.add(step.step)
+            entry.undo = self._id
+            await state.write(state.audit.save, entry)
+        except asyncio.CancelledError:
+            await self._forget(step)  # nothing has been applied
+            raise
+
+    async def _forget(self, step: UndoStep) -> None:
+        await self._state.write(self._state.undos.forget, step)
+        self._saved.discard(step.step)
+        self._call.entry.undo = self.undo
+
+    async def _record_end(self, step: UndoStep, undo: Undo, machine: Machine) -> str | None:
         """Record how the change left things. If that fails the undo still works, but always asks first."""
         try:
             step.state = undo.model_dump_json()
             try:
                 step.after = await undo.fingerprint(machine)
             finally:
-                self._store.save(step)
+                await self._state.write(self._state.undos.save, step)
         except OpsError as error:
             log.warning("no fingerprint for undo %s: %s", step.id, error.message)
         return step.after
 
 
-async def _once(plan: Plan) -> Result | None:
+async def _apply_once(plan: Plan) -> Result | None:
     try:
         return (await plan.apply() if plan.apply else None) or plan.result
     except ConnectionLost as error:

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from opsgate.model.errors import OpsError
@@ -10,9 +11,9 @@ from opsgate.output.rendering import one_line, printable
 from opsgate.output.reply import Reply
 from opsgate.pipeline.applying import Applier, outcome_of
 from opsgate.pipeline.approval import require_approval
-from opsgate.pipeline.context import Context
+from opsgate.pipeline.call import Call
 from opsgate.pipeline.dispatch import dispatch
-from opsgate.safety.policy import strictest
+from opsgate.safety.policy import Verdict, strictest
 from opsgate.state.locks import hold
 from opsgate.tools.handler import BaseHandler, Request
 from opsgate.tools.plans import Plan
@@ -33,69 +34,83 @@ class Proposal:
         return [plan for plan in self.plans if plan.effects]
 
     @property
+    def hosts(self) -> list[str]:
+        return list(dict.fromkeys(plan.host for plan in self.plans if plan.host))
+
+    @property
     def locks(self) -> set[str]:
         return {f"{name} on {plan.host}" for plan in self.pending for name in plan.locks}
 
 
-class Change:
-    def __init__(self, handler: BaseHandler[Any], request: Request, context: Context) -> None:
+class ChangeStages:
+    def __init__(self, handler: BaseHandler[Any], request: Request, call: Call) -> None:
         self.handler = handler
         self.request = request
-        self.context = context
+        self.call = call
 
     async def run(self) -> Reply:
+        state = self.call.services.state
         proposal = await self._propose()
-        while self._cleared(proposal, spend=False):
+        while await self._may_apply(proposal, spend=False):
             held = proposal.locks
-            async with hold(self.context.gateway.state.lock_folder(), held, proposal.made_ns, self._waiting) as stale:
+            async with hold(await state.read(state.lock_folder), held, proposal.made_ns, self._report_wait) as stale:
                 if stale:
                     proposal = await self._propose()
-                if proposal.locks <= held and self._cleared(proposal, spend=True):
-                    applier = Applier(self.context)
+                if proposal.locks <= held and await self._may_apply(proposal, spend=True):
+                    applier = Applier(self.call)
                     return self._reply(proposal, await applier.apply(proposal.plans), applier.undo)
-                proposal.made_ns = 0  # our own hold will have marked the locks
+                proposal.made_ns = 0  # the locks now bear our own release time, so the next round plans again
         return self._reply(proposal, [self._preview(plan) for plan in proposal.plans], None)
 
     async def _propose(self) -> Proposal:
         made_ns = time.time_ns()
-        answers = await dispatch(self.handler, self.request, self.context)
+        answers, plural = await dispatch(self.handler, self.request, self.call)
         plans = []
         for host, answer in answers.by_host.items():
-            answers.plural |= isinstance(answer, list)
+            plural |= isinstance(answer, list)
             for plan in answer if isinstance(answer, list) else [answer]:
                 if not isinstance(plan, Plan):
                     raise TypeError(f"{self.request.action.full_name} returned a {type(plan).__name__}, not a Plan")
                 plan.host = plan.host or host
                 plan.destroys |= self.request.action.effect == "destroy"
                 plans.append(plan)
-        return Proposal(plans, answers.errors, answers.plural, made_ns)
+        return Proposal(plans, answers.errors, plural, made_ns)
 
-    def _cleared(self, proposal: Proposal, *, spend: bool) -> bool:
-        """Whether there is something to apply, and leave to do so. Raises if it is denied or must wait."""
-        context = self.context
-        context.entry.effect = "destroy" if any(plan.destroys for plan in proposal.plans) else "write"
-        context.entry.hosts = list(dict.fromkeys(plan.host for plan in proposal.plans if plan.host))
+    async def _may_apply(self, proposal: Proposal, *, spend: bool) -> bool:
+        """False for a dry run, or if there is nothing to do. Raises if it is denied, or must wait for a person."""
+        self.call.entry.effect = "destroy" if any(plan.destroys for plan in proposal.plans) else "write"
+        self.call.entry.hosts = proposal.hosts
+        verdict = self._check_policy(proposal)
+        if self.request.dry_run or not proposal.pending:
+            return False
+        if verdict == "ask":
+            basis = [
+                (plan.host, plan.destroys, plan.command, plan.side_command, plan.basis or (plan.effects, plan.diff))
+                for plan in proposal.pending
+            ]
+            preview = self._shape(proposal, [self._preview(plan) for plan in proposal.plans])
+            describe = partial(self._describe, proposal)
+            await require_approval(self.request, self.call, basis, describe, preview, spend=spend)
+        return True
+
+    def _check_policy(self, proposal: Proposal) -> Verdict:
+        """Allow or ask. Raises if any plan is denied."""
+        context, guard = self.call.context, self.call.guard
+        # A plan that spans hosts, such as a copy, is also judged on the others where it used a path.
+        others = []
+        if self.request.scope != "find":
+            planned = set(proposal.hosts)
+            others = [machine for name, machine in context.machines.items() if machine.paths and name not in planned]
         verdicts = []
         for plan in proposal.plans:
             own = context.machine(plan.host) if plan.host else None
-            # A plan that spans hosts, such as a copy, is judged on the others that it has touched as well.
-            others = [m for m in context.machines.values() if m.name not in context.entry.hosts and m.paths]
-            for machine in (own, *(others if self.request.scope != "find" else ())):
-                verdicts.append(context.verdict(_effect(plan), machine, plan.command))
+            for machine in (own, *others):
+                verdicts.append(guard.verdict(_effect(plan), machine, plan.command))
                 if plan.side_command:
-                    verdicts.append(context.verdict("destroy", machine, plan.side_command, side=True))
+                    verdicts.append(guard.verdict("destroy", machine, plan.side_command, side=True))
                 if "deny" in verdicts:
-                    raise context.denial(machine.host if machine else None, _effect(plan))
-        if self.request.dry_run or not proposal.pending:
-            return False
-        if strictest(verdicts) == "ask":
-            basis = [
-                (p.host, p.destroys, p.command, p.side_command, p.basis or (p.effects, p.diff))
-                for p in proposal.pending
-            ]
-            preview = self._shape(proposal, [self._preview(plan) for plan in proposal.plans])
-            require_approval(self.request, context, basis, lambda: self._describe(proposal), preview, spend=spend)
-        return True
+                    raise guard.denial(machine.host if machine else None, _effect(plan))
+        return strictest(verdicts)
 
     def _preview(self, plan: Plan) -> Outcome:
         if not plan.effects:
@@ -104,7 +119,7 @@ class Change:
 
     def _describe(self, proposal: Proposal) -> str:
         """The plans as a person reads them."""
-        masker = self.context.gateway.masker
+        masker = self.call.services.masker
         lines = []
         for plan in proposal.pending:
             way_back = "can be undone" if plan.undo else "cannot be undone"
@@ -122,10 +137,9 @@ class Change:
 
     def _reply(self, proposal: Proposal, outcomes: list[Outcome], undo: str | None) -> Reply:
         states = {outcome.outcome for outcome in outcomes}
-        self.context.entry.outcome = "ok" if "done" in states else "planned" if "planned" in states else "unchanged"
-        failed = [(o.host, o.error.kind) for o in outcomes if o.error] + [
-            (h, e.kind) for h, e in proposal.errors.items()
-        ]
+        self.call.entry.outcome = "ok" if "done" in states else "planned" if "planned" in states else "unchanged"
+        failed = [(outcome.host, outcome.error.kind) for outcome in outcomes if outcome.error]
+        failed += [(host, error.kind) for host, error in proposal.errors.items()]
         if not failed:
             return Reply(self._shape(proposal, outcomes), undo=undo)
         if not proposal.plural:
@@ -138,8 +152,8 @@ class Change:
         )
         return Reply(self._shape(proposal, outcomes), error, undo=undo)
 
-    async def _waiting(self, lock: str) -> None:
-        await self.context.progress(f"Waiting for another change to {lock}")
+    async def _report_wait(self, lock: str) -> None:
+        await self.call.context.progress(f"Waiting for another change to {lock}")
 
 
 def _effect(plan: Plan) -> Effect:

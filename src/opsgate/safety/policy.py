@@ -33,7 +33,7 @@ class Facts:
     path: str | None = None
     command: Sequence[str] | None = None
     is_side_command: bool = False
-    """If so, leave to make the change that it comes with is no leave to run it."""
+    """A rule that allows the change does not allow this command; it needs its own."""
     real_stems: Mapping[str, str] = field(default_factory=dict)
     """Where the `stem` of each rule really is on that host."""
 

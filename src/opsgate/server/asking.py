@@ -49,16 +49,16 @@ async def ask_now(request: Request, question: Question) -> t.ElicitResult | None
     return None
 
 
-def record(gateway: Gateway, question: str, answer: object) -> bool:
+async def record(gateway: Gateway, question: str, answer: object) -> bool:
     """False if no person gave a yes or a no, which leaves the plan waiting for `opsgate approve`."""
     if not isinstance(answer, t.ElicitResult):
         return False
     content = (answer.content if answer.action == "accept" else None) or {}
     with suppress(NotFound):  # already answered: by `opsgate approve`, or this is a replay
         if content.get("ok") is True:
-            gateway.approve(question, standing=content.get("remember") is True)
+            await gateway.state.write(gateway.approve, question, standing=content.get("remember") is True)
         elif content.get("ok") is False or answer.action == "decline":
-            gateway.refuse(question)
+            await gateway.state.write(gateway.refuse, question)
         else:
             return False
     return True

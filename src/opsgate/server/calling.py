@@ -45,14 +45,14 @@ async def answer(
 
     may_ask = asking.can_ask(request)
     if params.request_state:
-        may_ask &= asking.record(gateway, params.request_state, (params.input_responses or {}).get("ok"))
+        may_ask &= await asking.record(gateway, params.request_state, (params.input_responses or {}).get("ok"))
     reply = await call()
     for _ in range(MAX_QUESTIONS):
         if reply.question is None or not may_ask:
             break
         if asking.asks_by_reply(request):
             return asking.as_result(reply.question)
-        if not asking.record(gateway, reply.question.id, await asking.ask_now(request, reply.question)):
+        if not await asking.record(gateway, reply.question.id, await asking.ask_now(request, reply.question)):
             break
         reply = await call()
     return reply

@@ -43,7 +43,7 @@ class _Uvicorn(uvicorn.Server):
 async def serve_http(gateway: Gateway, host: str, port: int) -> None:
     settings = _settings(gateway)
     tokens, metrics = Tokens(settings), Metrics()
-    gateway.observers.append(metrics.observe)
+    gateway.services.observers.append(metrics.observe)
     endpoint = Endpoint(gateway, tokens.caller)
     # JSON responses and stateless mode would each break old clients' elicitation. `Gate` checks Host and Origin.
     sessions = StreamableHTTPSessionManager(endpoint, max_request_body_size=settings.max_body_bytes)

@@ -5,7 +5,7 @@ from prometheus_client.exposition import choose_encoder
 from starlette.requests import Request
 from starlette.responses import Response
 
-from opsgate.state.audit import Entry
+from opsgate.state.audit import AuditEntry
 
 BUCKETS = (0.005, 0.025, 0.1, 0.5, 1, 5, 30, 120, 600)
 MAX_ACTIONS = 1000
@@ -24,7 +24,7 @@ class Metrics:
         )
         self._actions: set[str] = set()
 
-    def observe(self, entry: Entry) -> None:
+    def observe(self, entry: AuditEntry) -> None:
         if len(self._actions) < MAX_ACTIONS:
             self._actions.add(entry.action)
         action = entry.action if entry.action in self._actions else "other"

@@ -22,13 +22,16 @@ from opsgate.server.asking import Request
 from opsgate.server.calling import Params, answer
 from opsgate.upstreams import SEPARATOR
 from opsgate.upstreams.answers import Json
+from opsgate.upstreams.catalog import Catalog
 from opsgate.upstreams.handlers import Proxy
 from opsgate.upstreams.names import SCHEME, listed_name, listed_uri, split_uri
-from opsgate.upstreams.pool import Catalog, Upstream, Upstreams
+from opsgate.upstreams.pool import Upstream, UpstreamPool
 
 
 class Relay:
-    def __init__(self, server: Server[Any], gateway: Gateway, upstreams: Upstreams, who: Callable[[], Caller]) -> None:
+    def __init__(
+        self, server: Server[Any], gateway: Gateway, upstreams: UpstreamPool, who: Callable[[], Caller]
+    ) -> None:
         self._gateway = gateway
         self._upstreams = upstreams
         self._who = who

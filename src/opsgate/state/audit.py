@@ -14,7 +14,7 @@ _FAILED = "outcome NOT IN ('ok', 'planned', 'unchanged', 'started', 'cancelled',
 
 
 @dataclass
-class Entry:
+class AuditEntry:
     """Everything here is already masked."""
 
     caller: str
@@ -33,7 +33,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Filter:
+class AuditFilter:
     """Conditions on rows. None is no condition."""
 
     owner: str | None = None
@@ -76,7 +76,7 @@ class Audit:
         self._days = days
         self._pruned = 0.0
 
-    def save(self, entry: Entry) -> None:
+    def save(self, entry: AuditEntry) -> None:
         """Add the row, or bring it up to date."""
         entry.id = self._database.change(
             "INSERT OR REPLACE INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -87,15 +87,15 @@ class Audit:
             self._pruned = entry.at
             self._database.change("DELETE FROM audit WHERE at < ?", entry.at - self._days * 86400)
 
-    def find(self, wanted: Filter, limit: int, offset: int) -> tuple[list[Entry], int]:
+    def find(self, wanted: AuditFilter, limit: int, offset: int) -> tuple[list[AuditEntry], int]:
         """One page, newest first, and how many rows match in all."""
         where, values = wanted.where()
         [(total,)] = self._database.run(f"SELECT count(*) FROM audit WHERE {where}", *values)
         page = f"SELECT * FROM audit WHERE {where} ORDER BY at DESC LIMIT ? OFFSET ?"
         rows = [dict(row) for row in self._database.run(page, *values, limit, offset)]
-        return [Entry(hosts=row.pop("hosts").replace(",", " ").split(), **row) for row in rows], total
+        return [AuditEntry(hosts=row.pop("hosts").replace(",", " ").split(), **row) for row in rows], total
 
-    def timings(self, wanted: Filter) -> list[Timings]:
+    def timings(self, wanted: AuditFilter) -> list[Timings]:
         """Of finished calls, by action."""
         where, values = wanted.where()
         columns = f"action, sum({_FAILED}), json_group_array(round(seconds, 4))"

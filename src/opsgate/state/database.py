@@ -3,15 +3,24 @@
 import os
 import secrets
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from time import monotonic, sleep
-from typing import Any
+from typing import Any, TypeVar
 
 from opsgate.model.errors import Failed
 
+T = TypeVar("T")
+
 BUSY_SECONDS = 10
+"""How long to wait for another process to release the database."""
+RETRY_SECONDS = 0.02
+
+queued_at: ContextVar[float | None] = ContextVar("queued_at", default=None)
+"""When the work in hand was queued. Its wait counts from then, so that the waits in a queue do not add up."""
+_creating = threading.Lock()
 
 # Step N takes the schema from version N to N + 1. A released step never changes: add another.
 MIGRATIONS = (
@@ -43,80 +52,108 @@ def new_id(letter: str) -> str:
 
 
 class Database:
-    """Opened on first use. Every statement is its own transaction, so none is held while a call waits."""
+    """Opened on first use. Every statement is its own transaction, so none is held while a call waits.
+
+    Its methods block, and any thread may call them. Reads have a connection of their own, so that they go on while a
+    write waits for another process.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.path = folder / "state.db"
-        self._connection: sqlite3.Connection | None = None
+        self._reading, self._writing = _Connection(self.path), _Connection(self.path)
+
+    @property
+    def is_locked_out(self) -> bool:
+        """Whether a write is waiting for another process to release the database."""
+        return self._writing.is_waiting
 
     def run(self, sql: str, *values: Any) -> Sequence[sqlite3.Row]:
-        with self._errors():
-            return self._open().execute(sql, values).fetchall()
+        return self._reading.use(lambda connection: connection.execute(sql, values).fetchall())
 
     def change(self, sql: str, *values: Any) -> sqlite3.Cursor:
         """For `rowcount` and `lastrowid`."""
-        with self._errors():
-            return self._open().execute(sql, values)
+        return self._writing.use(lambda connection: connection.execute(sql, values))
 
     def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-            self._connection = None
+        self._reading.close()
+        self._writing.close()
 
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
+
+class _Connection:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._connection: sqlite3.Connection | None = None
+        self._in_use = threading.Lock()
+        self.is_waiting = False
+
+    def use(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        deadline = (queued_at.get() or monotonic()) + BUSY_SECONDS
         try:
-            yield
+            with self._in_use:
+                return self._retry_while_busy(work, deadline)
         except (sqlite3.Error, OSError) as error:
-            raise Failed(
-                f"Cannot use opsgate's state in {self.path}: {error}.",
-                "Check that the disk has room and the folder is writable, or set `state_dir` in the config.",
-            ) from error
+            hint = "Check that the disk has room and the folder is writable, or set `state_dir` in the config."
+            if _is_busy(error):
+                hint = "Another process holds it. Try again once that has ended."
+            raise Failed(f"Cannot use opsgate's state in {self._path}: {error}.", hint) from error
 
-    def _open(self) -> sqlite3.Connection:
-        if self._connection is None:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not self.path.exists():  # closing a descriptor would drop this process's locks on an open database
-                os.close(os.open(self.path, os.O_CREAT, 0o600))  # SQLite gives its side files the same mode
-            connection = sqlite3.connect(self.path, timeout=BUSY_SECONDS, isolation_level=None)
-            try:
-                connection.row_factory = sqlite3.Row
-                _use_wal(connection)
-                self._migrate(connection)
-            except BaseException:
-                connection.close()
-                raise
-            self._connection = connection
-        return self._connection
+    def close(self) -> None:
+        with self._in_use:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
 
-    def _migrate(self, connection: sqlite3.Connection) -> None:
-        if _version(connection) == len(MIGRATIONS):
-            return
-        connection.execute("BEGIN IMMEDIATE")
-        version = _version(connection)  # another process may have got here first
-        if version > len(MIGRATIONS):
-            raise Failed(f"{self.path} was written by a newer opsgate.", "Upgrade opsgate, or set another `state_dir`.")
-        for migration in MIGRATIONS[version:]:
-            for statement in migration.split(";"):
-                connection.execute(statement)
-        connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
-        connection.execute("COMMIT")
+    def _retry_while_busy(self, work: Callable[[sqlite3.Connection], T], deadline: float) -> T:
+        """SQLite's own waiting would not show in `is_waiting`, and does not cover a change of journal mode."""
+        try:
+            while True:
+                try:
+                    self._connection = self._connection or _open(self._path)
+                    return work(self._connection)
+                except sqlite3.OperationalError as error:
+                    if not _is_busy(error) or monotonic() > deadline:
+                        raise
+                self.is_waiting = True
+                sleep(RETRY_SECONDS)
+        finally:
+            self.is_waiting = False
+
+
+def _is_busy(error: Exception) -> bool:
+    return str(getattr(error, "sqlite_errorname", "")).startswith("SQLITE_BUSY")
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with _creating:  # closing any descriptor of an open database would drop this process's locks on it
+        if not path.exists():
+            os.close(os.open(path, os.O_CREAT, 0o600))  # SQLite gives its side files the same mode
+    connection = sqlite3.connect(path, timeout=RETRY_SECONDS, isolation_level=None, check_same_thread=False)
+    try:
+        connection.row_factory = sqlite3.Row
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = NORMAL")
+        _migrate(connection, path)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _migrate(connection: sqlite3.Connection, path: Path) -> None:
+    if _version(connection) == len(MIGRATIONS):
+        return
+    connection.execute("BEGIN IMMEDIATE")
+    version = _version(connection)  # another process may have got here first
+    if version > len(MIGRATIONS):
+        raise Failed(f"{path} was written by a newer opsgate.", "Upgrade opsgate, or set another `state_dir`.")
+    for migration in MIGRATIONS[version:]:
+        for statement in migration.split(";"):
+            connection.execute(statement)
+    connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    connection.execute("COMMIT")
 
 
 def _version(connection: sqlite3.Connection) -> int:
     return int(connection.execute("PRAGMA user_version").fetchone()[0])
-
-
-def _use_wal(connection: sqlite3.Connection) -> None:
-    """SQLite does not wait its turn to change the journal mode, so processes that start together must."""
-    deadline = monotonic() + BUSY_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            connection.execute("PRAGMA synchronous = NORMAL")
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or monotonic() > deadline:
-                raise
-            sleep(0.01)

@@ -2,7 +2,7 @@
 
 import time
 
-from opsgate.state.database import Database, new_id
+from opsgate.state.database import Database
 
 KEEP_SECONDS = 3600
 KEEP_COUNT = 100
@@ -14,8 +14,8 @@ class Outputs:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def save(self, caller: str, masked_text: str) -> str:
-        output, now = new_id("o"), time.time()
+    def save(self, output: str, caller: str, masked_text: str) -> None:
+        now = time.time()
         if len(masked_text) > MAX_CHARACTERS:
             masked_text = f"{masked_text[:MAX_CHARACTERS]}\n[... the rest was too long to keep ...]"
         self._database.change("INSERT INTO output VALUES (?, ?, ?, ?)", output, now, caller, masked_text)
@@ -24,7 +24,6 @@ class Outputs:
             "(SELECT rowid FROM output WHERE caller = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
             *(now - KEEP_SECONDS, caller, KEEP_COUNT),
         )
-        return output
 
     def get(self, output: str, owner: str | None) -> str | None:
         rows = self._database.run(

@@ -8,7 +8,7 @@ from opsgate.state.database import Database
 
 
 @dataclass
-class Step:
+class UndoStep:
     id: str
     step: int
     at: float
@@ -28,31 +28,31 @@ class UndoStore:
         self._database = database
         self._days = days
 
-    def save(self, step: Step) -> None:
+    def save(self, step: UndoStep) -> None:
         self._database.change("INSERT OR REPLACE INTO undo VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *astuple(step))
         self._database.change("DELETE FROM undo WHERE at < ?", self._oldest())
 
-    def forget(self, step: Step) -> None:
+    def forget(self, step: UndoStep) -> None:
         self._database.change("DELETE FROM undo WHERE id = ? AND step = ?", step.id, step.step)
 
-    def mark_used(self, step: Step) -> None:
+    def mark_used(self, step: UndoStep) -> None:
         self._database.change("UPDATE undo SET used = 1, state = '' WHERE id = ? AND step = ?", step.id, step.step)
 
-    def steps(self, undo: str, owner: str | None) -> list[Step]:
+    def steps(self, undo: str, owner: str | None) -> list[UndoStep]:
         """The last step comes first."""
         return self._select("*", "id = ? AND caller = coalesce(?, caller) ORDER BY step DESC", undo, owner)
 
-    def unused(self, owner: str | None) -> list[Step]:
+    def unused(self, owner: str | None) -> list[UndoStep]:
         """Newest first, without their state."""
         columns = "id, step, at, caller, action, host, summary, kind, '' AS state"
         return self._select(columns, "NOT used AND caller = coalesce(?, caller) ORDER BY at DESC", owner)
 
-    def of_kind(self, kind: str, host: str) -> list[Step]:
+    def of_kind(self, kind: str, host: str) -> list[UndoStep]:
         return self._select("*", "NOT used AND kind = ? AND host = ?", kind, host)
 
-    def _select(self, columns: str, where: str, *values: Any) -> list[Step]:
+    def _select(self, columns: str, where: str, *values: Any) -> list[UndoStep]:
         rows = self._database.run(f"SELECT {columns} FROM undo WHERE at >= ? AND {where}", self._oldest(), *values)
-        return [Step(**row) for row in rows]
+        return [UndoStep(**row) for row in rows]
 
     def _oldest(self) -> float:
         return time.time() - self._days * 86400

@@ -7,20 +7,18 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast, get_type_hints
+from typing import Any, Generic, Literal, TypeVar, cast, get_type_hints
 
 from pydantic import Field, ValidationError
 
+from opsgate.hosts.machine import Machine
 from opsgate.model.errors import Failed, InvalidInput, log, suggest
+from opsgate.model.host import Host
 from opsgate.model.inputs import Input
 from opsgate.model.results import Effect
 from opsgate.output.reply import Reply
 from opsgate.tools.parameters import Parameter, find_flaw, parameters
 from opsgate.tools.plans import Undo
-
-if TYPE_CHECKING:
-    from opsgate.hosts.machine import Machine
-    from opsgate.model.host import Host
 
 Scope = Literal["one", "each", "find", "fleet"]
 """Where an action runs.
@@ -203,11 +201,11 @@ class BaseHandler(Generic[Subject]):
             raise self._invalid(", ".join(issues[:10]), f"For its parameters, call action=help topic={action.name}.")
         return Request(action, valid[1], cast(Options, valid[0]).dry_run)
 
-    async def initialize(self, machine: "Machine", params: Any) -> Subject:
+    async def initialize(self, machine: Machine, params: Any) -> Subject:
         """Build what the actions work on (a repository, a project), and check that it is one."""
         return cast(Subject, machine)
 
-    async def route(self, request: Request, machine: "Machine") -> Any:
+    async def route(self, request: Request, machine: Machine) -> Any:
         """Run the action on one host."""
         return await request.action.function(await self.initialize(machine, request.params), request.params)
 
@@ -215,7 +213,7 @@ class BaseHandler(Generic[Subject]):
         """The last word on an answer, which is already masked and paged."""
         return reply
 
-    def covers(self, host: "Host", action: Action) -> bool:
+    def covers(self, host: Host, action: Action) -> bool:
         """Whether `all`, a glob or a tag includes this host for this action. A host named outright always counts."""
         return True
 

@@ -3,14 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
+from opsgate.hosts.machine import Machine
 from opsgate.model.results import Result
-
-if TYPE_CHECKING:
-    from opsgate.hosts.machine import Machine
 
 
 @dataclass
@@ -59,11 +57,11 @@ class Undo(BaseModel):
     kind: ClassVar[str] = ""
 
     @abstractmethod
-    async def fingerprint(self, machine: "Machine") -> str:
+    async def fingerprint(self, machine: Machine) -> str:
         """A string that differs whenever the thing that was changed does."""
 
     @abstractmethod
-    async def plan(self, machine: "Machine", after: str | None) -> Plan:
+    async def plan(self, machine: Machine, after: str | None) -> Plan:
         """The plan that goes back, listing any later work that it would lose.
 
         `after` is the fingerprint taken when the change ended, or None if it never did. If that no longer

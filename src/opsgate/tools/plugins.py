@@ -10,6 +10,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from opsgate.hosts.context import Context
 from opsgate.hosts.executor import Executor
 from opsgate.model.host import Host, HostKeys
 from opsgate.model.results import Result
@@ -19,8 +20,6 @@ from opsgate.tools.prompts import Prompt
 
 if TYPE_CHECKING:
     import click
-
-    from opsgate.pipeline.context import Context
 
 API_VERSION = 1
 ENTRY_POINTS = "opsgate.plugins"
@@ -54,7 +53,7 @@ class Plugin:
     """Kinds of `inventories` entry, each a function from a file to entries of `hosts`."""
     commands: "Callable[[], Sequence[click.Command]] | None" = None
     """CLI commands. Their `click.get_current_context().obj` is the config file's path, or None."""
-    checks: "Callable[[Context], Awaitable[Sequence[Check]]] | None" = None
+    checks: Callable[[Context], Awaitable[Sequence[Check]]] | None = None
     prompts: Sequence[Prompt] = ()
 
 

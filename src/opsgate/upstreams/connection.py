@@ -21,8 +21,8 @@ from opsgate.config.upstreams import UpstreamSettings
 from opsgate.model.errors import ConnectionLost, Failed, InvalidInput, OpsError, TimedOut, Unreachable
 from opsgate.pipeline.jobs import Progress
 from opsgate.upstreams.answers import Json
+from opsgate.upstreams.catalog import FIX, Catalog, SessionExpired
 from opsgate.upstreams.handlers import GET_PROMPT, READ_RESOURCE
-from opsgate.upstreams.pool import FIX, Catalog, SessionExpired
 from opsgate.upstreams.transports import over_http, over_stdio
 from opsgate.version import __version__
 

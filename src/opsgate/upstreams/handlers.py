@@ -8,13 +8,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from opsgate.hosts.context import Context
 from opsgate.model.errors import Failed
 from opsgate.model.inputs import Input
 from opsgate.model.results import MASK, Effect, Outcome
 from opsgate.output.paging import dumps
 from opsgate.output.rendering import one_line
 from opsgate.output.reply import Reply
-from opsgate.pipeline.context import Context
 from opsgate.tools.handler import Action, Options, Request, describe_issues
 from opsgate.tools.parameters import find_flaw
 from opsgate.tools.plans import Plan

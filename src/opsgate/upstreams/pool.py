@@ -3,15 +3,16 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from opsgate.config.upstreams import UpstreamSettings
+from opsgate.hosts.context import Context
 from opsgate.model.errors import Unreachable
-from opsgate.pipeline.context import Context
+from opsgate.pipeline.call import UpstreamState
 from opsgate.tools.registry import Registry
-from opsgate.upstreams import SEPARATOR, UpstreamState
+from opsgate.upstreams import SEPARATOR
 from opsgate.upstreams.answers import Json
+from opsgate.upstreams.catalog import FIX, Catalog, SessionExpired
 from opsgate.upstreams.handlers import PromptProxy, Proxy, ResourceProxy, ToolProxy
 from opsgate.upstreams.names import prefixes
 
@@ -22,25 +23,10 @@ LISTING_SECONDS = 5
 """Listings wait for a server only this long after its first start. Clients are told of what comes later."""
 RETRY_SECONDS = 10
 """A listing tries a server that failed again, but not more often than this."""
-FIX = "Check its entry under `upstreams` in opsgate's config. The next call starts it again."
-
-
-@dataclass
-class Catalog:
-    """What a server offers, in MCP's own JSON."""
-
-    tools: list[Json] = field(default_factory=list)
-    prompts: list[Json] = field(default_factory=list)
-    resources: list[Json] = field(default_factory=list)
-    resource_templates: list[Json] = field(default_factory=list)
-
-
-class SessionExpired(Unreachable):
-    """The server has forgotten the session, and so did not run the request."""
 
 
 class Upstream:
-    def __init__(self, name: str, prefix: str, settings: UpstreamSettings, pool: "Upstreams") -> None:
+    def __init__(self, name: str, prefix: str, settings: UpstreamSettings, pool: "UpstreamPool") -> None:
         self.name = name
         self.prefix = prefix
         self.catalog = Catalog()
@@ -103,7 +89,7 @@ class Upstream:
         self._pool.changed()
 
 
-class Upstreams:
+class UpstreamPool:
     def __init__(self, settings: Mapping[str, UpstreamSettings], registry: Registry) -> None:
         self.by_prefix = {
             prefix: Upstream(name, prefix, settings[name], self) for name, prefix in prefixes(settings).items()

@@ -1,0 +1,83 @@
+"""`Context`: what a plugin sees of a call. The pipeline implements it."""
+
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Protocol, Self, TypeVar, runtime_checkable
+
+from opsgate.model.host import Host
+from opsgate.model.limits import Limits
+from opsgate.model.results import Effect, Problem
+from opsgate.model.settings import Settings
+
+if TYPE_CHECKING:
+    from opsgate.hosts.machine import Machine
+
+
+class StoredUndo(Protocol):
+    """A subclass of `Undo`."""
+
+    kind: ClassVar[str]
+
+    @classmethod
+    def model_validate_json(cls, json_data: str) -> Self: ...
+
+
+T = TypeVar("T")
+S = TypeVar("S", bound=Settings)
+U = TypeVar("U", bound=StoredUndo)
+
+Search = Callable[["Machine"], Awaitable[Collection[str]]]
+
+
+@runtime_checkable
+class Context(Protocol):
+    limits: Limits
+
+    @property
+    def effect(self) -> Effect:
+        """What the action was declared as."""
+
+    def hosts(self, selector: str | None = None) -> list[Host]:
+        """The hosts that a selector means; by default, all."""
+
+    def machine(self, host: Host | str) -> "Machine":
+        """That host, for this call."""
+
+    async def each(
+        self, hosts: Iterable[Host], work: Callable[["Machine"], Awaitable[T]], *, need_one: bool = False
+    ) -> tuple[dict[str, T], list[Problem]]:
+        """Run a read on many hosts at once: the answers by host name, and a problem for each host that failed.
+
+        With `need_one`, it raises if every host failed.
+        """
+
+    async def locate(self, names: Sequence[str], search: Search, selector: str | None = None) -> dict[str, list[str]]:
+        """Look several names up across hosts, as `scope="find"` does for one. Returns each host's names.
+
+        `search` gives the names that a host has. Every host must answer, unless it sleeps. Without a selector, each
+        name must be on exactly one host.
+        """
+
+    def settings(self, model: type[S]) -> S:
+        """A plugin's section of the config."""
+
+    def folder(self, name: str) -> Path:
+        """A private folder in the gateway's state, for what a plugin must keep between processes."""
+
+    def undos(self, model: type[U], host: str) -> list[U]:
+        """Every undo of this kind that can still be applied on a host, whoever made it.
+
+        It reads the state, so call it with `asyncio.to_thread`.
+        """
+
+    def note(self, text: str) -> None:
+        """Add a line to the answer: something left out, or not checked."""
+
+    def mask(self, text: str) -> str:
+        """Text as an answer would show it. Search and cut this, or a match or a cut may give a secret away."""
+
+    async def progress(self, message: str) -> None:
+        """Tell whoever is waiting what happens now."""
+
+    async def stream(self, chunk: bytes) -> None:
+        """A sink for `on_stdout` and `on_stderr`, which turns a long command's output into progress."""

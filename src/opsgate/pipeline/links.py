@@ -1,0 +1,48 @@
+"""A gateway's links to its hosts, each made when a call first needs it."""
+
+import asyncio
+from collections.abc import Callable
+
+from opsgate.config.load import Config
+from opsgate.hosts.executor import Executor
+from opsgate.hosts.link import Link
+from opsgate.hosts.local import LocalExecutor
+from opsgate.model.errors import Unreachable
+from opsgate.model.host import Host
+
+
+class Links:
+    def __init__(self, config: Config, executor: Executor | Callable[[Host, Executor], Executor] | None) -> None:
+        """`executor` serves every host, or is a function that wraps each host's usual executor."""
+        self._config = config
+        self._given = executor
+        self._links: dict[str, Link] = {}
+
+    def to(self, host: Host) -> Link:
+        if host.name not in self._links:
+            link = Link(host, self._executor(host))
+            if host.is_local:
+                link.default_roots, link.private_paths = self._config.roots, self._config.private_paths
+            self._links[host.name] = link
+        return self._links[host.name]
+
+    async def aclose(self) -> None:
+        links, self._links = self._links, {}
+        await asyncio.gather(*(link.aclose() for link in links.values()))
+
+    def _executor(self, host: Host) -> Executor:
+        if isinstance(self._given, Executor):
+            return self._given
+        usual = self._usual_executor(host)
+        return self._given(host, usual) if self._given else usual
+
+    def _usual_executor(self, host: Host) -> Executor:
+        if host.is_local:
+            return LocalExecutor(hidden=self._config.secret_variables)
+        # The last plugin is asked first, so that a third party's can claim a host before SSH takes it.
+        for plugin in reversed(self._config.plugins.loaded.values()):
+            if plugin.transport and (executor := plugin.transport(host, self._config.settings[plugin.name])):
+                return executor
+        raise Unreachable(
+            f"No plugin can reach {host.name}.", "SSH comes from the homelab plugin: run `opsgate doctor`."
+        )
