@@ -5,6 +5,7 @@ from opsgate.config.yamlfile import read_yaml
 from opsgate.gateway import Gateway
 from opsgate.hosts.context import Context
 from opsgate.hosts.executor import EXTRA_PATH, Command, Completed, Executor, Feed, supervise
+from opsgate.hosts.file_state import FileState
 from opsgate.hosts.local import LocalExecutor
 from opsgate.hosts.machine import Machine, RunOptions
 from opsgate.model.errors import (
@@ -32,6 +33,8 @@ from opsgate.model.tasks import together
 from opsgate.model.times import Time, parse_time
 from opsgate.output.reply import Reply
 from opsgate.safety.roots import is_within
+from opsgate.tools.commands import CallerCommand, CommandInput
+from opsgate.tools.file_changes import FileChange, FileStep, FilesUndo, file_diff
 from opsgate.tools.handler import Action, BaseHandler
 from opsgate.tools.plans import Plan, Undo
 from opsgate.tools.plugins import Check, Plugin
@@ -44,9 +47,11 @@ __all__ = [
     "Action",
     "Ambiguous",
     "BaseHandler",
+    "CallerCommand",
     "Check",
     "Command",
     "CommandFailed",
+    "CommandInput",
     "CommandLine",
     "CommandOutput",
     "Completed",
@@ -58,6 +63,10 @@ __all__ = [
     "Executor",
     "Failed",
     "Feed",
+    "FileChange",
+    "FileState",
+    "FileStep",
+    "FilesUndo",
     "Gateway",
     "Host",
     "HostInput",
@@ -92,6 +101,7 @@ __all__ = [
     "Word",
     "__version__",
     "config_path",
+    "file_diff",
     "flags",
     "is_within",
     "parse_time",

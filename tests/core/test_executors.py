@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opsgate import Command, Failed, Feed, MissingProgram, NotFound, TimedOut
+from opsgate import Command, CommandFailed, Failed, Feed, MissingProgram, NotFound, TimedOut
 
 
 @pytest.fixture(params=["local", "ssh", pytest.param("openssh", marks=pytest.mark.lab)])
@@ -144,6 +144,18 @@ async def test_files_round_trip_and_keep_their_mode(machine, folder):
     assert (await machine.run(["ls", "-l", path])).text.startswith("-rwxr-x--x")
     with pytest.raises(Failed, match="larger than 2 bytes"):
         await machine.read_file(path, max_bytes=2)
+
+
+async def test_write_file_keeps_hard_links_and_replaces_a_symlink_without_following_it(machine, folder):
+    await machine.shell("echo old >a; chmod 444 a; ln a twin; echo kept >far; ln -s far link; ln -s . here", cwd=folder)
+    await machine.write_file(f"{folder}/here/a", b"new\n")
+    await machine.write_file(f"{folder}/link", b"own\n")
+    assert (await machine.run(["cat", "twin", "far", "link"], cwd=folder)).text == "new\nkept\nown\n"
+    assert (await machine.run(["ls", "-l", "a"], cwd=folder)).text.startswith("-r--r--r--")
+    for unwritable in (f"{folder}/missing/a", folder):
+        with pytest.raises(CommandFailed):
+            await machine.write_file(unwritable, b"")
+    assert (await machine.run(["ls", "-A", folder])).text.split() == ["a", "far", "here", "link", "twin"]
 
 
 async def test_connect_reaches_a_port_on_the_host(machine, request, closed_port):

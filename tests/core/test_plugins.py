@@ -66,7 +66,7 @@ async def act(machine, params: Input) -> Result:
 """
 
 
-async def test_actions_are_imported_on_first_use_and_the_kept_listing_is_never_stale(install, home, tmp_path):
+async def test_a_tool_that_ships_no_outlines_is_listed_from_its_actions(install, home, tmp_path):
     install("late", "")
     (package := tmp_path / "site" / "opsgate_late").mkdir()
     declared = "tool = BaseHandler('late', 'Late.', actions_in='opsgate_late')\nplugin = Plugin('late', [tool])"
@@ -81,7 +81,7 @@ async def test_actions_are_imported_on_first_use_and_the_kept_listing_is_never_s
         return "late" in tools and tools["late"]["properties"]["action"]["enum"], (home / "imported").exists()
 
     (package / "one.py").write_text(ACTION.format("one"))
-    assert [await start(), await start()] == [(["one", "help"], True), (["one", "help"], False)]
+    assert await start() == (["one", "help"], True)
     (package / "two.py").write_text(ACTION.format("two"))
     assert await start() == (["one", "two", "help"], True)
     assert await start({"policy": {"rules": [{"match": "late.one", "do": "deny"}]}}) == (["two", "help"], True)

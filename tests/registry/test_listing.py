@@ -43,7 +43,7 @@ def test_a_description_names_every_action_with_what_it_requires(listed):
             assert not (tool.read_only and action.effect != "read")
 
 
-def test_the_generated_docs_are_current():
+def test_the_generated_docs_and_shipped_outlines_are_current():
     for path, text in reference.pages().items():
         assert path.read_text() == text, "run: ./run python scripts/reference.py"
 

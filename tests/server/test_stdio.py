@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from contextlib import AsyncExitStack, contextmanager
 from subprocess import PIPE
 
@@ -146,6 +147,22 @@ def test_a_plain_start_imports_nothing_for_http_or_upstreams():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "opsgate.server.endpoint" in imported
     assert not imported & {"opsgate.server.http", "opsgate.server.relay", "opsgate.upstreams.pool", "prometheus_client"}
+
+
+def test_listing_tools_and_prompts_imports_no_action_and_writes_nothing(home):
+    script = """
+import sys
+from opsgate import Gateway
+from opsgate.safety.policy import LOCAL
+from opsgate.tools.prompts import offered
+gateway = Gateway({"policy": {"rules": [{"match": "hug.h", "do": "deny"}]}})
+prompts = [prompt for plugin in gateway.config.plugins.loaded.values() for prompt in plugin.prompts]
+assert len(gateway.tools()) == 10 and offered(prompts, gateway.registry, LOCAL)
+print(*sys.modules)
+"""
+    modules = subprocess.run([sys.executable, "-c", script], stdout=PIPE, text=True, check=True).stdout.split()
+    assert "opsgate_hug" in modules and [name for name in modules if ".actions" in name or "builtin." in name] == []
+    assert not {"asyncssh", "docker", "rich"} & set(modules) and list(home.iterdir()) == []
 
 
 def test_a_broken_config_is_explained_on_stderr(home):

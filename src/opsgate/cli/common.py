@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import click
 
-from opsgate.config.load import cache_path
 from opsgate.gateway import Gateway
 from opsgate.output.masking import Masker
 from opsgate.output.reply import Reply
@@ -45,7 +44,6 @@ class _MaskedLog(logging.Formatter):
 
 def open_gateway() -> Gateway:
     gateway = Gateway(click.get_current_context().obj)
-    gateway.registry.cache_folder = cache_path()
     handler = logging.StreamHandler()
     handler.setFormatter(_MaskedLog(gateway.masker))
     logging.basicConfig(handlers=[handler], level=logging.WARNING)

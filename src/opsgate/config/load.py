@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from platformdirs import user_cache_path, user_config_path, user_state_path
+from platformdirs import user_config_path, user_state_path
 
 from opsgate.config.hosts import read_hosts
 from opsgate.config.keys import ConfigFile
@@ -43,10 +43,6 @@ def config_path(given: str | os.PathLike[str] | None = None) -> Path:
     return Path(named).expanduser().absolute() if named else _usual_path()
 
 
-def cache_path() -> Path:
-    return user_cache_path("opsgate")
-
-
 def _usual_path() -> Path:
     return user_config_path("opsgate") / "config.yaml"
 
@@ -69,7 +65,7 @@ def load_config(source: ConfigSource, given_plugins: Sequence[Plugin] | None = N
     # A short value may be an ordinary word, such as POSTGRES_PASSWORD=postgres.
     secrets |= {value for value in secrets_in(os.environ) if len(value) >= 16}
     private = [
-        *(path, _usual_path().parent, state_dir, user_state_path("opsgate"), cache_path()),
+        *(path, _usual_path().parent, state_dir, user_state_path("opsgate")),
         *(inventory for entry in file.inventories for inventory in entry.values()),
         *(host.identity_file for host in hosts),
         *(place for section in settings.values() for place in section.private_paths()),

@@ -1,4 +1,4 @@
-"""Resolving, reading and writing files with nothing but `sh` and the tools that even busybox has."""
+"""Resolving paths and reading files with nothing but `sh` and the tools that even busybox has."""
 
 import asyncio
 import os
@@ -27,15 +27,6 @@ _READ = r"""
 [ -f "$1" ] || exit 4
 [ -r "$1" ] || exit 5
 exec head -c "$2" "$1"
-"""
-
-# The copy gives the new file the old one's mode and owner. The count catches input that a broken link cut short.
-_WRITE = r"""
-t=${1%/*}/.opsgate-$$.tmp
-trap 'rm -f "$t"' EXIT
-trap 'exit 1' HUP INT TERM PIPE
-if [ -e "$1" ]; then cp -p "$1" "$t" || exit; fi
-cat >"$t" && [ $(wc -c <"$t") -eq "$2" ] && mv -f "$t" "$1"
 """
 
 
@@ -69,7 +60,3 @@ async def read_file(machine: "Machine", path: str, max_bytes: int, sudo: bool) -
     if len(done.stdout) > max_bytes:
         raise Failed(f"{path} on {machine.name} is larger than {max_bytes} bytes.", "This action cannot take it.")
     return None if done.exit_code == 3 else done.stdout
-
-
-async def write_file(machine: "Machine", path: str, data: bytes, sudo: bool) -> None:
-    await machine.shell(_WRITE, path, str(len(data)), stdin=data, sudo=sudo)

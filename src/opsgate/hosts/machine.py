@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol, TypedDict, TypeVar, Unpack, cast
 
-from opsgate.hosts import files
+from opsgate.hosts import files, replacing
 from opsgate.hosts.context import Context
 from opsgate.hosts.executor import MAX_OUTPUT, Command, Completed, Executor, Feed, Sink
 from opsgate.hosts.link import Link
@@ -105,8 +105,11 @@ class Machine:
         return await files.read_file(self, path, max_bytes, sudo)
 
     async def write_file(self, path: str, data: bytes, *, sudo: bool = False) -> None:
-        """Replace a file in one step, keeping its mode. The path must come from `confine`."""
-        await files.write_file(self, path, data, sudo)
+        """Replace a file with a whole, checked copy, keeping its mode and owner. The path must come from `confine`.
+
+        For a plan with a diff and an undo, use `FileChange`.
+        """
+        await replacing.write_file(self, path, data, sudo)
 
     def keep(self, make: Callable[[Host, Executor], T]) -> T:
         """`make(host, executor)`, called once per host and gateway: a client or a cache. Its `aclose` runs at exit."""

@@ -103,7 +103,7 @@ class Endpoint(Server[object]):
     def _prompts(self) -> dict[str, Prompt]:
         gateway, caller = self._gateway, self._who()
         every = [prompt for plugin in gateway.config.plugins.loaded.values() for prompt in plugin.prompts]
-        return {prompt.name: prompt for prompt in every if offered(prompt, gateway.registry, caller)}
+        return {prompt.name: prompt for prompt in offered(every, gateway.registry, caller)}
 
 
 def _tool(listing: ToolListing) -> t.Tool:

@@ -1,11 +1,12 @@
 """MCP prompts: instructions for a common job, which a person picks in their client."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from opsgate.output.paging import dumps
 from opsgate.safety.policy import Caller
+from opsgate.tools.outlines import outlines_of
 from opsgate.tools.registry import Registry
 
 _ACTION = re.compile(r"\{(\w+)\.([\w.]+)\}")
@@ -24,12 +25,13 @@ class Prompt:
     """Each with its description. All are optional, and those given are quoted below the text."""
 
 
-def offered(prompt: Prompt, registry: Registry, caller: Caller) -> bool:
-    for tool, name in _ACTION.findall(prompt.text):
-        action = registry.handlers[tool].actions.get(name) if tool in registry.handlers else None
-        if action is None or not registry.is_open(action, caller):
-            return False
-    return True
+def offered(prompts: Iterable[Prompt], registry: Registry, caller: Caller) -> list[Prompt]:
+    """Those whose actions are all open to the caller."""
+    actions = (action for handler in registry.handlers.values() for action in outlines_of(handler))
+    usable = {action.full_name for action in actions if registry.is_open(action, caller)}
+    return [
+        prompt for prompt in prompts if all(f"{tool}.{name}" in usable for tool, name in _ACTION.findall(prompt.text))
+    ]
 
 
 def written(prompt: Prompt, registry: Registry, arguments: Mapping[str, str]) -> str:

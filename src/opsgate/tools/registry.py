@@ -1,14 +1,12 @@
 """The tools of one gateway, under the names that clients see."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 from opsgate.model.errors import InvalidInput, suggest
-from opsgate.safety.policy import LOCAL, Caller, Policy
+from opsgate.safety.policy import Caller, Policy
 from opsgate.tools.handler import Action, BaseHandler
-from opsgate.tools.listing_cache import cached_listings
+from opsgate.tools.outlines import Outline, outlines_of
 from opsgate.tools.plans import Undo
 from opsgate.tools.schema import ToolListing, describe, input_schema
 
@@ -29,7 +27,6 @@ class SelfListed(BaseHandler[Any]):
 class Registry:
     def __init__(self, handlers: Iterable[BaseHandler[Any]], policy: Policy, split: bool) -> None:
         self.handlers = {handler.name: handler for handler in handlers}
-        self.cache_folder: Path | None = None
         self._policy = policy
         self._split = split
 
@@ -40,13 +37,13 @@ class Registry:
             return found
         raise InvalidInput(f"No tool is named {tool[:100]!r}.", suggest(tool, (t.name for t in self.listings(caller))))
 
-    def listed_name(self, action: Action) -> str:
+    def listed_name(self, action: Action | Outline) -> str:
         return action.listed_as or action.tool + (WRITE_SUFFIX if self._split and action.effect != "read" else "")
 
     def policies(self, caller: Caller) -> list[Policy]:
         return [self._policy, caller.policy] if caller.policy else [self._policy]
 
-    def is_open(self, action: Action, caller: Caller) -> bool:
+    def is_open(self, action: Action | Outline, caller: Caller) -> bool:
         """Whether any call of this action could go through."""
         return caller.may_use(self.listed_name(action)) and not any(
             policy.denies_outright(action.full_name, action.effect) for policy in self.policies(caller)
@@ -62,21 +59,19 @@ class Registry:
         for handler in self.handlers.values():
             if isinstance(handler, SelfListed):
                 yield from (handler.listing() for _ in self.open_actions(handler, caller))
-            elif self.cache_folder and handler.actions_in and caller == LOCAL:
-                build = partial(self._listings, handler, caller)
-                yield from cached_listings(self.cache_folder, handler, repr((self._policy, self._split)), build)
             else:
                 yield from self._listings(handler, caller)
 
     def _listings(self, handler: BaseHandler[Any], caller: Caller) -> list[ToolListing]:
-        tools: dict[str, list[Action]] = {}
-        for action, name in self.open_actions(handler, caller):
-            tools.setdefault(name, []).append(action)
+        tools: dict[str, list[Outline]] = {}
+        for action in outlines_of(handler):
+            if self.is_open(action, caller):
+                tools.setdefault(self.listed_name(action), []).append(action)
         listings = []
         for name, actions in sorted(tools.items()):
             read_only = all(action.effect == "read" for action in actions)
             lead = handler.description if read_only else f"{handler.description} {handler.change_hint}".rstrip()
-            # Any plan may raise itself to destroy, so no tool that changes things can promise otherwise.
+            # Any plan may turn out to be a destroy, so every tool that changes things is marked destructive.
             listings.append(ToolListing(name, describe(lead, actions), input_schema(actions), read_only, not read_only))
         return listings
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from opsgate.tools.handler import Action, Options
-from opsgate.tools.parameters import Parameter, parameters
+from opsgate.tools.handler import Options
+from opsgate.tools.outlines import Outline
+from opsgate.tools.parameters import parameters
 
 MAX_SCHEMA_BYTES = 4000
 """Codex strips the descriptions from a larger schema."""
@@ -25,18 +26,15 @@ class ToolListing:
     """Another MCP server's own, as it sent them."""
 
 
-def input_schema(actions: Sequence[Action]) -> dict[str, Any]:
+def input_schema(actions: Sequence[Outline]) -> dict[str, Any]:
     """A parameter keeps its description only if all its actions share it. `help` has the rest."""
-    uses: dict[str, list[Parameter]] = {}
-    for action in actions:
-        for name, parameter in action.parameters.items():
-            uses.setdefault(name, []).append(parameter)
     properties: dict[str, dict[str, Any]] = {
         "action": {"type": "string", "enum": [*dict.fromkeys(action.action for action in actions), "help"]}
     }
     if any(action.subaction for action in actions):
         properties["subaction"] = {"type": "string"}
-    properties |= {name: _merged(used) for name, used in uses.items()}
+    names = dict.fromkeys(name for action in actions for name in action.parameters)
+    properties |= {name: _merged(name, actions) for name in names}
     properties.setdefault("topic", {"type": "string"})
     for name, option in parameters(Options).items():
         if name != "dry_run" or any(action.effect != "read" for action in actions):
@@ -49,9 +47,11 @@ def input_schema(actions: Sequence[Action]) -> dict[str, Any]:
     return schema
 
 
-def _merged(uses: list[Parameter]) -> dict[str, Any]:
-    schema = _widened([parameter.schema for parameter in uses])
-    descriptions = {parameter.field.description for parameter in uses}
+def _merged(name: str, actions: Sequence[Outline]) -> dict[str, Any]:
+    """The schema of a parameter, from all the actions that take it."""
+    takers = [action for action in actions if name in action.parameters]
+    schema = _widened([action.parameters[name] for action in takers])
+    descriptions = {action.descriptions.get(name) for action in takers}
     if len(descriptions) == 1 and (description := descriptions.pop()):
         schema["description"] = description.split(". ")[0]
     return schema
@@ -67,11 +67,11 @@ def _widened(schemas: list[dict[str, Any]]) -> dict[str, Any]:
     return merged
 
 
-def describe(lead: str, actions: Sequence[Action]) -> str:
+def describe(lead: str, actions: Sequence[Outline]) -> str:
     """Every action with its required parameters, so that a first call succeeds."""
     groups: dict[str, list[str]] = {}
     for action in actions:
-        required = ",".join(name for name, parameter in action.parameters.items() if parameter.required)
+        required = ",".join(action.required)
         call = (action.subaction or action.action) + (f"({required})" if required else "")
         groups.setdefault(f"{action.action}: " if action.subaction else "", []).append(call)
     plain = groups.pop("", [])

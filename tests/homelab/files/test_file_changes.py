@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from opsgate import FileChange
 from opsgate.output.masking import Masker
-from opsgate_homelab.files import steps
 from opsgate_homelab.files.masked import MaskedText
 from tests.homelab.files.test_peek import KEY
 
@@ -123,13 +123,13 @@ async def test_a_file_changed_since_the_approval_is_asked_about_again(here):
 
 async def test_a_file_changed_in_the_last_moment_is_not_overwritten(here, monkeypatch):
     first, second = here.put("d/a", "one"), here.put("d/b", "one")
-    apply = steps.Change.apply
+    apply = FileChange.apply
 
     async def late(change):
         second.write_text("two")
         await apply(change)
 
-    monkeypatch.setattr(steps.Change, "apply", late)
+    monkeypatch.setattr(FileChange, "apply", late)
     failed = await here.fails("write", "failed", "d", files={"a": "mine", "b": "mine"})
     assert "changed after" in failed["error"]["message"]
     assert (first.read_text(), second.read_text(), len(tree(here.home / "d"))) == ("one", "two", 2)

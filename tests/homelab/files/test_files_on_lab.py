@@ -7,7 +7,7 @@ from uuid import uuid4
 import pytest
 
 from opsgate import Feed
-from opsgate_homelab.files import steps
+from opsgate.tools import file_changes
 from tests.support.lab import IMAGE
 
 
@@ -104,7 +104,7 @@ async def test_a_full_disk_leaves_the_old_file_and_a_mount_is_not_removed(lab, l
 @pytest.mark.parametrize("prepare", ["true", "ln f other"], ids=["renamed", "overwritten"])
 async def test_a_link_cut_halfway_through_a_write_leaves_the_old_file(lab, lab_folder, ops, monkeypatch, prepare):
     lab.sh(lab.one, f"cd {lab_folder}; echo old >f; {prepare}", user="ops")
-    become = steps.become
+    become = file_changes.become
 
     async def wait_until(condition):
         await asyncio.to_thread(lab.sh, lab.one, f"timeout 30 sh -c 'until {condition}; do sleep 0.05; done'")
@@ -114,7 +114,9 @@ async def test_a_link_cut_halfway_through_a_write_leaves_the_old_file(lab, lab_f
         await wait_until(f"[ -s {lab_folder}/.opsgate-*/new ]")
         lab.control("cut", lab.one)
 
-    monkeypatch.setattr(steps, "become", lambda *args: become(*args[:4], Feed(args[2].size, half(args[2].content))))
+    monkeypatch.setattr(
+        file_changes, "become", lambda *args: become(*args[:4], Feed(args[2].size, half(args[2].content)))
+    )
     await ops.fails("scout.write", "outcome_unknown", target=f"{lab.one}:{lab_folder}/f", content="x" * 500_000)
     await wait_until(f"[ ! -e {lab_folder}/.opsgate-* ]")
     assert lab.sh(lab.one, f"cat {lab_folder}/f") == "old\n"

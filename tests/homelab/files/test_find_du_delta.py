@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opsgate_homelab.files.diffs import unified
+from opsgate.output.diffs import unified
 from tests.homelab.files.test_peek import KEY
 
 

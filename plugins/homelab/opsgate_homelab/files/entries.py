@@ -16,7 +16,7 @@ MISSING, FORBIDDEN = 3, 5
 MAX_LISTING = 16 * 2**20
 
 # No path holds "//", so that ends an entry whatever its name is. busybox's stat cannot print a NUL.
-TOOLS = r"""
+_FUNCTIONS = r"""
 export LC_ALL=C
 if stat -c %s / >/dev/null 2>&1; then by=-c form='%f %u %g %s %Y %d'; else by=-f form='%Xp %u %g %z %m %d'; fi
 exists() { [ -e "$1" ] || [ -L "$1" ]; }
@@ -34,6 +34,8 @@ top=$1 depth=$2 most=$3; shift 3
 find "$top" -mindepth 1 -maxdepth "$depth" \( -path /proc -prune -o -path /sys -prune -o -name "*" \) "$@" \
   -exec stat $by "$form %n//" {} + | head -c "$most"
 """
+
+_CHECKSUM = 'head -c "$2" "$1" | if command -v sha256sum >/dev/null; then sha256sum; else shasum -a 256; fi'
 
 
 class PathInput(TargetInput):
@@ -134,7 +136,7 @@ def failure(machine: Machine, doing: str, done: Completed) -> Failed:
 
 async def look(machine: Machine, path: str, sudo: bool) -> Entry:
     """What is at a path that came from `confine`, if the user may read it."""
-    done = await machine.shell(TOOLS + _LOOK, path, ok=(0, MISSING, FORBIDDEN), sudo=sudo)
+    done = await machine.shell(_FUNCTIONS + _LOOK, path, ok=(0, MISSING, FORBIDDEN), sudo=sudo)
     if done.exit_code == MISSING:
         raise NotFound(f"There is no {readable(path)} on {machine.name}.", "peek at its folder, or use find.")
     if done.exit_code == FORBIDDEN:
@@ -144,7 +146,7 @@ async def look(machine: Machine, path: str, sudo: bool) -> Entry:
 
 async def walk(machine: Machine, top: str, depth: int, *tests: str, sudo: bool) -> Walk:
     """Everything below a folder that passes `find`'s tests, folders before their contents. No link is followed."""
-    done = await machine.shell(TOOLS + _WALK, top, str(depth), str(MAX_LISTING), *tests, sudo=sudo)
+    done = await machine.shell(_FUNCTIONS + _WALK, top, str(depth), str(MAX_LISTING), *tests, sudo=sudo)
     entries = [Entry.parse(line) for line in decode(done.stdout).split("//\n")[:-1]]
     entries.sort(key=lambda entry: entry.path.split("/"))
     cut = len(done.stdout) >= MAX_LISTING
@@ -165,3 +167,9 @@ async def shown(machine: Machine, found: Walk) -> list[Entry]:
     if found.cut:
         note(f"{machine.name}: stopped after {len(found.entries)} entries. Lower `depth` or start further down.")
     return entries
+
+
+async def checksum(machine: Machine, entry: Entry, sudo: bool) -> str:
+    """The SHA-256 of as many bytes as the file had, so that a log may grow meanwhile."""
+    timeout = machine.context.limits.job_timeout
+    return (await machine.shell(_CHECKSUM, entry.path, str(entry.size), sudo=sudo, timeout=timeout)).text[:64]

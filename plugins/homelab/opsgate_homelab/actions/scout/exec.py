@@ -1,10 +1,8 @@
-import shlex
 from typing import ClassVar
 
 from pydantic import Field, field_validator
 
-from opsgate import CommandFailed, CommandOutput, Machine, Plan, Word
-from opsgate_homelab.actions.command_input import KEPT_BYTES, CommandInput
+from opsgate import CommandInput, CommandOutput, Machine, Plan, Word
 from opsgate_homelab.files.locations import Location, TargetInput
 from opsgate_homelab.tools import scout
 
@@ -13,11 +11,11 @@ class HostCommandInput(CommandInput):
     sudo: bool = False
 
 
-class Exec(HostCommandInput, TargetInput):
+class ExecInput(HostCommandInput, TargetInput):
     pass
 
 
-class Emit(HostCommandInput):
+class EmitInput(HostCommandInput):
     targets: list[Word] = Field(min_length=1, max_length=1000, description="Each a host or host:/folder")
 
     @field_validator("targets")
@@ -31,14 +29,14 @@ class Emit(HostCommandInput):
         return ",".join(Location.parse(target).host or "" for target in self.targets)
 
 
-class Ran(CommandOutput):
+class HostCommandOutput(CommandOutput):
     json_only: ClassVar = ("command", "path")
 
     path: str
 
 
 @scout.change("exec", destroys=True)
-async def execute(machine: Machine, params: Exec) -> Plan:
+async def execute(machine: Machine, params: ExecInput) -> Plan:
     """Run a command. `target` is its working folder; the default is the home folder.
 
     It is split into words, and no shell reads it unless `shell` is set. The exit code and both streams always
@@ -48,7 +46,7 @@ async def execute(machine: Machine, params: Exec) -> Plan:
 
 
 @scout.change("emit", destroys=True)
-async def emit(machine: Machine, params: Emit) -> list[Plan]:
+async def emit(machine: Machine, params: EmitInput) -> list[Plan]:
     """Run one command in several places under one approval, with a result for each.
 
     Hosts run side by side, and the folders of one host in turn. A host may be a glob or tag:NAME. The rest is as
@@ -60,31 +58,18 @@ async def emit(machine: Machine, params: Emit) -> list[Plan]:
 
 
 async def _plan(machine: Machine, path: str | None, params: HostCommandInput) -> Plan:
-    argv = params.argv()
+    command = params.caller_command(sudo=params.sudo)
     home = (await machine.roots()).home
     path = path or "~"
     folder = home + path[1:] if path == "~" or path.startswith("~/") else path
-    context, warning = machine.context, params.shell_warning()
 
-    async def apply() -> Ran:
+    async def apply() -> HostCommandOutput:
         done = await machine.run(
-            argv,
-            cwd=folder,
-            timeout=min(params.timeout / 1000, context.limits.job_timeout),
-            sudo=params.sudo,
-            ok=None,
-            max_bytes=KEPT_BYTES,
-            on_stdout=context.stream,
-            on_stderr=context.stream,
+            command.argv, cwd=folder, sudo=params.sudo, ok=None, **command.options(machine.context)
         )
-        ran = Ran(path=folder, **dict(done.output()))
-        if done.exit_code:
-            raise CommandFailed(
-                f"The command exited with code {done.exit_code} on {machine.name}.", warning, output=ran
-            )
-        return ran
+        return command.checked(HostCommandOutput(path=folder, **dict(done.output())), f"on {machine.name}")
 
-    shown = params.command if params.shell else shlex.join(argv)
-    how = " as root" * params.sudo + " with sh" * params.shell
-    rule_argv = None if params.shell else ["sudo"] * params.sudo + argv
-    return Plan([f"run{how} in {folder}: {shown}"], apply, command=rule_argv, warnings=[warning] * bool(warning))
+    verb = "run as root" if params.sudo else "run"
+    if params.shell:
+        verb += " with sh"
+    return Plan([f"{verb} in {folder}: {command}"], apply, command=command.for_rules, warnings=command.warnings)

@@ -6,15 +6,10 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from opsgate import (
-    Ambiguous,
     Context,
     HostInput,
     Machine,
-    MissingProgram,
-    NotFound,
     Plan,
-    Unreachable,
-    suggest,
     together,
 )
 from opsgate_homelab.compose.stack import split_names
@@ -66,36 +61,10 @@ async def plans_for(where: Machine | Context, params: UpdateInput, plan: Planner
     if isinstance(where, Machine):
         plans = await plan(where, params.names)
         return plans[0] if params.names else plans or [Plan()]
-    homes = await _locate(where, params, find)
-    found = await together(plan(where.machine(host), names) for host, names in homes.items())
+
+    async def search(machine: Machine) -> Collection[str]:
+        return () if machine.host.keys(HomelabHost).docker.is_off else await find(machine, params.names)
+
+    located = await where.locate(params.names, search, params.host)
+    found = await together(plan(where.machine(host), names) for host, names in located.items())
     return [each for plans in found for each in plans]
-
-
-async def _locate(context: Context, params: UpdateInput, find: Finder) -> dict[str, list[str]]:
-    """By host, the names there. As for one name: without `host`, each must be on one host, and all must answer."""
-    hosts = [host for host in context.hosts(params.host) if not host.keys(HomelabHost).docker.is_off]
-
-    async def look(machine: Machine) -> Collection[str]:
-        try:
-            return await find(machine, params.names)
-        except MissingProgram:
-            return ()
-        except Unreachable:
-            if not machine.host.sleeps or machine.name in split_names(params.host or ""):
-                raise
-            context.note(f"{machine.name} is asleep and was left out.")
-            return ()
-
-    present, problems = await context.each(hosts, look)
-    if problems:
-        silent = " ".join(f"{problem.host}: {problem.message}" for problem in problems)
-        raise Ambiguous(
-            f"Not every host could be searched. {silent}", f"Name hosts with `host`. {suggest('', present)}"
-        )
-    for name in params.names:
-        holders = [host for host, names in present.items() if name in names]
-        if not holders:
-            raise NotFound(f"{name} was not found on {', '.join(present)}.", "Nothing was updated. Check the name.")
-        if len(holders) > 1 and not params.host:
-            raise Ambiguous(f"There is a {name} on each of {', '.join(holders)}.", "Say which with `host`.")
-    return {host: [name for name in params.names if name in names] for host, names in present.items() if names}

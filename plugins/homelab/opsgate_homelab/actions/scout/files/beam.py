@@ -7,18 +7,30 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from opsgate import Context, Executor, Failed, Feed, Host, Plan, Result, Word, together
+from opsgate import (
+    Context,
+    Executor,
+    Failed,
+    Feed,
+    FileChange,
+    FileState,
+    FileStep,
+    Host,
+    Plan,
+    Result,
+    Word,
+    together,
+)
+from opsgate_homelab.files.changes import ScoutFilesUndo
 from opsgate_homelab.files.ends import End, SourceInput, ends
-from opsgate_homelab.files.entries import Entry, failure, human
-from opsgate_homelab.files.nodes import MAX_KEPT, Node, checksum, survey
-from opsgate_homelab.files.steps import Change, Step, places_for
+from opsgate_homelab.files.entries import Entry, checksum, failure, human
 from opsgate_homelab.tools import scout
 
 CHUNKS_IN_FLIGHT = 8
 PROGRESS_BYTES = 64 * 2**20
 
 
-class Beam(SourceInput):
+class BeamInput(SourceInput):
     destination: Word = Field(description="host:/path")
 
 
@@ -38,7 +50,7 @@ def _copies(host: Host, executor: Executor) -> asyncio.Semaphore:
 
 
 @scout.change("beam", destroys=True, scope="fleet")
-async def beam(context: Context, params: Beam) -> Plan:
+async def beam(context: Context, params: BeamInput) -> Plan:
     """Copy one file between any two hosts, through the gateway, and check the copy.
 
     `destination` may be a folder. A bare path is on `host`, or else on the gateway's machine. A new file gets the
@@ -48,28 +60,31 @@ async def beam(context: Context, params: Beam) -> Plan:
     machine, sudo = destination.machine, destination.sudo
     entry = await source.file()
     path = await _file_path(destination, posixpath.basename(source.path))
-    folders, [old] = await places_for(machine, [path], sudo)
-    [original] = await survey(source.machine, [entry.path], source.sudo)
+    folders, [old] = await FileChange.prepare(machine, [path], sudo=sudo)
+    [original] = await FileState.read(source.machine, [entry.path], sudo=source.sudo)
     source, destination = replace(source, path=entry.path), replace(destination, path=path)
     copied = Copied(source=str(source), destination=str(destination), size=entry.size)
-    if entry.size <= MAX_KEPT and (old.type, old.mark) == (original.type, original.mark):
+    if entry.size <= FileState.MAX_BYTES and (old.type, old.mark) == (original.type, original.mark):
         return Plan(result=copied.model_copy(update={"verified": True}), host=machine.name)
     mode = old.mode if old.type else stat.S_IMODE(entry.mode) & 0o777
-    new = Node(path=path, type=stat.S_IFREG, mode=mode, owner=old.owner, size=entry.size, mark=original.mark)
-    if entry.size <= MAX_KEPT and old.content is not None:
-        new.content = await source.machine.read_file(entry.path, max_bytes=MAX_KEPT, sudo=source.sudo)  # for the diff
+    new = FileState(path=path, type=stat.S_IFREG, mode=mode, owner=old.owner, size=entry.size, mark=original.mark)
+    if entry.size <= FileState.MAX_BYTES and old.content is not None:
+        new.content = await source.machine.read_file(
+            entry.path, max_bytes=FileState.MAX_BYTES, sudo=source.sudo
+        )  # for the diff
 
     async def apply() -> Copied:
         checked = new.model_copy(update={"mark": await checksum(source.machine, entry, source.sudo)})
-        if entry.size <= MAX_KEPT and checked.mark != new.mark:
+        if entry.size <= FileState.MAX_BYTES and checked.mark != new.mark:
             raise Failed(f"{source} changed after the plan was made, so nothing was copied.", "Repeat the call.")
         async with context.machine("local").keep(_copies):
-            await _relay(source, entry, Change(machine, [*folders, Step(old, checked)], sudo))
+            await _relay(source, entry, FileChange(machine, [*folders, FileStep(old, checked)], sudo=sudo))
         return copied.model_copy(update={"verified": True})
 
-    plan = await Change(machine, [*folders, Step(old, new)], sudo).plan()
+    plan = await FileChange(machine, [*folders, FileStep(old, new)], sudo=sudo).plan(ScoutFilesUndo)
     over = f", replacing {human(old.size)}" if old.type else ""
-    effect = f"copy {source} ({human(entry.size)}) to {destination}{over}{' as root' * params.sudo}"
+    as_root = " as root" if params.sudo else ""
+    effect = f"copy {source} ({human(entry.size)}) to {destination}{over}{as_root}"
     effects, basis = [*plan.effects[:-1], effect], [*plan.basis, effect]
     return replace(plan, effects=effects, basis=basis, apply=apply, result=copied, host=machine.name)
 
@@ -77,12 +92,12 @@ async def beam(context: Context, params: Beam) -> Plan:
 async def _file_path(destination: End, name: str) -> str:
     machine, sudo = destination.machine, destination.sudo
     path = await machine.confine(destination.path, sudo=sudo)
-    if destination.path.endswith("/") or (await survey(machine, [path], sudo))[0].is_folder:
+    if destination.path.endswith("/") or (await FileState.read(machine, [path], sudo=sudo))[0].is_folder:
         return await machine.confine(posixpath.join(path, name), sudo=sudo)
     return path
 
 
-async def _relay(source: End, entry: Entry, change: Change) -> None:
+async def _relay(source: End, entry: Entry, change: FileChange) -> None:
     """Apply a change whose last step is fed from the source. A slow receiver holds the sender back."""
     context = source.machine.context
     queue: asyncio.Queue[bytes] = asyncio.Queue(CHUNKS_IN_FLIGHT)

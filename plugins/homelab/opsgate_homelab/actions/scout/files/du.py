@@ -13,17 +13,17 @@ LC_ALL=C du $files -x -k -d "$2" "$1" | sort -rn | head -c "$3"
 """
 
 
-class Du(PathInput, Paged):
+class DuInput(PathInput, Paged):
     depth: int = Field(1, ge=1, le=10)
 
 
-class Usage(HostResult):
+class FolderUsage(HostResult):
     size_bytes: ByteSize
     path: str
 
 
 @scout.read("du")
-async def du(machine: Machine, params: Du) -> list[Usage]:
+async def du(machine: Machine, params: DuInput) -> list[FolderUsage]:
     """What takes the space in a folder, largest first.
 
     The first row is the folder's own total. Sizes are space on disk, and other file systems are not entered.
@@ -42,5 +42,7 @@ async def du(machine: Machine, params: Du) -> list[Usage]:
         context.note(f"{machine.name}: only the {len(sizes)} largest are listed.")
     sizes.sort(key=lambda row: (-row[0], row[1]))
     return [
-        Usage(size_bytes=ByteSize(size), path=readable(name)) for size, name in sizes if await machine.may_read(name)
+        FolderUsage(size_bytes=ByteSize(size), path=readable(name))
+        for size, name in sizes
+        if await machine.may_read(name)
     ]

@@ -5,12 +5,24 @@ from itertools import accumulate
 
 from pydantic import Field
 
-from opsgate import MASK, Ambiguous, Content, Context, Denied, InvalidInput, Machine, NotFound, Plan
+from opsgate import (
+    MASK,
+    Ambiguous,
+    Content,
+    Context,
+    Denied,
+    FileChange,
+    FileState,
+    FileStep,
+    InvalidInput,
+    Machine,
+    NotFound,
+    Plan,
+)
+from opsgate_homelab.files.changes import ChangeInput, FollowUp
 from opsgate_homelab.files.ends import End
 from opsgate_homelab.files.entries import decode, encode, is_binary, readable
 from opsgate_homelab.files.masked import MaskedText, Span
-from opsgate_homelab.files.nodes import MAX_KEPT, survey, with_contents
-from opsgate_homelab.files.steps import Change, ChangeInput, Step
 from opsgate_homelab.tools import scout
 
 MAX_MATCHES = 10_000
@@ -19,14 +31,14 @@ _HIDDEN = "\0"
 """Stands for a secret while matching. No call can hold a NUL, so only a whole mask matches it."""
 
 
-class Edit(ChangeInput):
+class EditInput(ChangeInput):
     old: str = Field(description="Exact text, found once")
     new: Content
     all: bool = Field(False, description="Replace every match")
 
 
 @scout.change("edit", destroys=True)
-async def edit(machine: Machine, params: Edit) -> Plan:
+async def edit(machine: Machine, params: EditInput) -> Plan:
     """Replace the text `old` with `new` in a file, and leave every other byte as it is.
 
     `old` is matched against the file as peek shows it. To replace a secret, write [masked] for it in `old`; to keep
@@ -34,34 +46,37 @@ async def edit(machine: Machine, params: Edit) -> Plan:
     """
     path = await machine.confine(params.path, sudo=params.sudo)
     await End(machine, path, params.sudo).file()
-    [node] = await with_contents(machine, await survey(machine, [path], params.sudo), params.sudo)
-    if node.content is None or is_binary(node.content):
-        why = f"over {MAX_KEPT // 2**20} MiB" if node.content is None else "binary, or text in UTF-16"
+    [before] = await FileState.read(machine, [path], sudo=params.sudo, content=True)
+    if before.content is None or is_binary(before.content):
+        why = f"over {FileState.MAX_BYTES // 2**20} MiB" if before.content is None else "binary, or text in UTF-16"
         raise InvalidInput(f"{readable(path)} on {machine.name} is {why}.", "Replace it whole, with write or beam.")
-    text = replaced(machine.context, decode(node.content), params.old, params.new, params.all)
-    new = node.holding(encode(text))
+    text = replaced(machine.context, decode(before.content), params.old, params.new, params.all)
+    new = before.holding(encode(text))
     # "Already so" would confirm a guess at the secret that is being replaced.
-    steps = [Step(node, new)] if new != node or MASK in params.old else []
-    change = await Change.of(machine, steps, params, path, posixpath.dirname(path))
-    if MASK in params.old:
-        change.warnings.append("A secret is replaced or removed, which the diff may not show.")
-    return await change.plan()
+    steps = [FileStep(before, new)] if new != before or MASK in params.old else []
+    warnings = ["A secret is replaced or removed, which the diff may not show."] if MASK in params.old else []
+    follow_up = await FollowUp.of(machine, params, path, posixpath.dirname(path))
+    return await follow_up.plan(FileChange(machine, steps, sudo=params.sudo), warnings)
 
 
 def replaced(context: Context, raw: str, old: str, new: str, every: bool) -> str:
     masked = MaskedText.of(context, raw)
     matches = _matches(masked, old)
     if not matches:
-        secrets = f" A secret matches only {MASK}." * bool(masked.secrets)
+        secrets = f" A secret matches only {MASK}." if masked.secrets else ""
         raise NotFound("`old` is not in the file.", f"Copy it from peek, with its spaces and indentation.{secrets}")
     if len(matches) > 1 and not every:
         lines = ", ".join(str(masked.shown(0, start).count("\n") + 1) for start, _ in matches[:10])
+        more = " and on" if len(matches) > 10 else ""
         raise Ambiguous(
-            f"`old` is in the file {len(matches)} times, at lines {lines}{' and on' * (len(matches) > 10)}.",
+            f"`old` is in the file {len(matches)} times, at lines {lines}{more}.",
             "Add the lines around the one that is meant, or pass all=true.",
         )
-    if len(matches) > MAX_MATCHES or len(raw) + sum(len(new) - (end - start) for start, end in matches) > MAX_KEPT:
-        limits = f"{MAX_MATCHES} places, and leaves at most {MAX_KEPT // 2**20} MiB"
+    if (
+        len(matches) > MAX_MATCHES
+        or len(raw) + sum(len(new) - (end - start) for start, end in matches) > FileState.MAX_BYTES
+    ):
+        limits = f"{MAX_MATCHES} places, and leaves at most {FileState.MAX_BYTES // 2**20} MiB"
         raise InvalidInput(f"An edit changes at most {limits}.", "Replace the file whole, with write or beam.")
     parts: list[str] = []
     kept: list[Span] = []

@@ -25,14 +25,14 @@ LC_ALL=C xargs -0 sh -c 'text=$1 most=$2 before=$3; shift 3
 _NUMBERED = re.compile(r"(\d+)[:-](.*)", re.DOTALL)
 
 
-class Find(PathInput, Paged):
+class FindInput(PathInput, Paged):
     pattern: str | None = Field(None, max_length=500, description="Glob for the name")
     grep: str | None = Field(None, max_length=500, pattern=r"^[^\n]*$", description="Text that a line must hold")
     depth: int = Field(3, ge=1, le=10)
     limit: int = Field(100, ge=1, le=1000, description=Paged.model_fields["limit"].description)
 
     @model_validator(mode="after")
-    def _asks_for_something(self) -> "Find":
+    def _asks_for_something(self) -> "FindInput":
         if not (self.pattern or self.grep):
             raise ValueError("give `pattern` (a glob for the name), `grep` (text in the content), or both")
         if "/" in (self.pattern or "").removeprefix("**/"):
@@ -40,7 +40,7 @@ class Find(PathInput, Paged):
         return self
 
 
-class Found(HostResult):
+class FoundFile(HostResult):
     json_only: ClassVar = ("type",)
 
     path: str
@@ -51,7 +51,7 @@ class Found(HostResult):
 
 
 @scout.read("find")
-async def find(machine: Machine, params: Find) -> list[Found]:
+async def find(machine: Machine, params: FindInput) -> list[FoundFile]:
     """Find files below a folder by name (`pattern`), by content (`grep`), or both.
 
     `grep` is plain, case-sensitive text, and gives a row for each line. It skips binary files and never matches
@@ -69,12 +69,12 @@ async def find(machine: Machine, params: Find) -> list[Found]:
     return rows
 
 
-def _row(entry: Entry) -> Found:
+def _row(entry: Entry) -> FoundFile:
     size = entry.size if entry.kind == "file" else None
-    return Found(path=readable(entry.path), type=entry.kind, size=size)
+    return FoundFile(path=readable(entry.path), type=entry.kind, size=size)
 
 
-async def _grep(machine: Machine, entries: list[Entry], text: str, sudo: bool) -> list[Found]:
+async def _grep(machine: Machine, entries: list[Entry], text: str, sudo: bool) -> list[FoundFile]:
     """The host narrows the search down, and the gateway decides on the masked lines."""
     note = machine.context.note
     paths = [entry.path for entry in entries if entry.kind == "file"]
@@ -98,7 +98,7 @@ async def _grep(machine: Machine, entries: list[Entry], text: str, sudo: bool) -
         matches = [*_matches(machine, output, text)]
         if len(matches) > MATCHES_PER_FILE:
             note(f"{machine.name}: only the first {MATCHES_PER_FILE} matches of each file are listed.")
-        rows += [Found(path=readable(path), type="file", line=n, match=s) for n, s in matches[:MATCHES_PER_FILE]]
+        rows += [FoundFile(path=readable(path), type="file", line=n, match=s) for n, s in matches[:MATCHES_PER_FILE]]
     return rows
 
 
@@ -114,5 +114,7 @@ def _matches(machine: Machine, output: str, text: str) -> Iterator[tuple[int, st
         if text in line and text in (visible := masked.shown(start, start + len(line))):
             first = max(visible.index(text) - EXCERPT // 2, 0) if len(visible) > EXCERPT else 0
             last = first + EXCERPT + len(text)
-            yield number, "…" * (first > 0) + visible[first:last].strip() + "…" * (last < len(visible))
+            before = "…" if first > 0 else ""
+            after = "…" if last < len(visible) else ""
+            yield number, before + visible[first:last].strip() + after
         start += len(line) + 1

@@ -30,7 +30,7 @@ _READ = '{ [ "$2" -eq 0 ] || dd bs=1 skip=$(($2 - 1)) count=1 >/dev/null 2>&1; h
 _SPECIAL = {stat.S_IFIFO: "a named pipe", stat.S_IFSOCK: "a socket"}
 
 
-class Peek(PathInput, Offset):
+class PeekInput(PathInput, Offset):
     tree: bool = False
     depth: int = Field(3, ge=1, le=10)
     line: int | None = Field(None, ge=-(2**31), le=2**31, description="First line; -50 is the last 50")
@@ -38,7 +38,7 @@ class Peek(PathInput, Offset):
     offset: int = Field(0, ge=0, le=2**53, description=Offset.model_fields["offset"].description)
 
 
-class File(HostResult):
+class PeekedFile(HostResult):
     json_only: ClassVar = ("truncated", "binary", "next_offset")
 
     path: str
@@ -52,7 +52,7 @@ class File(HostResult):
     next_offset: int | None = None
 
 
-class Listing(Page[EntryRow], HostResult):
+class FolderListing(Page[EntryRow], HostResult):
     path: str
 
     def text(self) -> str | None:
@@ -67,7 +67,7 @@ def _line(row: EntryRow) -> str:
 
 
 @scout.read("peek", scope="one")
-async def peek(machine: Machine, params: Peek) -> File | Listing:
+async def peek(machine: Machine, params: PeekInput) -> PeekedFile | FolderListing:
     """Read a file, or list a folder (`tree` goes `depth` levels down).
 
     A long file comes in pages, of at most `lines` lines if that is given.
@@ -79,14 +79,14 @@ async def peek(machine: Machine, params: Peek) -> File | Listing:
     if entry.kind == "directory":
         found = await walk(machine, path, params.depth if params.tree else 1, sudo=params.sudo)
         rows = [EntryRow.of(child, below=path.rstrip("/") + "/") for child in await shown(machine, found)]
-        return Listing(path=readable(path), items=rows)
+        return FolderListing(path=readable(path), items=rows)
     if entry.kind != "file":
         what = _SPECIAL.get(stat.S_IFMT(entry.mode), "a device" if entry.kind == "special" else "a broken link")
         raise InvalidInput(f"{readable(path)} on {machine.name} is {what}, not a file.", "Name a file or a folder.")
     return await _page(machine, entry, params)
 
 
-async def _page(machine: Machine, entry: Entry, params: Peek) -> File:
+async def _page(machine: Machine, entry: Entry, params: PeekInput) -> PeekedFile:
     context = machine.context
     offset = params.offset or await _start_of_line(machine, entry, params)
     room = max(context.limits.page_bytes - AROUND_CONTENT - len(entry.path), 100)
@@ -96,7 +96,7 @@ async def _page(machine: Machine, entry: Entry, params: Peek) -> File:
     if done.exit_code:
         raise failure(machine, f"read {entry.path}", done)
     row = EntryRow.of(entry)
-    file = File(path=row.path, size=entry.size, mode=row.mode, owner=row.owner)
+    file = PeekedFile(path=row.path, size=entry.size, mode=row.mode, owner=row.owner)
     if not offset and is_binary(done.stdout):
         context.note("This is a binary file, so its content is not shown. beam can copy it.")
         return file.model_copy(update={"binary": True, "truncated": True})
@@ -126,7 +126,7 @@ def _page_end(text: MaskedText, start: int, room: int) -> int:
     return text.raw.rfind("\n", start + length // 2, start + length) + 1 or start + length
 
 
-async def _start_of_line(machine: Machine, entry: Entry, params: Peek) -> int:
+async def _start_of_line(machine: Machine, entry: Entry, params: PeekInput) -> int:
     if params.line in (None, 0, 1):
         return 0
     line = params.line or 0

@@ -1,11 +1,20 @@
 import hashlib
 import posixpath
+from collections.abc import Sequence
 from functools import partial
 
-from opsgate import Denied, InvalidInput, Machine, Plan, is_within
-from opsgate_homelab.files.entries import Entry, encode, forbidden, human, look, readable, walk
-from opsgate_homelab.files.nodes import MAX_KEPT, Node, remove_all, survey, with_contents
-from opsgate_homelab.files.steps import Change, ChangeInput, Step
+from opsgate import (
+    Denied,
+    FileChange,
+    FileState,
+    FileStep,
+    InvalidInput,
+    Machine,
+    Plan,
+    is_within,
+)
+from opsgate_homelab.files.changes import ChangeInput, FollowUp
+from opsgate_homelab.files.entries import Entry, encode, failure, forbidden, human, look, readable, walk
 from opsgate_homelab.system.mounts import READ_TABLE, parse_mounts
 from opsgate_homelab.tools import scout
 
@@ -15,12 +24,12 @@ LISTED = 20
 ANY_DEPTH = 4096
 
 
-class Remove(ChangeInput):
+class RemoveInput(ChangeInput):
     recursive: bool = False
 
 
 @scout.change("remove", destroys=True)
-async def remove(machine: Machine, params: Remove) -> Plan:
+async def remove(machine: Machine, params: RemoveInput) -> Plan:
     """Remove a file, a link (not what it leads to) or an empty folder; with `recursive`, a folder and all in it.
 
     Up to 50 entries and 8 MiB can be undone, and are put back if `validate` or `reload` fails. A root, and a folder
@@ -28,19 +37,20 @@ async def remove(machine: Machine, params: Remove) -> Plan:
     """
     sudo = params.sudo
     path = await machine.confine(params.path, sudo=sudo, follow=False)
-    [node] = await survey(machine, [path], sudo)
-    if not node.type:
+    [old] = await FileState.read(machine, [path], sudo=sudo)
+    if not old.type:
         machine.context.note(f"There is no {readable(path)} on {machine.name}.")
         return Plan()
-    entries = await _all_of(machine, path, params) if node.is_folder else [await look(machine, path, sudo)]
-    if len(entries) > MAX_UNDONE or not all(map(_can_be_kept, entries)) or _size(entries) > MAX_KEPT:
+    entries = await _all_of(machine, path, params) if old.is_folder else [await look(machine, path, sudo)]
+    if len(entries) > MAX_UNDONE or not all(map(_can_be_kept, entries)) or _size(entries) > FileState.MAX_BYTES:
         return _in_bulk(machine, entries, params)
-    nodes = await with_contents(machine, await survey(machine, [entry.path for entry in entries], sudo), sudo)
-    steps = [Step(node, Node(path=node.path)) for node in reversed(nodes)]
-    return await (await Change.of(machine, steps, params, path, posixpath.dirname(path))).plan()
+    states = await FileState.read(machine, [entry.path for entry in entries], sudo=sudo, content=True)
+    steps = [FileStep(old, FileState(path=old.path)) for old in reversed(states)]
+    follow_up = await FollowUp.of(machine, params, path, posixpath.dirname(path))
+    return await follow_up.plan(FileChange(machine, steps, sudo=sudo))
 
 
-async def _all_of(machine: Machine, folder: str, params: Remove) -> list[Entry]:
+async def _all_of(machine: Machine, folder: str, params: RemoveInput) -> list[Entry]:
     roots = await machine.roots()
     if any(is_within(root, folder) for root in (roots.home, *roots.roots)):
         raise Denied(f"{folder} is or holds the home folder or a root of {machine.name}.", "Name what is inside it.")
@@ -77,21 +87,34 @@ def _size(entries: list[Entry]) -> int:
     return sum(entry.size for entry in entries if entry.kind == "file")
 
 
-def _in_bulk(machine: Machine, entries: list[Entry], params: Remove) -> Plan:
+def _in_bulk(machine: Machine, entries: list[Entry], params: RemoveInput) -> Plan:
     top = readable(entries[0].path)
     if params.check or params.reload:
         raise InvalidInput(f"{top} could not be put back once removed.", "Leave out `validate` and `reload`.")
     inside = [readable(entry.path) for entry in entries[1:]]
     whole = f" and the {len(inside)} entries in it" if inside else ""
+    as_root = " as root" if params.sudo else ""
     listing = "\0".join(f"{entry.path} {entry.size} {entry.modified}" for entry in entries)
     return Plan(
         [
-            f"remove {top}{whole} ({human(_size(entries))}){' as root' * params.sudo}",
+            f"remove {top}{whole} ({human(_size(entries))}){as_root}",
             *(f"remove {path}" for path in inside[:LISTED]),
             *([f"remove {len(inside) - LISTED} more"] if len(inside) > LISTED else []),
         ],
-        partial(remove_all, machine, entries, params.sudo),
+        partial(_remove_all, machine, entries, params.sudo),
         basis=[hashlib.sha256(encode(listing)).hexdigest()],
         locks=[f"file:{top}"],
         warnings=["This cannot be undone."],
     )
+
+
+async def _remove_all(machine: Machine, entries: Sequence[Entry], sudo: bool) -> None:
+    """Remove just these. A folder that has gained something since stays, and is an error."""
+    files = [entry.path for entry in entries if entry.kind != "directory"]
+    folders = [entry.path for entry in reversed(entries) if entry.kind == "directory"]
+    for program, paths in ((["rm", "-f"], files), (["rmdir"], folders)):
+        if paths:
+            names, timeout = encode("\0".join(paths)), machine.context.limits.job_timeout
+            done = await machine.run(["xargs", "-0", *program], stdin=names, sudo=sudo, ok=None, timeout=timeout)
+            if done.exit_code:
+                raise failure(machine, f"remove all of {entries[0].path}", done)

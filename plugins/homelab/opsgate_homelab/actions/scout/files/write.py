@@ -3,10 +3,19 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from opsgate import Content, InvalidInput, Machine, Plan, Word, together
+from opsgate import (
+    Content,
+    FileChange,
+    FileStep,
+    InvalidInput,
+    Machine,
+    Plan,
+    Word,
+    together,
+)
+from opsgate_homelab.files.changes import ChangeInput, FollowUp
 from opsgate_homelab.files.entries import readable
 from opsgate_homelab.files.masked import holds_secrets
-from opsgate_homelab.files.steps import Change, ChangeInput, Step, places_for
 from opsgate_homelab.tools import scout
 
 Mode = Annotated[str, Field(pattern=r"^(0o?)?[0-7]{3}$")]
@@ -20,7 +29,7 @@ class NewFile(BaseModel):
     mode: Mode | None = None
 
 
-class Write(ChangeInput):
+class WriteInput(ChangeInput):
     content: Content | None = None
     files: list[NewFile] | None = Field(None, max_length=100, description="Several files, below the folder target")
     mode: Mode | None = Field(None, description="Octal, such as 600")
@@ -35,7 +44,7 @@ class Write(ChangeInput):
         return files
 
     @model_validator(mode="after")
-    def _has_one_form(self) -> "Write":
+    def _has_one_form(self) -> "WriteInput":
         if (self.content is None and not self.files) or (self.content and self.files):
             raise ValueError("give either `content` for the file `target`, or `files` for the folder `target`")
         if not self.files and self.path.endswith("/"):
@@ -44,7 +53,7 @@ class Write(ChangeInput):
 
 
 @scout.change("write", destroys=True)
-async def write(machine: Machine, params: Write) -> Plan:
+async def write(machine: Machine, params: WriteInput) -> Plan:
     """Create or replace a file (`content`), or several below the folder `target` (`files`).
 
     Missing folders are created. A file that exists keeps its owner, and its mode unless `mode` is given. If any
@@ -57,16 +66,15 @@ async def write(machine: Machine, params: Write) -> Plan:
     if len(set(paths)) < len(paths):
         raise InvalidInput("files: two of them are the same file.", "List each once.")
     target = await machine.confine(params.path, sudo=sudo) if params.files else paths[0]
-    steps, nodes = await places_for(machine, paths, sudo)
+    steps, states = await FileChange.prepare(machine, paths, sudo=sudo)
     warnings = []
-    for file, node in zip(files, nodes, strict=True):
+    for file, old in zip(files, states, strict=True):
         mode = file.mode or params.mode
-        new = node.holding(file.content.encode(), int(mode, 8) if mode else None)
+        new = old.holding(file.content.encode(), int(mode, 8) if mode else None)
         # "Already so" would confirm a guess at a secret.
-        if has_secrets := holds_secrets(context, node.content or b""):
-            warnings.append(f"The secrets now in {readable(node.path)} are overwritten. edit would keep them.")
-        if has_secrets or new.state != node.state:
-            steps.append(Step(node, new))
-    change = await Change.of(machine, steps, params, target, target if params.files else posixpath.dirname(target))
-    change.warnings += warnings
-    return await change.plan()
+        if has_secrets := holds_secrets(context, old.content or b""):
+            warnings.append(f"The secrets now in {readable(old.path)} are overwritten. edit would keep them.")
+        if has_secrets or new.state != old.state:
+            steps.append(FileStep(old, new))
+    follow_up = await FollowUp.of(machine, params, target, target if params.files else posixpath.dirname(target))
+    return await follow_up.plan(FileChange(machine, steps, sudo=sudo), warnings)

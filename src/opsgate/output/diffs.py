@@ -1,4 +1,4 @@
-"""Unified diffs. Both sides are masked first, so that a diff cannot confirm a guess at a secret."""
+"""Unified diffs, in time that grows with the texts and not with their product."""
 
 import re
 from bisect import bisect_left
@@ -7,30 +7,19 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from operator import itemgetter
 
-from opsgate import Context
-from opsgate_homelab.files.entries import is_binary, readable
-
-CONTEXT_LINES = 3
 MAX_COMPARISONS = 10_000
 """difflib takes quadratic time or worse. A changed stretch that would need more is shown as removed and added whole."""
 
 Opcode = tuple[str, int, int, int, int]
 
 
-def masked_diff(context: Context, old: bytes, new: bytes, old_name: str, new_name: str) -> str:
-    if is_binary(old) or is_binary(new):
-        return "" if old == new else f"Binary files {readable(old_name)} and {readable(new_name)} differ\n"
-    sides = (context.mask(data.decode(errors="replace")) for data in (old, new))
-    hunks = unified(*sides)
-    return hunks and f"--- {readable(old_name)}\n+++ {readable(new_name)}\n{hunks}"
-
-
-def unified(old_text: str, new_text: str) -> str:
+def unified(old_text: str, new_text: str, context_lines: int = 3) -> str:
+    """The hunks, without the two lines that name the files."""
     old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (old_text, new_text))
     lines = []
-    for hunk in _hunks(_changes(old, new)):
-        before = min(CONTEXT_LINES, hunk[0][1])
-        after = min(CONTEXT_LINES, len(old) - hunk[-1][2])
+    for hunk in _hunks(_changes(old, new), context_lines):
+        before = min(context_lines, hunk[0][1])
+        after = min(context_lines, len(old) - hunk[-1][2])
         at, end = hunk[0][1] - before, hunk[-1][2] + after
         lines.append(f"@@ -{_range(at, end)} +{_range(hunk[0][3] - before, hunk[-1][4] + after)} @@\n")
         for _, old_start, old_end, new_start, new_end in hunk:
@@ -43,7 +32,7 @@ def unified(old_text: str, new_text: str) -> str:
 
 
 def _changes(old: list[str], new: list[str]) -> Iterator[Opcode]:
-    """Between the lines that both sides have once, and in the same order."""
+    """The stretches that differ. Each lies between two anchors, and is compared by itself."""
     i = j = 0
     for old_end, new_end in [*_anchors(old, new), (len(old), len(new))]:
         after = old_end + 1, new_end + 1
@@ -61,7 +50,7 @@ def _changes(old: list[str], new: list[str]) -> Iterator[Opcode]:
 
 
 def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
-    """The longest run of such lines, by patience sorting."""
+    """The longest run of lines that both sides have once and in the same order, found by patience sorting."""
     in_old, in_new = Counter(old), Counter(new)
     places = {line: j for j, line in enumerate(new) if in_old[line] == in_new[line] == 1}
     tops: list[tuple[int, int]] = []
@@ -76,14 +65,17 @@ def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
     return run[::-1]
 
 
-def _hunks(changes: Iterator[Opcode]) -> list[list[Opcode]]:
+def _hunks(changes: Iterator[Opcode], context_lines: int) -> list[list[Opcode]]:
     hunks: list[list[Opcode]] = []
     for change in changes:
-        if not hunks or change[1] - hunks[-1][-1][2] > 2 * CONTEXT_LINES:
+        if not hunks or change[1] - hunks[-1][-1][2] > 2 * context_lines:
             hunks.append([])
         hunks[-1].append(change)
     return hunks
 
 
 def _range(start: int, end: int) -> str:
-    return f"{start + 1}" if end - start == 1 else f"{start + (end > start)},{end - start}"
+    """An empty range names the line before it."""
+    if end == start:
+        return f"{start},0"
+    return f"{start + 1}" if end - start == 1 else f"{start + 1},{end - start}"

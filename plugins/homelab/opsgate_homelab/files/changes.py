@@ -1,0 +1,124 @@
+"""What scout adds to the core's file changes: `validate` and `reload`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from pydantic import Field
+
+from opsgate import (
+    CallerCommand,
+    CommandFailed,
+    CommandLine,
+    FileChange,
+    FilesUndo,
+    InvalidInput,
+    Machine,
+    OpsError,
+    Plan,
+    split_command,
+)
+from opsgate_homelab.files.entries import PathInput, readable
+from opsgate_homelab.system import systemd
+from opsgate_homelab.tools import scout
+
+VALIDATE_BYTES = 2**16
+
+
+class ChangeInput(PathInput):
+    # BaseModel has a method named `validate`.
+    check: CommandLine | None = Field(
+        None, alias="validate", description="Command that must pass afterwards, or all is put back. %s is the path"
+    )
+    reload: systemd.UnitName | None = Field(None, description="systemd unit to reload afterwards")
+
+
+@dataclass
+class FollowUp:
+    """What happens once a change's files are in place. If it fails, they are put back."""
+
+    machine: Machine
+    validate: CallerCommand | None = None
+    folder: str | None = None
+    """Where `validate` runs."""
+    unit: systemd.Unit | None = None
+    reload_began: bool = False
+
+    @classmethod
+    async def of(cls, machine: Machine, params: ChangeInput, target: str, folder: str) -> Self:
+        validate = None
+        if params.check:
+            argv = [target if word == "%s" else word for word in split_command(params.check)]
+            validate = CallerCommand(argv, sudo=params.sudo)
+        unit = await systemd.find_unit(machine, params.reload) if params.reload else None
+        return cls(machine, validate, folder, unit)
+
+    async def plan(self, change: FileChange, warnings: Sequence[str] = ()) -> Plan:
+        """The change's plan, with this added."""
+        effects = self._effects()
+        if effects:
+            if not change.steps:
+                self.machine.context.note("Nothing changes, so nothing was validated or reloaded.")
+                return Plan()
+            if lost := [readable(step.before.path) for step in change.steps if not step.before.can_be_restored]:
+                raise InvalidInput(f"{lost[0]} is too large to be put back.", "Leave out `validate` and `reload`.")
+            change = replace(change, check=self._run, after_put_back=self._reload_old_config)
+        plan = await change.plan(ScoutFilesUndo)
+        if isinstance(plan.undo, ScoutFilesUndo) and self.unit:
+            plan.undo.reload = self.unit.unit
+        steps = len(plan.effects)
+        return replace(
+            plan,
+            effects=[*plan.effects, *effects],
+            basis=[*plan.basis[:steps], *effects, *plan.basis[steps:]],
+            warnings=[*warnings, *plan.warnings],
+            side_command=self.validate.for_rules if self.validate else None,
+        )
+
+    def _effects(self) -> list[str]:
+        effects = []
+        if self.validate:
+            verb = "validate as root" if self.validate.sudo else "validate"
+            effects.append(f"{verb} with: {self.validate}")
+        if self.unit:
+            effects.append(f"{self.unit.reload_verb} {self.unit.unit}")
+        return effects
+
+    async def _run(self) -> None:
+        machine = self.machine
+        if self.validate:
+            done = await machine.run(
+                self.validate.argv,
+                cwd=self.folder,
+                sudo=self.validate.sudo,
+                ok=None,
+                max_bytes=VALIDATE_BYTES,
+                timeout=machine.context.limits.job_timeout,
+            )
+            if done.exit_code:
+                message = f"validate exited with code {done.exit_code} on {machine.name}."
+                raise CommandFailed(message, "Its output says why.", output=done.output())
+        if self.unit:
+            self.reload_began = True
+            await systemd.reload_unit(machine, self.unit)
+
+    async def _reload_old_config(self) -> str:
+        """A failed reload may have stopped the unit, or left it with part of the new config."""
+        unit = self.unit
+        if not (unit and unit.is_up and self.reload_began):
+            return ""
+        try:
+            await systemd.reload_unit(self.machine, await systemd.find_unit(self.machine, unit.unit))
+        except OpsError as error:
+            return f"{unit.unit} did not take the old config either: {error.message}"
+        return f"{unit.unit} runs with the old config."
+
+
+@scout.undo("files")
+class ScoutFilesUndo(FilesUndo):
+    reload: str | None = None
+
+    async def plan(self, machine: Machine, after: str | None) -> Plan:
+        change = await self.change_back(machine)
+        unit = await systemd.find_unit(machine, self.reload) if self.reload and change.steps else None
+        return replace(await FollowUp(machine, unit=unit).plan(change), undo=None)

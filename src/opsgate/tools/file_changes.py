@@ -1,0 +1,195 @@
+"""A change to files as a whole: its plan and diff, putting it back when it fails, and its undo."""
+
+import stat
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import PurePosixPath
+from typing import Self
+
+from opsgate.hosts.context import Context
+from opsgate.hosts.executor import Feed
+from opsgate.hosts.file_state import FileState, readable
+from opsgate.hosts.machine import Machine
+from opsgate.hosts.replacing import become
+from opsgate.model.errors import Denied, InvalidInput, OpsError
+from opsgate.model.tasks import together
+from opsgate.output.diffs import unified
+from opsgate.safety.roots import is_within
+from opsgate.tools.plans import Plan, Undo
+
+
+def file_diff(context: Context, old: bytes, new: bytes, old_name: str, new_name: str, *, context_lines: int = 3) -> str:
+    """A unified diff. Both sides are masked first, so that it cannot confirm a guess at a secret."""
+    old_name, new_name = readable(old_name), readable(new_name)
+    if b"\0" in old[:8000] or b"\0" in new[:8000]:  # git's test for a binary file
+        return "" if old == new else f"Binary files {old_name} and {new_name} differ\n"
+    old_text, new_text = (context.mask(data.decode(errors="replace")) for data in (old, new))
+    hunks = unified(old_text, new_text, context_lines)
+    return f"--- {old_name}\n+++ {new_name}\n{hunks}" if hunks else ""
+
+
+@dataclass(frozen=True)
+class FileStep:
+    """One path, from the state that was read to the one that it should have. It fails if the path has changed since."""
+
+    before: FileState
+    after: FileState
+    feed: Feed | None = None
+    """The content, where it is too large for `after` to hold."""
+
+    def __str__(self) -> str:
+        before, after = self.before, self.after
+        words = "remove" if not after.type else "change" if before.type else "create"
+        if before.is_folder or after.is_folder:
+            words += " folder"
+        elif before.is_link or after.is_link:
+            words += " link"
+        words += f" {readable(after.path)}"
+        if after.mode not in (None, before.mode) and not after.is_link:
+            words += f", mode {after.mode:o}"
+        if before.type and after.owner not in (None, before.owner):
+            words += f", owner {after.owner}"
+        return words
+
+
+@dataclass
+class FileChange:
+    """Steps that happen in order. If one fails, or `check` does, those before it are put back."""
+
+    machine: Machine
+    steps: list[FileStep]
+    _: KW_ONLY
+    sudo: bool = False
+    check: Callable[[], Awaitable[None]] | None = None
+    """Runs once all files are in place."""
+    after_put_back: Callable[[], Awaitable[str]] | None = None
+    """Runs if files were put back, and returns a sentence for the error."""
+
+    @classmethod
+    async def to(cls, machine: Machine, contents: Mapping[str, bytes | None], *, sudo: bool = False) -> Self:
+        """The change that gives each file that content, or removes it for None. It confines the paths."""
+        paths = await together(machine.confine(path, sudo=sudo) for path in contents)
+        wanted = dict(zip(paths, contents.values(), strict=True))
+        folders, current = await cls.prepare(machine, list(wanted), sudo=sudo)
+        written = [path for path, content in wanted.items() if content is not None]
+        steps = [step for step in folders if any(is_within(path, step.after.path) for path in written)]
+        for now, content in zip(current, wanted.values(), strict=True):
+            goal = FileState(path=now.path) if content is None else now.holding(content)
+            if goal.state != now.state:
+                steps.append(FileStep(now, goal))
+        return cls(machine, steps, sudo=sudo)
+
+    @staticmethod
+    async def prepare(
+        machine: Machine, paths: Sequence[str], *, sudo: bool = False
+    ) -> tuple[list[FileStep], list[FileState]]:
+        """For confined paths that are to be files: the steps that create missing folders, and each file as it is."""
+        folders = sorted({str(folder) for path in paths for folder in PurePosixPath(path).parents} - {"/"})
+        states = await FileState.read(machine, [*folders, *paths], sudo=sudo)
+        above, files = states[: len(folders)], states[len(folders) :]
+        for state in above:
+            if (state.type and not state.is_folder) or state.path in paths:
+                raise InvalidInput(
+                    f"{readable(state.path)} on {machine.name} is a file, not a folder.", "Check the path."
+                )
+        for state in files:
+            if state.type and not state.is_file:
+                raise InvalidInput(f"{readable(state.path)} on {machine.name} is not a regular file.", "Name a file.")
+        missing = [state for state in above if not state.type]
+        await together(machine.confine(state.path, sudo=sudo) for state in missing)
+        steps = [FileStep(state, FileState(path=state.path, type=stat.S_IFDIR)) for state in missing]
+        return steps, await together(file.with_content(machine, sudo=sudo) for file in files)
+
+    async def plan(self, undo: type["FilesUndo"] | None) -> Plan:
+        """`undo` is your tool's registered subclass of `FilesUndo`."""
+        if not self.steps:
+            return Plan()
+        effects = [f"{step} as root" if self.sudo else str(step) for step in self.steps]
+        before = [step.before for step in self.steps]
+        too_large = [
+            f"{readable(state.path)} is over {FileState.MAX_BYTES // 2**20} MiB, so there will be no undo."
+            for state in before
+            if not state.can_be_restored
+        ]
+        return Plan(
+            effects,
+            self.apply,
+            undo=undo(nodes=before, sudo=self.sudo) if undo and not too_large else None,
+            basis=[*effects, *(f"{step.before.state} {step.after.state}" for step in self.steps)],
+            locks=[f"file:{readable(step.after.path)}" for step in self.steps],
+            warnings=too_large,
+            diff="".join([await self._diff(step) for step in self.steps]) or None,
+        )
+
+    async def apply(self) -> None:
+        started: list[FileStep] = []
+        try:
+            for step in self.steps:
+                started.append(step)
+                if not await become(self.machine, step.before, step.after, self.sudo, step.feed):
+                    self.machine.context.note(f"{readable(step.after.path)} is not empty, so it was kept.")
+            if self.check:
+                await self.check()
+        except BaseException as error:
+            said = await self._put_back(started)
+            if isinstance(error, OpsError) and said:
+                error.message = f"{error.message.removesuffix('.')}. {said}"
+            raise
+
+    async def _put_back(self, started: list[FileStep]) -> str:
+        """Take back what this change did, and nothing that another writer has done since. Says how that went."""
+        restored, kept = False, []
+        try:
+            current = await FileState.read(self.machine, [step.after.path for step in started], sudo=self.sudo)
+            for step, now in reversed([*zip(started, current, strict=True)]):
+                if now.state == step.before.state:
+                    continue
+                is_ours = (now.type, now.mark) == (step.after.type, step.after.mark) and step.before.can_be_restored
+                if is_ours and await become(self.machine, now, step.before, self.sudo):
+                    restored = True
+                else:
+                    kept.append(readable(now.path))
+        except OpsError as error:
+            return f"It could not be put back: {error.message}"
+        if not restored:
+            return (
+                f"Something else has changed {', '.join(kept)}, so it was not put back." if kept and self.check else ""
+            )
+        said = "All was put back as it was."
+        if kept:
+            said = f"All was put back but {', '.join(kept)}, which something else has changed."
+        return f"{said} {await self.after_put_back()}".rstrip() if self.after_put_back else said
+
+    async def _diff(self, step: FileStep) -> str:
+        old, new = (state.content if state.is_file else b"" for state in (step.before, step.after))
+        if old is None or new is None or not await self.machine.may_read(step.after.path):
+            return ""
+        names = (state.path if state.type else "/dev/null" for state in (step.before, step.after))
+        return file_diff(self.machine.context, old, new, *names)
+
+
+class FilesUndo(Undo):
+    """Takes a `FileChange` back. Register an empty subclass with `@tool.undo("files")`."""
+
+    nodes: list[FileState]
+    """The paths as they were, in the order in which they were changed."""
+    sudo: bool = False
+
+    async def fingerprint(self, machine: Machine) -> str:
+        current = await FileState.read(machine, self._paths(), sudo=self.sudo)
+        return readable("\n".join(now.state for now in current))
+
+    async def plan(self, machine: Machine, after: str | None) -> Plan:
+        return await (await self.change_back(machine)).plan(None)
+
+    async def change_back(self, machine: Machine) -> FileChange:
+        paths = self._paths()
+        for real in await together(machine.confine(path, sudo=self.sudo, follow=False) for path in paths):
+            if real not in paths:
+                raise Denied(f"A link now leads this undo to {readable(real)}.", "Put the folder back first.")
+        current = await FileState.read(machine, paths, sudo=self.sudo, content=True)
+        steps = [FileStep(now, old) for now, old in zip(current, self.nodes, strict=True) if now.state != old.state]
+        return FileChange(machine, steps[::-1], sudo=self.sudo)
+
+    def _paths(self) -> list[str]:
+        return [old.path for old in self.nodes]
