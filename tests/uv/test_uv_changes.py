@@ -136,7 +136,7 @@ def use_index(app, port):
         file.write(f'[[tool.uv.index]]\nurl = "http://me:s3cret-1@127.0.0.1:{port}/simple"\ndefault = true\n')
 
 
-async def test_c7_a_closed_index_changes_nothing_and_shows_no_password(gateway, make_project, closed_port, monkeypatch):
+async def test_a_closed_index_changes_nothing_and_shows_no_password(gateway, make_project, closed_port, monkeypatch):
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     app = make_project("gamma")
     use_index(app, closed_port)
@@ -150,7 +150,7 @@ async def test_c7_a_closed_index_changes_nothing_and_shows_no_password(gateway, 
     assert "s3cret" not in str([answer, info])
 
 
-async def test_c7_a_silent_index_times_out_and_changes_nothing(make_gateway, make_project, silent_port, monkeypatch):
+async def test_a_silent_index_times_out_and_changes_nothing(make_gateway, make_project, silent_port, monkeypatch):
     monkeypatch.setenv("TMPDIR", scratch := tempfile.mkdtemp(dir=Path.home().parent))
     app = make_project()
     use_index(app, silent_port)
@@ -245,7 +245,7 @@ async def test_what_only_a_build_can_tell_is_an_incomplete_destroy(gateway, make
     assert moves(done["installed"]) == [("alpha", None, "2.0"), ("app", None, "3.0")]
 
 
-async def test_c9_a_workspace_without_a_root_project(gateway, make_project, home):
+async def test_a_workspace_needs_no_root_project(gateway, make_project, home):
     one, _ = (
         make_project("alpha", name="ws/pkgs/one", sync=False),
         make_project("gamma", name="ws/pkgs/two", sync=False),

@@ -169,7 +169,7 @@ async def test_the_cache_is_measured_and_cleaned(gateway, make_project, home):
 
 async def test_uv_from_its_wheel_serves_when_none_is_on_the_path(gateway, monkeypatch):
     monkeypatch.setenv("PATH", os.defpath)
-    monkeypatch.setattr("opsgate_uv.program.shutil.which", lambda *_, **__: None)
+    monkeypatch.setattr("opsgate_uv.process.shutil.which", lambda *_, **__: None)
     assert (await gateway.ok("uv.self.version"))["path"] == UV
     assert "standalone" in (await gateway.fails("uv.self.update", "failed"))["error"]["message"]
 

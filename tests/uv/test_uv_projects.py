@@ -75,7 +75,7 @@ async def test_a_package_path_stays_inside_the_roots(gateway, make_project, pack
     await gateway.fails("uv.deps.add", "denied", project_path=str(make_project(sync=False)), package=package)
 
 
-async def test_c8_init_makes_the_named_folder_and_leaves_the_outer_project(gateway, make_project):
+async def test_init_makes_the_named_folder_and_leaves_the_outer_project(gateway, make_project):
     outer = make_project(name="outer", sync=False)
     before = outer.definition()
     done = await gateway.ok("uv.project.init", project_path=str(outer), name="new")

@@ -5,7 +5,7 @@ import asyncio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opsgate_uv.bisection import largest_passing
+from opsgate_uv.changes.bisection import largest_passing
 from tests.uv.support import moves
 
 

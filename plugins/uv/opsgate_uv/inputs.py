@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from opsgate import HostInput, Word
+from opsgate import HostInput, Offset, Word, flags
 
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
 _URL = re.compile(r"(git\+)?(https?|ssh|file)://\S+")
@@ -27,7 +27,7 @@ def name_of(requirement: str) -> str:
 
 
 def is_path(requirement: str) -> bool:
-    """uv also reads a bare name as a path if it ends as an archive does."""
+    """Whether uv reads this requirement as a path. That includes a bare file name such as `x.whl` or `x.tar.gz`."""
     if _URL.fullmatch(requirement):
         return False
     return requirement.startswith((".", "/", "~")) or bool(_ARCHIVE.fullmatch(requirement))
@@ -40,7 +40,7 @@ def url_of(requirement: str) -> str | None:
     return requirement if is_path(requirement) or _URL.fullmatch(requirement) else Requirement(requirement).url
 
 
-def _requirement(text: str) -> str:
+def _check_requirement(text: str) -> str:
     from packaging.requirements import InvalidRequirement
 
     try:
@@ -51,13 +51,13 @@ def _requirement(text: str) -> str:
     return text
 
 
-def _name(text: str) -> str:
+def _check_name(text: str) -> str:
     if not _NAME.fullmatch(text):
         raise ValueError("must be a plain name of letters, digits, '-', '_' and '.', with no version")
     return canonical(text)
 
 
-def _python(text: str) -> str:
+def _check_python_version(text: str) -> str:
     if not _PYTHON.fullmatch(text):
         raise ValueError("must be a version such as 3.13, 3.13t, >=3.12 or pypy@3.11, and not a path")
     return text
@@ -70,27 +70,30 @@ def _split_names(values: Any) -> Any:
     split = []
     for value in values:
         parts = re.split(r"[,\s]+", value.strip()) if isinstance(value, str) else []
-        split += parts if parts and all(map(_NAME.fullmatch, parts)) else [value]
+        if parts and all(map(_NAME.fullmatch, parts)):
+            split += parts
+        else:
+            split.append(value)
     return split
 
 
 _Trimmed = Annotated[Word, BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)]
 
-Name = Annotated[_Trimmed, AfterValidator(_name)]
+Name = Annotated[_Trimmed, AfterValidator(_check_name)]
 Names = Annotated[list[Name], Field(max_length=500), BeforeValidator(_split_names)]
-Requirement = Annotated[_Trimmed, AfterValidator(_requirement)]
+Requirement = Annotated[_Trimmed, AfterValidator(_check_requirement)]
 Requirements = Annotated[list[Requirement], Field(max_length=500), BeforeValidator(_split_names)]
-PythonVersion = Annotated[_Trimmed, AfterValidator(_python)]
+PythonVersion = Annotated[_Trimmed, AfterValidator(_check_python_version)]
 
 
-class SomeOrAll(HostInput):
-    """For a change that must be told to cover everything."""
+class PackagesOrAllInput(HostInput):
+    """For a change that acts on the named packages, or on all of them only if the caller says so."""
 
     package: Names = Field(default_factory=list)
     all: bool = False
 
     @model_validator(mode="after")
-    def _names_its_reach(self) -> "SomeOrAll":
+    def _has_package_or_all(self) -> "PackagesOrAllInput":
         if bool(self.package) == self.all:
             raise ValueError("give either package or all=true")
         return self
@@ -100,7 +103,11 @@ class ProjectInput(HostInput):
     project_path: Word = Field(".", description="A folder in the project, or a PEP 723 script")
 
 
-class Selection(ProjectInput):
+class PagedProjectInput(ProjectInput, Offset):
+    limit: int = Field(200, ge=1, le=1000, description="Most rows to return")
+
+
+class ExtrasAndGroupsInput(ProjectInput):
     """Which optional dependencies count, beside the main ones and the default groups."""
 
     extras: Names = Field(default_factory=list)
@@ -111,9 +118,13 @@ class Selection(ProjectInput):
     no_dev: bool = False
 
     def flags(self) -> list[str]:
-        switches = [name for name in ("all_extras", "all_groups", "all_packages", "no_dev") if getattr(self, name)]
         return [
             *(f"--extra={extra}" for extra in self.extras if not self.all_extras),
             *(f"--group={group}" for group in self.groups),
-            *(f"--{name.replace('_', '-')}" for name in switches),
+            *flags(
+                all_extras=self.all_extras,
+                all_groups=self.all_groups,
+                all_packages=self.all_packages,
+                no_dev=self.no_dev,
+            ),
         ]

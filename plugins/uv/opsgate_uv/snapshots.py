@@ -10,11 +10,11 @@ from functools import partial
 from pydantic import Field
 
 from opsgate import ConnectionLost, Failed, Machine, OpsError, Plan, Result, Undo, together
-from opsgate_uv.environments import read_environment
-from opsgate_uv.manifests import Lock
-from opsgate_uv.moves import describe, moves_between
-from opsgate_uv.program import Uv
-from opsgate_uv.projects import Project
+from opsgate_uv.process import Uv
+from opsgate_uv.project.discovery import Project
+from opsgate_uv.project.manifests import LockFile
+from opsgate_uv.project.package_changes import changes_between, describe_changes
+from opsgate_uv.project.venv import read_environment
 from opsgate_uv.tool import tool
 
 Files = dict[str, bytes | None]
@@ -58,7 +58,7 @@ def file_diff(before: Files, after: Files) -> str | None:
 def plan_files(project: Project, before: Files, after: Files, result: Result) -> Plan:
     """A change that only writes files."""
     machine = project.machine
-    snapshot = Snapshot(root=project.root, folder=project.folder, lock=project.locks[0], files=before)
+    snapshot = ProjectSnapshot(root=project.root, folder=project.folder, lock=project.locks[0], files=before)
     return Plan(
         file_effects(before, after),
         partial(write_files, machine, after),
@@ -72,11 +72,11 @@ def plan_files(project: Project, before: Files, after: Files, result: Result) ->
 
 async def uninstall(uv: Uv, root: str, names: Iterable[str]) -> None:
     if names := sorted(names):
-        await uv.do("pip", "uninstall", "--python=.venv/bin/python", "--", *names, cwd=root)
+        await uv.apply("pip", "uninstall", "--python=.venv/bin/python", "--", *names, cwd=root)
 
 
 @tool.undo("project")
-class Snapshot(Undo):
+class ProjectSnapshot(Undo):
     root: str
     folder: str
     lock: str
@@ -99,7 +99,7 @@ class Snapshot(Undo):
         effects = file_effects(now, self.files)
         if self.packages is not None:
             environment = await read_environment(machine, self.root)
-            effects += describe([], moves_between(environment.packages, self.packages))
+            effects += describe_changes([], changes_between(environment.packages, self.packages))
             if not self.had_environment and environment.state in ("ok", "broken"):
                 effects.append(f"delete {environment.path}")
         return Plan(
@@ -149,12 +149,12 @@ class Snapshot(Undo):
                 await uv.machine.run(["rm", "-rf", "--", environment.path], timeout=uv.context.limits.job_timeout)
             return
         lock_file = self.files.get(posixpath.join(self.root, "uv.lock"))
-        lock = Lock(lock_file)
+        lock = LockFile(lock_file)
         if lock_file is not None and wanted.items() - environment.packages.items():
-            await uv.do("sync", "--frozen", "--inexact", *self.sync_flags, cwd=self.folder)
+            await uv.apply("sync", "--frozen", "--inexact", *self.sync_flags, cwd=self.folder)
             environment = await read_environment(uv.machine, self.root)
         if members := sorted((wanted.keys() - environment.packages.keys()) & lock.members):
-            await uv.do("sync", "--frozen", "--inexact", *(f"--package={name}" for name in members), cwd=self.root)
+            await uv.apply("sync", "--frozen", "--inexact", *(f"--package={name}" for name in members), cwd=self.root)
             environment = await read_environment(uv.machine, self.root)
         await uninstall(uv, self.root, environment.packages.keys() - wanted.keys())
         missing = dict(sorted(wanted.items() - environment.packages.items()))
@@ -163,4 +163,4 @@ class Snapshot(Undo):
             uv.context.note(f"{name} is not back at {missing.pop(name)}: it comes from its source, not from an index.")
         # What was installed by hand, or differed from the lock, can come only from an index.
         if rest := [f"{name}=={version}" for name, version in missing.items()]:
-            await uv.do("pip", "install", "--python=.venv/bin/python", "--no-deps", "--", *rest, cwd=self.root)
+            await uv.apply("pip", "install", "--python=.venv/bin/python", "--no-deps", "--", *rest, cwd=self.root)

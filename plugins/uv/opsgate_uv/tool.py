@@ -1,7 +1,7 @@
 from typing import Any
 
 from opsgate import BaseHandler, Machine
-from opsgate_uv.program import Uv
+from opsgate_uv.process import Uv
 
 
 class UvHandler(BaseHandler[Uv]):

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 
 from pydantic import Field, model_validator
 
-from opsgate import NotFound, Offset, Page, Plan, Result, Word, suggest
-from opsgate_uv.actions.listing import Listing, ProjectText
-from opsgate_uv.changes import Changed
+from opsgate import NotFound, Offset, Page, Plan, Result, Word, flags, suggest
+from opsgate_uv.actions.deps_list import ProjectText
+from opsgate_uv.changes.project_change import DependencyChanges
+from opsgate_uv.changes.rehearsal import require_build_guard, temporary_copy
 from opsgate_uv.diagnosis import conflicts_in
-from opsgate_uv.environments import Environment
-from opsgate_uv.inputs import Name, Names, ProjectInput, PythonVersion, Requirements
-from opsgate_uv.moves import Move, describe, moves_between, reported_moves
-from opsgate_uv.program import NeedsBuild, Uv
-from opsgate_uv.projects import Project, exists, locate
-from opsgate_uv.rehearsal import refuse_if_builds_escape, stand_in
-from opsgate_uv.requirements import NOT_FROM_AN_INDEX, any_direct, confined, read_requirements
+from opsgate_uv.inputs import Name, Names, PagedProjectInput, ProjectInput, PythonVersion, Requirements
+from opsgate_uv.process import NeedsBuild, Uv
+from opsgate_uv.project.discovery import Project, exists, locate
+from opsgate_uv.project.package_changes import PackageChange, changes_between, describe_changes, reported_changes
+from opsgate_uv.project.requirements import NOT_FROM_AN_INDEX, any_direct, confine_requirements, read_requirements
+from opsgate_uv.project.venv import Environment
 from opsgate_uv.snapshots import digest
 from opsgate_uv.tool import tool
 
@@ -32,7 +32,7 @@ def _require_installed(environment: Environment, names: Sequence[str]) -> None:
         raise NotFound(message, suggest(missing[0], environment.packages))
 
 
-class Installed(Result):
+class InstalledPackage(Result):
     name: str
     version: str
 
@@ -40,23 +40,23 @@ class Installed(Result):
         return f"{self.name} {self.version}"
 
 
-class InstalledPackages(Page[Installed]):
+class InstalledPackages(Page[InstalledPackage]):
     project: str
 
 
 @tool.read("pip", "list")
-async def list_installed(uv: Uv, params: Listing) -> InstalledPackages:
+async def list_installed(uv: Uv, params: PagedProjectInput) -> InstalledPackages:
     """Every package in .venv."""
     project, environment = await _open(uv, params)
-    rows = [Installed(name=name, version=version) for name, version in environment.packages.items()]
+    rows = [InstalledPackage(name=name, version=version) for name, version in environment.packages.items()]
     return InstalledPackages(project=project.root, items=rows)
 
 
-class Show(ProjectInput):
+class PipShowInput(ProjectInput):
     package_name: Name
 
 
-class Shown(Result):
+class PackageDetails(Result):
     project: str
     name: str
     version: str
@@ -67,13 +67,13 @@ class Shown(Result):
 
 
 @tool.read("pip", "show")
-async def show(uv: Uv, params: Show) -> Shown:
+async def show(uv: Uv, params: PipShowInput) -> PackageDetails:
     """An installed package's version and location, what it requires and what requires it."""
     project, environment = await _open(uv, params)
     _require_installed(environment, [params.package_name])
-    done = await project.look("pip", "show", f"--python={environment.python}", "--", params.package_name)
+    done = await project.query("pip", "show", f"--python={environment.python}", "--", params.package_name)
     fields = {key: value.strip() for key, _, value in (line.partition(":") for line in done.text.splitlines())}
-    return Shown(
+    return PackageDetails(
         project=project.root,
         name=fields["Name"],
         version=fields["Version"],
@@ -84,21 +84,21 @@ async def show(uv: Uv, params: Show) -> Shown:
     )
 
 
-class Checked(Result):
+class Compatibility(Result):
     project: str
     compatible: bool
     conflicts: list[str]
 
 
 @tool.read("pip", "check")
-async def check(uv: Uv, params: ProjectInput) -> Checked:
+async def check(uv: Uv, params: ProjectInput) -> Compatibility:
     """Whether the installed packages have the dependencies that they require."""
     project, environment = await _open(uv, params)
     conflicts = await conflicts_in(project, environment)
-    return Checked(project=project.root, compatible=not conflicts, conflicts=conflicts)
+    return Compatibility(project=project.root, compatible=not conflicts, conflicts=conflicts)
 
 
-class Compile(ProjectInput, Offset):
+class PipCompileInput(ProjectInput, Offset):
     file: Word | None = Field(None, description="A requirements file")
     python_version: PythonVersion | None = None
     upgrade: bool = False
@@ -106,7 +106,7 @@ class Compile(ProjectInput, Offset):
 
 
 @tool.read("pip", "compile")
-async def compile_requirements(uv: Uv, params: Compile) -> ProjectText:
+async def compile_requirements(uv: Uv, params: PipCompileInput) -> ProjectText:
     """Resolve `file` to exact versions and return them, writing nothing.
 
     The default is requirements.in, else pyproject.toml, else requirements.txt. Versions in the .txt file beside a .in
@@ -117,83 +117,91 @@ async def compile_requirements(uv: Uv, params: Compile) -> ProjectText:
     if not params.file and not await exists(machine, posixpath.join(project.folder, name)):
         name = "pyproject.toml" if project.kind == "project" else "requirements.txt"
     source = (await read_requirements(machine, project.folder, name)).path
-    pins = await machine.read_file(await machine.confine(f"{source[:-3]}.txt")) if source.endswith(".in") else None
+    pins = None
+    if source.endswith(".in"):
+        pins = await machine.read_file(await machine.confine(f"{source.removesuffix('.in')}.txt"))
     environment = await project.environment()
     python = environment.python if environment.state == "ok" else (await project.system_python())[0]
-    flags = [f"--python={python}", *(f"--{flag}" for flag in ("upgrade", "universal") if getattr(params, flag))]
-    flags += [f"--python-version={params.python_version}"] if params.python_version else []
-    # uv takes its preferences from the output file, and the project's settings could name one of their own.
+    options = flags(
+        python=python, upgrade=params.upgrade, universal=params.universal, python_version=params.python_version
+    )
+    # uv keeps the versions that its output file already has, so the old pins are put in a temporary one.
+    # Naming that file also overrides any output file in the project's settings, which uv would write.
     output = posixpath.join(project.folder, "opsgate-compiled.txt")
-    async with stand_in(project, {output: pins}) as under:
+    async with temporary_copy(project, {output: pins}) as copy_root:
         relative = posixpath.relpath(source, project.folder)
-        done = await project.look(
-            "pip", "compile", "--no-header", f"--output-file={under}{output}", *flags, "--", relative
+        done = await project.query(
+            "pip", "compile", "--no-header", f"--output-file={copy_root}{output}", *options, "--", relative
         )
     return ProjectText(project=project.folder, content=done.text)
 
 
-class Install(ProjectInput):
+class PipInstallInput(ProjectInput):
     package: Requirements = Field(default_factory=list)
     file: Word | None = Field(None, description="A requirements file")
     upgrade: bool = False
     editable: bool = False
 
     @model_validator(mode="after")
-    def _names_something(self) -> "Install":
+    def _has_package_or_file(self) -> "PipInstallInput":
         if not self.package and not self.file:
             raise ValueError("give package or file")
         return self
 
 
 @tool.change("pip", "install")
-async def install(uv: Uv, params: Install) -> Plan:
+async def install(uv: Uv, params: PipInstallInput) -> Plan:
     """Install `package`, or the requirements in `file`, into .venv without recording them in a project.
 
     A URL or a path makes it a destroy.
     """
     project, environment = await _open(uv, params)
-    packages = await confined(uv.machine, project.folder, params.package)
+    packages = await confine_requirements(uv.machine, project.folder, params.package)
     file = await read_requirements(uv.machine, project.folder, params.file) if params.file else None
-    words = ["pip", "install", f"--python={environment.python}", *["--upgrade"] * params.upgrade]
-    words += [f"--requirements={file.path}"] if file else []
+    words = ["pip", "install", f"--python={environment.python}", *flags(upgrade=params.upgrade)]
+    if file:
+        words.append(f"--requirements={file.path}")
     targets = [f"--editable={package}" for package in packages] if params.editable else ["--", *packages]
     try:
         if any_direct(packages) or (file and file.is_direct):
             raise NeedsBuild(NOT_FROM_AN_INDEX)
-        refuse_if_builds_escape(project)
-        report = json.loads((await project.look(*words, "--dry-run", "--output-format=json", *targets)).stdout)
-        plan = _plan(project, environment, reported_moves(report, {}), [*words, *targets])
+        require_build_guard(project)
+        report = json.loads((await project.query(*words, "--dry-run", "--output-format=json", *targets)).stdout)
+        plan = _plan(project, environment, reported_changes(report, {}), [*words, *targets])
     except NeedsBuild as unknown:
         plan = _plan(project, environment, None, [*words, *targets])
         what = ", ".join([*packages, *([f"the requirements in {file.path}"] if file else [])])
         plan.effects = [f"install {what} into {environment.path}, building packages as needed"]
-        plan.destroys, plan.warnings = True, [f"This plan is incomplete. {unknown.message}"]
+        plan.destroys = True
+        plan.warnings = [f"This plan is incomplete. {unknown.message}"]
     plan.basis = [*plan.effects, environment.path, *digest(file.files if file else {})]
     if project.kind == "project" and plan.effects:
         uv.context.note("pyproject.toml does not record this, so project sync would take it back. deps add lasts.")
     return plan
 
 
-class Uninstall(ProjectInput):
+class PipUninstallInput(ProjectInput):
     package: Names = Field(min_length=1)
 
 
 @tool.change("pip", "uninstall")
-async def uninstall(uv: Uv, params: Uninstall) -> Plan:
+async def uninstall(uv: Uv, params: PipUninstallInput) -> Plan:
     """Uninstall packages from .venv. What they needed stays, and so does the project's definition."""
     project, environment = await _open(uv, params)
     _require_installed(environment, params.package)
-    moves = [Move(name=name, old=environment.packages[name]) for name in sorted(set(params.package))]
+    changes = [PackageChange(name=name, old=environment.packages[name]) for name in sorted(set(params.package))]
     return _plan(
-        project, environment, moves, ["pip", "uninstall", f"--python={environment.python}", "--", *params.package]
+        project, environment, changes, ["pip", "uninstall", f"--python={environment.python}", "--", *params.package]
     )
 
 
-def _plan(project: Project, before: Environment, moves: list[Move] | None, words: Sequence[str]) -> Plan:
-    async def apply() -> Changed:
-        await project.do(*words)
-        actual = moves_between(before.packages, (await project.environment(again=True)).packages)
-        return Changed(project=project.root, installed=actual, as_planned=actual == moves)
+def _plan(project: Project, before: Environment, changes: list[PackageChange] | None, words: Sequence[str]) -> Plan:
+    """A plan that runs `uv WORDS`. `changes` is None when they cannot be known beforehand."""
 
-    expected = Changed(project=project.root, installed=moves or [], complete=moves is not None)
-    return Plan(describe([], moves or []), apply, locks=project.locks, result=expected)
+    async def apply() -> DependencyChanges:
+        await project.apply(*words)
+        actual = changes_between(before.packages, (await project.environment(refresh=True)).packages)
+        return DependencyChanges(project=project.root, installed=actual, as_planned=actual == changes)
+
+    expected = DependencyChanges(project=project.root, installed=changes or [], complete=changes is not None)
+    return Plan(describe_changes([], changes or []), apply, locks=project.locks, result=expected)

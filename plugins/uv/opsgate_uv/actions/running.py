@@ -5,21 +5,21 @@ import shlex
 from pydantic import Field
 
 from opsgate import CommandLine, Failed, Plan, split_command
-from opsgate_uv.changes import Change, gentle_sync
-from opsgate_uv.commands import Ran, Timed, run_in
-from opsgate_uv.inputs import Selection
-from opsgate_uv.program import Uv
-from opsgate_uv.projects import open_project
+from opsgate_uv.changes.project_change import ProjectChange, inexact_sync_flags
+from opsgate_uv.commands import ProjectCommandOutput, TimeoutInput, run_in
+from opsgate_uv.inputs import ExtrasAndGroupsInput
+from opsgate_uv.process import Uv
+from opsgate_uv.project.discovery import open_project
 from opsgate_uv.tool import tool
 
 
-class Run(Selection, Timed):
+class RunInput(ExtrasAndGroupsInput, TimeoutInput):
     command: CommandLine
     no_sync: bool = Field(False, description="Leave the environment alone")
 
 
 @tool.change("project", "run", destroys=True)
-async def run(uv: Uv, params: Run) -> Plan:
+async def run(uv: Uv, params: RunInput) -> Plan:
     """Run a command in the project's environment, such as pytest.
 
     It is split into words, and no shell reads it. As with `uv run`, what is missing is locked and installed first, and
@@ -30,14 +30,16 @@ async def run(uv: Uv, params: Run) -> Plan:
     argv = split_command(params.command)
     sync = Plan()
     if not params.no_sync:
-        sync = await Change(project, "sync", sync_flags=await gentle_sync(project, *params.flags())).plan()
+        sync = await ProjectChange(
+            project, "sync", sync_flags=await inexact_sync_flags(project, *params.flags())
+        ).plan()
     if sync.destroys:  # a rule that allows the command must not allow this along with it
         raise Failed(
             f"The project first needs a sync that takes an approval of its own: {'; '.join(sync.effects[:3])}.",
             "Call project sync, or repeat with no_sync=true.",
         )
 
-    async def apply() -> Ran:
+    async def apply() -> ProjectCommandOutput:
         if sync.effects and sync.apply:
             await sync.apply()
         return (await run_in(project, argv, params.timeout)).checked()

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from opsgate import CommandLine, HostInput, NotFound, Paged, Plan, Result, split_command, suggest
-from opsgate_uv.commands import Ran, Timed, run_through
-from opsgate_uv.inputs import Names, PythonVersion, Requirements, SomeOrAll, canonical, is_path
-from opsgate_uv.moves import Move, moves_between
-from opsgate_uv.program import Uv
-from opsgate_uv.requirements import any_direct, confined
+from opsgate import CommandLine, HostInput, NotFound, Paged, Plan, Result, flags, split_command, suggest
+from opsgate_uv.commands import ProjectCommandOutput, TimeoutInput, run_through
+from opsgate_uv.inputs import Names, PackagesOrAllInput, PythonVersion, Requirements, canonical, is_path
+from opsgate_uv.process import Uv
+from opsgate_uv.project.package_changes import PackageChange, changes_between
+from opsgate_uv.project.requirements import any_direct, confine_requirements
 from opsgate_uv.tool import tool
 
 _HEADING = re.compile(r"(\S+) v(\S+)(.*)")
 
 
-class Tool(Result):
+class InstalledTool(Result):
     name: str
     version: str
     required: str | None
@@ -26,70 +26,72 @@ class Tool(Result):
     commands: list[str]
 
 
-async def _installed(uv: Uv, *flags: str) -> dict[str, Tool]:
-    """`uv tool list` has no JSON form."""
-    done = await uv.look("tool", "list", "--show-version-specifiers", *flags)
-    tools: list[Tool] = []
+async def _installed(uv: Uv, *, outdated: bool = False) -> dict[str, InstalledTool]:
+    """The installed tools by name, parsed from the text of `uv tool list`, which has no JSON form."""
+    done = await uv.query("tool", "list", "--show-version-specifiers", *flags(outdated=outdated))
+    tools: list[InstalledTool] = []
     for line in done.text.splitlines():
         if line.startswith("- ") and tools:
             tools[-1].commands.append(line[2:])
         elif found := _HEADING.fullmatch(line):
             notes = dict(re.findall(r"\[(required|latest): +(.*?)\](?= \[|$)", found[3]))
             required, latest = notes.get("required"), notes.get("latest")
-            tools.append(Tool(name=found[1], version=found[2], required=required, latest=latest, commands=[]))
+            tools.append(InstalledTool(name=found[1], version=found[2], required=required, latest=latest, commands=[]))
     for line in done.error_text.splitlines():
         if line.startswith("warning: "):  # a tool whose environment is broken appears only here
             uv.context.note(line)
     return {found.name: found for found in tools}
 
 
-class ListTools(HostInput, Paged):
+class ListToolsInput(HostInput, Paged):
     outdated: bool = Field(False, description="Only those with a newer release")
 
 
 @tool.read("tool", "list")
-async def list_tools(uv: Uv, params: ListTools) -> list[Tool]:
+async def list_tools(uv: Uv, params: ListToolsInput) -> list[InstalledTool]:
     """The installed tools, with their versions and commands."""
-    return list((await _installed(uv, *["--outdated"] * params.outdated)).values())
+    return list((await _installed(uv, outdated=params.outdated)).values())
 
 
-class ToolsChanged(Result):
-    installed: list[Move]
+class ToolChanges(Result):
+    installed: list[PackageChange]
 
 
-def _plan(uv: Uv, before: dict[str, Tool], effects: Sequence[str], commands: Sequence[Sequence[str]]) -> Plan:
-    async def apply() -> ToolsChanged:
+def _plan(uv: Uv, before: dict[str, InstalledTool], effects: Sequence[str], commands: Sequence[Sequence[str]]) -> Plan:
+    async def apply() -> ToolChanges:
         for command in commands:
-            done = await uv.do("tool", *command)
+            done = await uv.apply("tool", *command)
             for line in done.error_text.splitlines():
                 if line.startswith(("warning: ", "hint: ")):
                     uv.context.note(line)
-        old, new = ({name: found.version for name, found in tools.items()} for tools in (before, await _installed(uv)))
-        return ToolsChanged(installed=moves_between(old, new))
+        old = {name: found.version for name, found in before.items()}
+        new = {name: found.version for name, found in (await _installed(uv)).items()}
+        return ToolChanges(installed=changes_between(old, new))
 
     return Plan(effects, apply, locks=["uv tools"])
 
 
-def _named(tools: dict[str, Tool], names: Sequence[str]) -> list[Tool]:
+def _find_tools(tools: dict[str, InstalledTool], names: Sequence[str]) -> list[InstalledTool]:
     if missing := [name for name in names if name not in tools]:
         raise NotFound(f"{', '.join(missing)} is not an installed tool.", suggest(missing[0], tools))
     return [tools[name] for name in dict.fromkeys(names)]
 
 
-class Install(HostInput):
+class InstallToolInput(HostInput):
     package: Requirements = Field(min_length=1)
     python_version: PythonVersion | None = None
 
 
 @tool.change("tool", "install")
-async def install(uv: Uv, params: Install) -> Plan:
+async def install(uv: Uv, params: InstallToolInput) -> Plan:
     """Install tools, each in its own environment, with their commands in ~/.local/bin.
 
     One from a URL or a path makes it a destroy.
     """
     machine = uv.machine
-    start = await machine.confine(".") if any(is_path(name) and name[0] not in "/~" for name in params.package) else "/"
-    wanted = await confined(machine, start, params.package, absolute=True)
+    has_relative_path = any(is_path(name) and not name.startswith(("/", "~")) for name in params.package)
+    start = await machine.confine(".") if has_relative_path else "/"
+    wanted = await confine_requirements(machine, start, params.package, absolute=True)
     tools = await _installed(uv)
     wanted = [requirement for requirement in wanted if params.python_version or canonical(requirement) not in tools]
     python = [f"--python={params.python_version}"] if params.python_version else []
@@ -100,11 +102,11 @@ async def install(uv: Uv, params: Install) -> Plan:
 
 
 @tool.change("tool", "upgrade")
-async def upgrade(uv: Uv, params: SomeOrAll) -> Plan:
+async def upgrade(uv: Uv, params: PackagesOrAllInput) -> Plan:
     """Upgrade the tools in `package`, or `all`, and their dependencies, within the bounds they were installed with."""
     tools = await _installed(uv)
-    chosen = _named(tools, params.package or list(tools))
-    newer = await _installed(uv, "--outdated") if chosen else {}
+    chosen = _find_tools(tools, params.package or list(tools))
+    newer = await _installed(uv, outdated=True) if chosen else {}
     effects = []
     for found in chosen:
         latest = newer[found.name].latest if found.name in newer else found.version
@@ -115,27 +117,27 @@ async def upgrade(uv: Uv, params: SomeOrAll) -> Plan:
     return plan
 
 
-class Uninstall(HostInput):
+class UninstallToolInput(HostInput):
     package: Names = Field(min_length=1)
 
 
 @tool.change("tool", "uninstall")
-async def uninstall(uv: Uv, params: Uninstall) -> Plan:
+async def uninstall(uv: Uv, params: UninstallToolInput) -> Plan:
     """Remove tools and their commands."""
     tools = await _installed(uv)
-    chosen = _named(tools, params.package)
+    chosen = _find_tools(tools, params.package)
     effects = [f"uninstall the tool {found.name} {found.version} ({', '.join(found.commands)})" for found in chosen]
     return _plan(uv, tools, effects, [["uninstall", "--", *(found.name for found in chosen)]])
 
 
-class RunTool(Timed):
+class RunToolInput(TimeoutInput):
     command: CommandLine
     package: Requirements = Field(default_factory=list, description="What provides the command, then any plugins")
     python_version: PythonVersion | None = None
 
 
 @tool.change("tool", "run", destroys=True)
-async def run(uv: Uv, params: RunTool) -> Plan:
+async def run(uv: Uv, params: RunToolInput) -> Plan:
     """Run a tool without installing it, as uvx does, in the folder `project_path`.
 
     The command's first word names the package, as in `ruff check` or `ruff@0.14 check`, unless `package` does.
@@ -143,11 +145,11 @@ async def run(uv: Uv, params: RunTool) -> Plan:
     """
     folder = await uv.machine.confine(params.project_path)
     argv = split_command(params.command)
-    packages = await confined(uv.machine, folder, params.package)
+    packages = await confine_requirements(uv.machine, folder, params.package)
     sources = [f"--{'with' if number else 'from'}={package}" for number, package in enumerate(packages)]
     python = [f"--python={params.python_version}"] if params.python_version else []
 
-    async def apply() -> Ran:
+    async def apply() -> ProjectCommandOutput:
         return (await run_through(uv, ["tool", "run", *sources, *python], argv, folder, params.timeout)).checked()
 
     return Plan([f"run in {folder}: {shlex.join(['uvx', *sources, *python, *argv])}"], apply, command=[*sources, *argv])

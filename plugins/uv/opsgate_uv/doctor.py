@@ -1,11 +1,11 @@
-"""Which uv a host has."""
+"""Which uv a host has, for `opsgate doctor` and for self version."""
 
 import re
 
 from opsgate import Check, Context, MissingProgram, OpsError, Result
-from opsgate_uv.program import HOW_TO_INSTALL, Uv
+from opsgate_uv.process import HOW_TO_INSTALL, Uv
 
-OLDEST = (0, 13)
+MIN_VERSION = (0, 13)
 
 
 class UvVersion(Result):
@@ -18,12 +18,13 @@ class UvVersion(Result):
 
 async def inspect_uv(uv: Uv) -> UvVersion:
     try:
-        version = (await uv.look("--version")).text.split()[1]
+        version = (await uv.query("--version")).text.split()[1]
     except MissingProgram:
         return UvVersion(installed=False, advice=HOW_TO_INSTALL)
     path = (await uv.machine.shell('command -v "$1"', uv.program)).text.rstrip("\n")
-    is_old = tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST
-    advice = f"opsgate needs uv {OLDEST[0]}.{OLDEST[1]} or later. Use uv self update, or what installed it."
+    is_old = tuple(map(int, re.findall(r"\d+", version)[:2])) < MIN_VERSION
+    needed = ".".join(map(str, MIN_VERSION))
+    advice = f"opsgate needs uv {needed} or later. Use uv self update, or what installed it."
     return UvVersion(installed=True, version=version, path=path, advice=advice if is_old else None)
 
 

@@ -10,7 +10,8 @@ from typing import Literal
 from opsgate import ConnectionLost, Machine, is_within
 from opsgate_uv.inputs import canonical
 
-_READ = r"""
+# Prints `key = value` lines about "$1/.venv". Exits with 3 if it is missing, and with 4 if it has no pyvenv.cfg.
+_READ_VENV = r"""
 v=$1/.venv
 [ -e "$v" ] || [ -L "$v" ] || exit 3
 [ -L "$v" ] && echo "linked = yes"
@@ -31,7 +32,8 @@ for site in "$v"/lib/*/site-packages; do
 done
 exit 0
 """
-# Asking git could run the repository's own programs. In its index, a path follows its length.
+# To learn whether .venv is tracked, git's index is searched for these bytes: the path's length, then the path.
+# Running git instead could start programs that the repository's config names.
 _INDEX_ENTRY = "\x10.venv/pyvenv.cfg"
 _PACKAGE = re.compile(r"([\w.]+)-([^-]+)(-py.*)?\.(dist|egg)-info")
 _INTERPRETER = re.compile(r"(python|pypy|graalpy)[^/]*", re.IGNORECASE)
@@ -52,14 +54,17 @@ class Environment:
 
 
 def is_outside_python(path: str, root: str, home: str) -> bool:
-    """Whether a real path is an interpreter that the project itself cannot have supplied."""
+    """Whether a resolved path is named like an interpreter, and lies outside the project.
+
+    A project that contains the home folder also contains the user's own Pythons, so those count as outside it.
+    """
     supplied = is_within(path, root) and not is_within(home, root)
     return not supplied and bool(_INTERPRETER.fullmatch(posixpath.basename(path)))
 
 
 async def read_environment(machine: Machine, root: str) -> Environment:
     path = posixpath.join(root, ".venv")
-    done = await machine.shell(_READ, root, _INDEX_ENTRY, ok=(0, 3, 4))
+    done = await machine.shell(_READ_VENV, root, _INDEX_ENTRY, ok=(0, 3, 4))
     facts: dict[str, list[str]] = {}
     for line in done.text.splitlines():
         key, _, value = line.partition(" = ")
@@ -73,13 +78,15 @@ async def read_environment(machine: Machine, root: str) -> Environment:
     found = filter(None, map(_PACKAGE.fullmatch, facts.get("package", ())))
     packages = dict(sorted((canonical(match[1]), match[2]) for match in found))
     version = ".".join(facts.get("version", [""])[-1].split(".")[:3])
-    fault = _fault(facts, root, machine.home)
-    return Environment(path, "broken" if fault else "ok", fault and f"{path} {fault}", version, packages)
+    fault = _find_fault(facts, root, machine.home)
+    if fault:
+        return Environment(path, "broken", f"{path} {fault}", version, packages)
+    return Environment(path, "ok", "", version, packages)
 
 
 @asynccontextmanager
 async def set_aside(machine: Machine, environment: Environment) -> AsyncIterator[None]:
-    """Clear the way for a new environment, and bring the old one back if making that fails."""
+    """Move the environment away while the block makes a new one. It is moved back if the block fails, else deleted."""
     path, timeout = environment.path, machine.context.limits.job_timeout
     aside = (await machine.shell('d=$(mktemp -d "$1.old.XXXXXX") && mv "$1" "$d/venv" && printf %s "$d"', path)).text
     try:
@@ -92,13 +99,14 @@ async def set_aside(machine: Machine, environment: Environment) -> AsyncIterator
     await machine.run(["rm", "-rf", "--", aside], timeout=timeout)
 
 
-def _fault(facts: dict[str, list[str]], root: str, home: str) -> str:
+def _find_fault(facts: dict[str, list[str]], root: str, home: str) -> str:
     if "committed" in facts:
         return "is tracked by git, so it may come from elsewhere and is not run; replace it, then stop tracking it"
     if "python" not in facts:
         return f"has lost its Python, which was in {facts.get('home', ['an unknown folder'])[-1]}"
-    # Python loads its standard library from beside `home`.
-    for python in [*facts["python"], *(posixpath.normpath(f"{base}/python") for base in facts.get("home", ()))]:
+    # Python finds its standard library through pyvenv.cfg's `home`, so that must be outside the project too.
+    base_pythons = [posixpath.normpath(f"{base}/python") for base in facts.get("home", ())]
+    for python in [*facts["python"], *base_pythons]:
         if not python.startswith("/") or not is_outside_python(python, root, home):
             return f"would run {python}, which is not a Python from outside the project"
     return ""

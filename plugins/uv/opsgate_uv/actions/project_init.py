@@ -1,4 +1,4 @@
-"""Making a new project or script."""
+"""project init, which makes a new project or script."""
 
 import posixpath
 from typing import Literal
@@ -7,25 +7,25 @@ from pydantic import Field
 
 from opsgate import InvalidInput, Plan, Result, Word
 from opsgate_uv.inputs import ProjectInput, PythonVersion
-from opsgate_uv.program import Uv
-from opsgate_uv.projects import confine_from, exists, locate, open_project
+from opsgate_uv.process import Uv
+from opsgate_uv.project.discovery import confine_from, exists, locate, open_project
 from opsgate_uv.tool import tool
 
 
-class Init(ProjectInput):
+class InitInput(ProjectInput):
     name: Word | None = Field(None, description="A new folder, or NAME.py, in project_path")
     python_version: PythonVersion | None = None
     template: Literal["app", "lib", "bare"] = "app"
     workspace: bool = Field(False, description="Join the project above as a member")
 
 
-class Started(Result):
+class NewProject(Result):
     project: str
     requires_python: str | None
 
 
 @tool.change("project", "init")
-async def init(uv: Uv, params: Init) -> Plan:
+async def init(uv: Uv, params: InitInput) -> Plan:
     """Make a project in the folder `name`, or without one in `project_path` itself.
 
     A name that ends in .py makes a PEP 723 script. Files that exist are kept, and a project above stays as it is
@@ -37,8 +37,8 @@ async def init(uv: Uv, params: Init) -> Plan:
         path = await confine_from(machine, path, params.name)
     is_script = path.endswith(".py")
     if await exists(machine, path if is_script else posixpath.join(path, "pyproject.toml")):
-        way_on = "deps add gives it inline metadata." if is_script else "project info describes it."
-        raise InvalidInput(f"{path} is already a {'script' if is_script else 'project'}.", way_on)
+        hint = "deps add gives it inline metadata." if is_script else "project info describes it."
+        raise InvalidInput(f"{path} is already a {'script' if is_script else 'project'}.", hint)
     parent = posixpath.dirname(path)
     flags = ["--script"] if is_script else [f"--{params.template}"]
     kind = "script" if is_script else f"{params.template} project"
@@ -55,11 +55,11 @@ async def init(uv: Uv, params: Init) -> Plan:
     elif not is_script:
         flags.append("--no-workspace")
 
-    async def apply() -> Started:
-        await uv.do("init", *flags, "--", path)
+    async def apply() -> NewProject:
+        await uv.apply("init", *flags, "--", path)
         made = await locate(uv, path)
         if made.root != made.folder and not params.workspace:
             uv.context.note(f"The workspace in {made.root} takes it as a member, by a pattern that it already had.")
-        return Started(project=path, requires_python=made.manifest.text("project", "requires-python"))
+        return NewProject(project=path, requires_python=made.manifest.text("project", "requires-python"))
 
     return Plan(effects, apply, locks=locks)

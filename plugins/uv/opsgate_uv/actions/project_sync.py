@@ -1,30 +1,30 @@
-"""Locking and syncing."""
+"""project sync and project lock."""
 
 from pydantic import Field, model_validator
 
-from opsgate import Failed, Plan
-from opsgate_uv.changes import Change
-from opsgate_uv.inputs import ProjectInput, Selection
-from opsgate_uv.program import Uv
-from opsgate_uv.projects import open_project
+from opsgate import Failed, Plan, flags
+from opsgate_uv.changes.project_change import ProjectChange
+from opsgate_uv.inputs import ExtrasAndGroupsInput, ProjectInput
+from opsgate_uv.process import Uv
+from opsgate_uv.project.discovery import open_project
 from opsgate_uv.tool import tool
 
 
-class Sync(Selection):
+class SyncInput(ExtrasAndGroupsInput):
     upgrade: bool = False
     locked: bool = Field(False, description="Fail if the lock is stale")
     inexact: bool = Field(False, description="Keep packages that are not asked for")
     reinstall: bool = False
 
     @model_validator(mode="after")
-    def _can_hold(self) -> "Sync":
+    def _not_upgrade_and_locked(self) -> "SyncInput":
         if self.upgrade and self.locked:
             raise ValueError("upgrade changes the lock and locked forbids that; give one of them")
         return self
 
 
 @tool.change("project", "sync")
-async def sync(uv: Uv, params: Sync) -> Plan:
+async def sync(uv: Uv, params: SyncInput) -> Plan:
     """Make the environment match the project, locking first if need be.
 
     As `uv sync` does, it uninstalls what the chosen extras and groups do not need, unless `inexact` is set. The plan
@@ -33,11 +33,11 @@ async def sync(uv: Uv, params: Sync) -> Plan:
     project = await open_project(uv, params.project_path)
     if params.locked and not project.has_lock:
         raise Failed(f"{project.lock_path} does not exist.", "project lock makes it.")
-    switches = [f"--{name}" for name in ("locked", "inexact", "reinstall") if getattr(params, name)]
-    return await Change(
+    switches = flags(locked=params.locked, inexact=params.inexact, reinstall=params.reinstall)
+    return await ProjectChange(
         project,
         "upgrade every package and sync" if params.upgrade else "lock and sync",
-        lock_flags=["--upgrade"] if params.upgrade else [],
+        lock_flags=flags(upgrade=params.upgrade),
         sync_flags=[*params.flags(), *switches],
         frozen=params.locked,
     ).plan()
@@ -46,4 +46,4 @@ async def sync(uv: Uv, params: Sync) -> Plan:
 @tool.change("project", "lock")
 async def lock(uv: Uv, params: ProjectInput) -> Plan:
     """Bring the lock file up to date, keeping the versions that still fit. The environment stays as it is."""
-    return await Change(await open_project(uv, params.project_path), "lock", locks_script=True).plan()
+    return await ProjectChange(await open_project(uv, params.project_path), "lock", locks_script=True).plan()

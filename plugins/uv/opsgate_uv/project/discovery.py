@@ -7,15 +7,17 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from opsgate import Completed, Denied, InvalidInput, Machine, NotFound, together
-from opsgate_uv.environments import Environment, is_outside_python, read_environment
-from opsgate_uv.manifests import Manifest
-from opsgate_uv.program import Uv
+from opsgate_uv.process import Uv
+from opsgate_uv.project.manifests import Manifest
+from opsgate_uv.project.venv import Environment, is_outside_python, read_environment
 
 MAX_MANIFEST = 4 * 2**20
 
-# Describes the folder that the path means, and then the next one above it with a pyproject.toml, which alone can be
-# its workspace's root. Each is: path, the files it has, those that are links, its Python pins, its manifest.
-_SURVEY = r"""
+# Describes the project folder that "$1" is in, and then the next folder above it with a pyproject.toml, which is the
+# only one that can be its workspace's root. A description is five NUL-ended fields: the path, the project files that
+# exist, those that are symlinks, the lines of .python-version, and the text of pyproject.toml.
+# Exits with 3 if "$1" does not exist, and with 4 if it is a file.
+_DESCRIBE_FOLDERS = r"""
 describe() {
   printf '%s\0' "${1:-/}"
   for f in pyproject.toml uv.lock requirements.txt; do [ -f "$1/$f" ] && printf '%s ' "$f"; done
@@ -44,7 +46,7 @@ _PLAIN_PIN = re.compile(r"\d+(\.\d+){0,2}t?")
 
 
 @dataclass(frozen=True)
-class Folder:
+class ProjectFolder:
     path: str
     files: list[str]
     links: list[str]
@@ -53,7 +55,7 @@ class Folder:
 
     @property
     def overrides_build_guard(self) -> bool:
-        return "build-variables" in self.files or _sets_seed(self.manifest)
+        return "build-variables" in self.files or _sets_hash_seed(self.manifest)
 
 
 @dataclass
@@ -82,7 +84,7 @@ class Project:
 
     @property
     def path(self) -> str:
-        """What answers call it, and what finds it again."""
+        """The path that results show. Given as `project_path`, it finds this project again."""
         return self.manifest_path if self.is_script else self.folder
 
     @property
@@ -90,25 +92,26 @@ class Project:
         return f"{self.manifest_path}.lock" if self.is_script else posixpath.join(self.root, "uv.lock")
 
     @property
-    def definition(self) -> list[str]:
+    def definition_files(self) -> list[str]:
         """The files that uv may rewrite."""
         outer = [] if self.root == self.folder else [posixpath.join(self.root, "pyproject.toml")]
         return [self.manifest_path, *outer, self.lock_path]
 
     @property
-    def target(self) -> list[str]:
+    def script_flags(self) -> list[str]:
+        """The flag that points a uv command at a script. A project needs none."""
         return [f"--script={posixpath.basename(self.manifest_path)}"] if self.is_script else []
 
     @property
     def locks(self) -> list[str]:
         return [f"uv project:{self.path if self.is_script else self.root}"]
 
-    async def environment(self, *, again: bool = False) -> Environment:
-        if again or self._environment is None:
+    async def environment(self, *, refresh: bool = False) -> Environment:
+        if refresh or self._environment is None:
             self._environment = await read_environment(self.machine, self.root)
         return self._environment
 
-    async def give_up_environment(self, fault: str) -> None:
+    async def mark_environment_broken(self, fault: str) -> None:
         """Treat .venv as broken from here on, for a fault that only running it shows."""
         self._environment = replace(await self.environment(), state="broken", fault=fault)
 
@@ -117,31 +120,37 @@ class Project:
             raise InvalidInput(f"{self.path} is a script, which has no .venv.", "deps tree shows what it needs.")
         environment = await self.environment()
         if environment.state != "ok":
-            maker = "env repair" if self.kind == "project" else "env create"
-            raise NotFound(f"{environment.fault}.", f"{maker} makes a working one.")
+            action = "env repair" if self.kind == "project" else "env create"
+            raise NotFound(f"{environment.fault}.", f"{action} makes a working one.")
         return environment
 
-    async def look(
-        self, *words: str, under: str = "", env: Mapping[str, str] | None = None, ok: Collection[int] = (0,)
+    async def query(
+        self, *words: str, copy_root: str = "", env: Mapping[str, str] | None = None, ok: Collection[int] = (0,)
     ) -> Completed:
-        """`Uv.look` in this project, or in its copy `under` a folder. uv is kept from a .venv that is unfit to run."""
+        """`Uv.query` in this project, or in its temporary copy below `copy_root`.
+
+        Unless .venv is in order, uv is pointed at a path that does not exist, so that it runs nothing from there.
+        """
         environment = await self.environment()
         path = environment.path if environment.state == "ok" else posixpath.join(self.root, ".venv-absent")
         variables = {} if self.is_script else {"UV_PROJECT_ENVIRONMENT": path}
-        return await self.uv.look(*words, cwd=under + self.folder, env={**variables, **(env or {})}, ok=ok)
+        return await self.uv.query(*words, cwd=copy_root + self.folder, env={**variables, **(env or {})}, ok=ok)
 
-    async def do(self, *words: str) -> Completed:
-        return await self.uv.do(*words, cwd=self.folder)
+    async def apply(self, *words: str) -> Completed:
+        return await self.uv.apply(*words, cwd=self.folder)
 
     async def system_python(self, request: str | None = None) -> tuple[str, str]:
         """The path and version of the Python that uv would make this project's environment from."""
         words = ["python", "find", "--system"]
         wanted = ["--", request] if request else []
-        path, version = await together([self.look(*words, *wanted), self.look(*words, "--show-version", *wanted)])
+        path, version = await together([self.query(*words, *wanted), self.query(*words, "--show-version", *wanted)])
         return path.text.rstrip("\n"), version.text.strip()
 
-    def unmet_by(self, version: str) -> str | None:
-        """The project's demand that this Python misses. Other kinds of pin than a plain version are left to uv."""
+    def unmet_python_requirement(self, version: str) -> str | None:
+        """Which of requires-python and .python-version this version fails to meet, in words, or None.
+
+        A pin is checked only if it is a plain version. uv judges the others.
+        """
         from packaging.specifiers import InvalidSpecifier, SpecifierSet
         from packaging.version import InvalidVersion
 
@@ -171,26 +180,41 @@ async def locate(uv: Uv, path: str) -> Project:
     real = await machine.confine(path)
     if posixpath.basename(real) in ("pyproject.toml", "uv.lock", "requirements.txt"):
         real = posixpath.dirname(real)
-    done = await machine.shell(_SURVEY, real, ok=(0, 3, 4), max_bytes=MAX_MANIFEST)
+    done = await machine.shell(_DESCRIBE_FOLDERS, real, ok=(0, 3, 4), max_bytes=MAX_MANIFEST)
     if done.exit_code == 3:
         raise NotFound(f"{real} does not exist on {machine.name}.", "Check project_path. project init makes a project.")
     if done.cut:
         raise InvalidInput(f"The pyproject.toml of {real} is larger than {MAX_MANIFEST} bytes.", "Check that file.")
     fields = done.stdout.split(b"\0")
-    own, *above = (_folder(*fields[start : start + 5]) for start in range(0, len(fields) - 1, 5))
+    own, *above = (_parse_folder(*fields[start : start + 5]) for start in range(0, len(fields) - 1, 5))
     root = own
-    if above and own.manifest.get("tool", "uv", "workspace") is None:
-        root = above[0] if above[0].manifest.has_member(posixpath.relpath(own.path, above[0].path)) else own
-    for folder in (own,) if root is own else (own, root):
-        await _check(machine, folder, real)
+    is_workspace_root = own.manifest.get("tool", "uv", "workspace") is not None
+    if above and not is_workspace_root and above[0].manifest.has_member(posixpath.relpath(own.path, above[0].path)):
+        root = above[0]
+    await _check_folder(machine, own, real)
+    if root is not own:
+        await _check_folder(machine, root, real)
     if done.exit_code == 4:
-        return await _script(uv, real, own)
+        return await _open_script(uv, real, own)
     kind: Literal["project", "requirements", "none"]
-    kind = "project" if "pyproject.toml" in own.files else "requirements" if "requirements.txt" in own.files else "none"
-    manifest_path = posixpath.join(own.path, "pyproject.toml")
-    has_lock = "uv.lock" in root.files
-    pin, overrides = next(iter(own.pins + root.pins), None), root.overrides_build_guard
-    return Project(uv, kind, own.path, root.path, manifest_path, own.manifest, root.manifest, has_lock, pin, overrides)
+    if "pyproject.toml" in own.files:
+        kind = "project"
+    elif "requirements.txt" in own.files:
+        kind = "requirements"
+    else:
+        kind = "none"
+    return Project(
+        uv,
+        kind,
+        folder=own.path,
+        root=root.path,
+        manifest_path=posixpath.join(own.path, "pyproject.toml"),
+        manifest=own.manifest,
+        root_manifest=root.manifest,
+        has_lock="uv.lock" in root.files,
+        pin=next(iter(own.pins + root.pins), None),
+        overrides_build_guard=root.overrides_build_guard,
+    )
 
 
 async def open_project(uv: Uv, path: str, *, scripts: bool = True) -> Project:
@@ -210,16 +234,17 @@ async def open_project(uv: Uv, path: str, *, scripts: bool = True) -> Project:
     return project
 
 
-def _folder(path: bytes, files: bytes, links: bytes, pins: bytes, manifest: bytes) -> Folder:
+def _parse_folder(path: bytes, files: bytes, links: bytes, pins: bytes, manifest: bytes) -> ProjectFolder:
     lines = (line.strip() for line in pins.decode("utf-8-sig", errors="replace").splitlines())
     requests = [line for line in lines if line and not line.startswith("#")]
-    return Folder(
+    return ProjectFolder(
         path.decode(errors="replace"), files.decode().split(), links.decode().split(), requests, Manifest(manifest)
     )
 
 
-async def _check(machine: Machine, folder: Folder, confined: str) -> None:
-    if folder.path != confined:
+async def _check_folder(machine: Machine, folder: ProjectFolder, already_confined: str) -> None:
+    """Refuse a folder that is outside the roots, links to files outside them, or pins a program of its own."""
+    if folder.path != already_confined:
         await machine.confine(folder.path)
     for name in folder.links:
         await machine.confine(posixpath.join(folder.path, name))
@@ -234,17 +259,26 @@ async def _check(machine: Machine, folder: Folder, confined: str) -> None:
             )
 
 
-async def _script(uv: Uv, path: str, folder: Folder) -> Project:
+async def _open_script(uv: Uv, path: str, folder: ProjectFolder) -> Project:
     if not path.endswith(".py"):
         raise InvalidInput(f"{path} is neither a folder nor a .py script.", "Give the project's folder.")
     machine = uv.machine
     manifest = Manifest(await machine.read_file(path, max_bytes=MAX_MANIFEST) or b"", script=True)
-    has_lock = await exists(machine, await machine.confine(f"{path}.lock"))
-    pin, overrides = next(iter(folder.pins), None), folder.overrides_build_guard or _sets_seed(manifest)
-    return Project(uv, "script", folder.path, folder.path, path, manifest, manifest, has_lock, pin, overrides)
+    return Project(
+        uv,
+        "script",
+        folder=folder.path,
+        root=folder.path,
+        manifest_path=path,
+        manifest=manifest,
+        root_manifest=manifest,
+        has_lock=await exists(machine, await machine.confine(f"{path}.lock")),
+        pin=next(iter(folder.pins), None),
+        overrides_build_guard=folder.overrides_build_guard or _sets_hash_seed(manifest),
+    )
 
 
-def _sets_seed(manifest: Manifest) -> bool:
+def _sets_hash_seed(manifest: Manifest) -> bool:
     return "PYTHONHASHSEED" in str(manifest.get("tool", "uv"))
 
 

@@ -17,7 +17,7 @@ _MEMBERS = re.compile(r"^members = \[([^\]]*)\]", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredRequirement:
     requirement: str
     section: str
     """`main`, `group:NAME` or `extra:NAME`."""
@@ -29,8 +29,10 @@ class Declared:
 
 def section_flag(section: str) -> list[str]:
     """How `uv add` and `uv remove` name a section."""
+    if section == MAIN:
+        return []
     kind, _, name = section.partition(":")
-    return [] if section == MAIN else [f"--{'optional' if kind == 'extra' else 'group'}={name}"]
+    return [f"--optional={name}" if kind == "extra" else f"--group={name}"]
 
 
 class Manifest:
@@ -69,29 +71,37 @@ class Manifest:
         value = self.get(*keys)
         return list(value) if isinstance(value, dict) else []
 
-    def declared(self) -> list[Declared]:
+    def declared(self) -> list[DeclaredRequirement]:
         places: list[tuple[str, tuple[str, ...]]] = [
             (MAIN, ("project", "dependencies")),
             ("group:dev", ("tool", "uv", "dev-dependencies")),
         ]
         for kind, table in (("extra", ("project", "optional-dependencies")), ("group", ("dependency-groups",))):
             places += [(f"{kind}:{canonical(name)}", (*table, name)) for name in self.names(*table)]
-        return [Declared(requirement, section) for section, keys in places for requirement in self.strings(*keys)]
+        return [
+            DeclaredRequirement(requirement, section) for section, keys in places for requirement in self.strings(*keys)
+        ]
 
     def sections_in_use(self, installed: Mapping[str, str]) -> list[str]:
-        """The `uv sync` flags for the extras and groups whose packages are all installed. uv keeps no record."""
-        sections: dict[str, list[Declared]] = {}
+        """The `uv sync` flags for the extras and groups in use.
+
+        uv does not record which ones were synced, so one counts as in use when its packages are installed.
+        """
+        sections: dict[str, list[DeclaredRequirement]] = {}
         for declared in self.declared():
             sections.setdefault(declared.section, []).append(declared)
         sections.pop(MAIN, None)
         conflicts = canonical(str(self.get("tool", "uv", "conflicts")))
-        return [
-            f"--{section.replace(':', '=')}"
-            for section, members in sections.items()
-            if any(member.name in installed for member in members)
-            and all(member.name in installed or ";" in member.requirement for member in members)
-            and repr(section.partition(":")[2]) not in conflicts
-        ]
+        flags = []
+        for section, members in sections.items():
+            kind, _, name = section.partition(":")
+            has_any = any(member.name in installed for member in members)
+            # A requirement with an environment marker may not apply on this host.
+            has_all = all(member.name in installed or ";" in member.requirement for member in members)
+            may_conflict = repr(name) in conflicts
+            if has_any and has_all and not may_conflict:
+                flags.append(f"--{kind}={name}")
+        return flags
 
     def has_member(self, relative: str) -> bool:
         """Whether this workspace root includes the folder at that path below it."""
@@ -111,7 +121,7 @@ def _glob(pattern: str, path: str) -> bool:
     return pattern.count("/") == path.count("/") and fnmatchcase(path, pattern)
 
 
-class Lock:
+class LockFile:
     """The packages of a uv.lock. Only their headings are read: parsing a large one whole takes seconds."""
 
     def __init__(self, data: bytes | None) -> None:
@@ -121,7 +131,7 @@ class Lock:
         self.sources: dict[str, str] = {}
         """The URL or path of each package that comes neither from an index nor from the workspace."""
         self.versions: dict[str, list[str]] = {}
-        """A package has several where they differ by platform or Python."""
+        """Each package's locked versions. There are several when they differ by platform or Python."""
         for name, version, kind, where in _LOCKED.findall(text):
             if where == ".":
                 self.members.add(name)
@@ -130,6 +140,7 @@ class Lock:
             self.versions.setdefault(name, []).append(version or "dynamic")
 
     def labels(self) -> dict[str, str]:
+        """Each package's versions as one string, with its source if that is not an index."""
         return {
             name: ", ".join(versions) + (f" from {self.sources[name]}" if name in self.sources else "")
             for name, versions in self.versions.items()

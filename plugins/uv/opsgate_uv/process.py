@@ -1,4 +1,4 @@
-"""Running uv on a host, and turning its failures into ours."""
+"""Running uv on a host, and turning its failures into opsgate's errors."""
 
 import os
 import re
@@ -12,23 +12,24 @@ HOW_TO_INSTALL = (
     "Install it there with `curl -LsSf https://astral.sh/uv/install.sh | sh`, `pipx install uv` or `brew install uv`."
 )
 
-_REDIRECTING = (
+_UNSET_VARIABLES = (
     *("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONHOME", "PYTHONPATH", "UV_PROJECT", "UV_PROJECT_ENVIRONMENT"),
     *("UV_WORKING_DIR", "UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_ISOLATED", "UV_NO_PROJECT", "UV_VENV_CLEAR"),
     *("UV_FROZEN", "UV_LOCKED", "UV_NO_SYNC", "UV_DEV"),
 )
 """Variables that would point uv at another project or environment, or make a command do something else."""
 
-_USUAL = {**dict.fromkeys(_REDIRECTING), "NO_COLOR": "1", "UV_NO_WRAP": "1", "GIT_TERMINAL_PROMPT": "0"}
+_BASE_ENVIRONMENT = {**dict.fromkeys(_UNSET_VARIABLES), "NO_COLOR": "1", "UV_NO_WRAP": "1", "GIT_TERMINAL_PROMPT": "0"}
 
 ALLOW_DOWNLOADS = {"UV_PYTHON_DOWNLOADS": None}
 
-# `--no-build` still runs the project's own build backend, and makes the resolver pick other versions. Python refuses
-# to start with this seed, which stops every backend; uv inspects interpreters with -I, which ignores it.
+# Reads and plans must run no build backend. `--no-build` does not do that: it still runs the project's own backend,
+# and it makes the resolver pick other versions. So PYTHONHASHSEED gets an invalid value, with which Python refuses to
+# start. uv can still inspect interpreters, because it runs them with -I, which ignores the variable.
 _NO_BUILDS = {"PYTHONHASHSEED": "no builds", "UV_NO_BUILD_ISOLATION": "1"}
 
 _NAME = r"([a-z0-9][a-z0-9._-]*[a-z0-9]|[a-z])"
-_CULPRITS = re.compile(
+_PACKAGE_IN_CONFLICT = re.compile(
     rf"(?:versions? of|depends? on|you require) {_NAME}(?: and {_NAME}(?=[,.]))?"
     rf"|(?<![\w.:/-]){_NAME}(?:\[[^]]*\])?(?:\{{[^}}]*\}})?(?:[<>=!~]=?\d| was not found| depends on)"
 )
@@ -39,7 +40,7 @@ class NeedsBuild(Failed):
     """uv could answer only by running a build backend, which reads and plans never do."""
 
 
-class Conflict(Result):
+class ResolutionConflict(Result):
     packages: list[str]
     """The packages that uv's explanation names."""
 
@@ -60,7 +61,7 @@ class Uv:
         path = os.pathsep.join([os.environ.get("PATH") or os.defpath, *map(os.path.expanduser, EXTRA_PATH)])
         return shutil.which("uv", path=path) or find_uv_bin()
 
-    async def look(
+    async def query(
         self, *words: str, cwd: str = "/", env: Mapping[str, str | None] | None = None, ok: Collection[int] = (0,)
     ) -> Completed:
         """Run a command for a read or a plan, in which nothing can be built."""
@@ -74,17 +75,17 @@ class Uv:
             )
         return _checked(done, ok)
 
-    async def do(self, *words: str, cwd: str = "/", env: Mapping[str, str | None] | None = None) -> Completed:
+    async def apply(self, *words: str, cwd: str = "/", env: Mapping[str, str | None] | None = None) -> Completed:
         """Run a command that changes something, with its output as progress."""
         limit = self.context.limits.job_timeout
         return _checked(await self.run(words, cwd=cwd, env=env or {}, timeout=limit, on_stderr=self.context.stream))
 
     async def install_python(self, request: str) -> None:
-        await self.do("python", "install", "--", request, env=ALLOW_DOWNLOADS)
+        await self.apply("python", "install", "--", request, env=ALLOW_DOWNLOADS)
 
     async def run(self, words: Sequence[str], **options: Unpack[RunOptions]) -> Completed:
-        """Run uv, whatever its exit code. It downloads a Python only where `env` lifts that."""
-        options["env"] = {**_USUAL, "UV_PYTHON_DOWNLOADS": "never", **options.get("env", {})}
+        """Run uv, whatever its exit code. It downloads no Python unless `env` includes `ALLOW_DOWNLOADS`."""
+        options["env"] = {**_BASE_ENVIRONMENT, "UV_PYTHON_DOWNLOADS": "never", **options.get("env", {})}
         options["ok"] = None
         try:
             return await self.machine.run([self.program, *words], **options)
@@ -105,18 +106,28 @@ def _checked(done: Completed, ok: Collection[int] = (0,)) -> Completed:
 def failure(stderr: str) -> OpsError:
     """uv's own explanation, without its progress lines and its advice to skip the check that failed."""
     start = re.search(r"^(error: |\s*× )", stderr, re.MULTILINE)  # noqa: RUF001
-    lines = stderr[start.end() if start else 0 :].splitlines()
-    said = "\n".join(line.strip() for line in lines if line.strip() and "provide the `--frozen` flag" not in line)
-    if "No solution found" in said:
-        named = (name for match in _CULPRITS.findall(said) for name in match if name and name not in _NOT_PACKAGES)
+    explanation = stderr[start.end() :] if start else stderr
+    lines = explanation.splitlines()
+    message = "\n".join(line.strip() for line in lines if line.strip() and "provide the `--frozen` flag" not in line)
+    if "No solution found" in message:
+        named = (
+            name
+            for match in _PACKAGE_IN_CONFLICT.findall(message)
+            for name in match
+            if name and name not in _NOT_PACKAGES
+        )
         packages = list(dict.fromkeys(named))
-        return Failed(said, "Correct, loosen or remove one of these requirements.", result=Conflict(packages=packages))
-    if "No interpreter found" in said:
-        return Failed(said.partition("\nhint:")[0], "python install fetches a Python, and python pin picks another.")
-    if said.startswith(("unexpected argument", "unrecognized subcommand")):
-        return Failed(said.partition("\n")[0], "That host's uv is too old: opsgate needs 0.13. Try self update.")
-    if "needs to be updated" in said:
+        return Failed(
+            message,
+            "Correct, loosen or remove one of these requirements.",
+            result=ResolutionConflict(packages=packages),
+        )
+    if "No interpreter found" in message:
+        return Failed(message.partition("\nhint:")[0], "python install fetches a Python, and python pin picks another.")
+    if message.startswith(("unexpected argument", "unrecognized subcommand")):
+        return Failed(message.partition("\n")[0], "That host's uv is too old: opsgate needs 0.13. Try self update.")
+    if "needs to be updated" in message:
         return Failed("The lock file is stale: it no longer matches the requirements.", "project lock updates it.")
-    if "Failed to fetch" in said:
-        return Failed(said, "Check the index's address and credentials, and the host's network.")
-    return Failed(said)
+    if "Failed to fetch" in message:
+        return Failed(message, "Check the index's address and credentials, and the host's network.")
+    return Failed(message)

@@ -8,8 +8,7 @@ from urllib.parse import unquote
 
 from opsgate import InvalidInput, Machine, NotFound
 from opsgate_uv.inputs import is_path, url_of
-from opsgate_uv.projects import confine_from
-from opsgate_uv.snapshots import Files
+from opsgate_uv.project.discovery import confine_from
 
 MAX_FILES = 50
 NOT_FROM_AN_INDEX = "A package comes from a URL or a path, which is not fetched before approval."
@@ -19,7 +18,9 @@ _FILE_URL = re.compile(r"(?:git\+)?file:(?://(?:localhost)?)?([^#?]*)", re.IGNOR
 _EXTRAS = re.compile(r"(.*?)(\[[^\]/]*\])?")
 
 
-async def confined(machine: Machine, folder: str, requirements: Sequence[str], *, absolute: bool = False) -> list[str]:
+async def confine_requirements(
+    machine: Machine, folder: str, requirements: Sequence[str], *, absolute: bool = False
+) -> list[str]:
     """The requirements as uv should get them, once every path in them has proved to be inside the roots."""
     checked = []
     for requirement in requirements:
@@ -38,22 +39,26 @@ async def confined(machine: Machine, folder: str, requirements: Sequence[str], *
 
 
 def any_direct(requirements: Sequence[str]) -> bool:
+    """Whether any of them is a direct reference: a URL or a path, rather than a name on an index."""
     return any(map(url_of, requirements))
 
 
 @dataclass(frozen=True)
 class RequirementsFile:
     path: str
-    files: Files
-    """It, and all that it includes."""
+    files: dict[str, bytes | None]
+    """The contents of this file and of every file that it includes, by path."""
     is_direct: bool
     """Whether a line names a URL, a path or an index."""
 
 
 async def read_requirements(machine: Machine, folder: str, name: str) -> RequirementsFile:
-    """uv quotes lines that it cannot parse, so an included file is confined like any other."""
+    """Read a requirements file and those that it includes.
+
+    Each must be inside the roots, because uv's errors quote the lines that it cannot parse.
+    """
     first = await confine_from(machine, folder, name)
-    files: Files = {}
+    files: dict[str, bytes | None] = {}
     waiting, is_direct = [first], False
     while waiting:
         if (path := waiting.pop()) in files:
@@ -68,13 +73,13 @@ async def read_requirements(machine: Machine, folder: str, name: str) -> Require
         for line in re.sub(r"\\\r?\n", " ", text).splitlines():
             line = re.sub(r"(^|\s)(#.*|--hash[= ]\S+)", "", line).strip()
             if include := _INCLUDE.fullmatch(line):
-                waiting.append(await confine_from(machine, posixpath.dirname(path), _plain(include[1], path)))
-            elif line:
-                is_direct |= line.startswith("-") or is_path(line) or bool(re.search("[/@$]", line))
+                waiting.append(await confine_from(machine, posixpath.dirname(path), _included_path(include[1], path)))
+            elif line.startswith("-") or is_path(line) or re.search("[/@$]", line):
+                is_direct = True
     return RequirementsFile(first, files, is_direct)
 
 
-def _plain(include: str, path: str) -> str:
+def _included_path(include: str, path: str) -> str:
     if re.search(r"[$\\]|^\w+:", include):
         raise InvalidInput(f"{path} includes {include}, which is not a plain path.", "Include it by its path.")
     return include.strip("\"'")

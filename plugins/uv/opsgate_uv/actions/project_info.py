@@ -1,14 +1,14 @@
-"""What a project is."""
+"""project info."""
 
 from opsgate import Result
 from opsgate_uv.inputs import ProjectInput
-from opsgate_uv.manifests import MAIN
-from opsgate_uv.program import Uv
-from opsgate_uv.projects import open_project
+from opsgate_uv.process import Uv
+from opsgate_uv.project.discovery import open_project
+from opsgate_uv.project.manifests import MAIN
 from opsgate_uv.tool import tool
 
 
-class Info(Result):
+class ProjectInfo(Result):
     project: str
     name: str | None
     version: str | None
@@ -30,7 +30,7 @@ class Info(Result):
 
 
 @tool.read("project", "info")
-async def info(uv: Uv, params: ProjectInput) -> Info:
+async def info(uv: Uv, params: ProjectInput) -> ProjectInfo:
     """A project's name, version, Python, requirements, extras, groups, indexes and workspace members."""
     project = await open_project(uv, params.project_path)
     manifest = project.manifest
@@ -41,24 +41,25 @@ async def info(uv: Uv, params: ProjectInput) -> Info:
         kind, _, name = declared.section.partition(":")
         sections[kind].setdefault(name, []).append(declared.requirement)
     indexes = project.root_manifest.get("tool", "uv", "index")
-    return Info(
+    if not isinstance(indexes, list):
+        indexes = []
+    has_dynamic_version = "version" in manifest.strings("project", "dynamic")
+    return ProjectInfo(
         project=project.path,
         name=manifest.text("project", "name"),
-        version="dynamic"
-        if "version" in manifest.strings("project", "dynamic")
-        else manifest.text("project", "version"),
+        version="dynamic" if has_dynamic_version else manifest.text("project", "version"),
         description=manifest.text("project", "description"),
         requires_python=manifest.text("project", "requires-python"),
         pinned_python=project.pin,
         workspace_root=project.root if in_workspace else None,
-        members=(await project.look("workspace", "list")).text.split() if in_workspace else [],
+        members=(await project.query("workspace", "list")).text.split() if in_workspace else [],
         locked=project.has_lock,
         environment=environment.state if environment else None,
-        python=environment.python_version or None if environment else None,
+        python=environment.python_version if environment and environment.python_version else None,
         dependencies=sections[MAIN][""],
         extras=sections["extra"],
         groups=sections["group"],
         scripts=manifest.names("project", "scripts"),
-        indexes=[str(i.get("url")) for i in indexes if isinstance(i, dict)] if isinstance(indexes, list) else [],
+        indexes=[str(index.get("url")) for index in indexes if isinstance(index, dict)],
         build_backend=manifest.text("build-system", "build-backend"),
     )

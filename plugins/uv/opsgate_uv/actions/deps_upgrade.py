@@ -1,4 +1,4 @@
-"""Upgrades that go back when they break something."""
+"""deps upgrade, which can check the upgrade with a command and roll it back."""
 
 import shlex
 from dataclasses import dataclass
@@ -6,29 +6,29 @@ from dataclasses import dataclass
 from pydantic import Field, model_validator
 
 from opsgate import CommandFailed, CommandLine, Failed, InvalidInput, NotFound, Plan, TimedOut, split_command, suggest
-from opsgate_uv.bisection import largest_passing
-from opsgate_uv.changes import Change, Changed, gentle_sync
-from opsgate_uv.commands import Ran, Timed, run_in
+from opsgate_uv.changes.bisection import largest_passing
+from opsgate_uv.changes.project_change import DependencyChanges, ProjectChange, inexact_sync_flags
+from opsgate_uv.commands import ProjectCommandOutput, TimeoutInput, run_in
 from opsgate_uv.inputs import Requirements, name_of
-from opsgate_uv.manifests import Lock
-from opsgate_uv.moves import Move
-from opsgate_uv.program import Uv
-from opsgate_uv.projects import open_project
-from opsgate_uv.requirements import any_direct
+from opsgate_uv.process import Uv
+from opsgate_uv.project.discovery import open_project
+from opsgate_uv.project.manifests import LockFile
+from opsgate_uv.project.package_changes import PackageChange
+from opsgate_uv.project.requirements import any_direct
 from opsgate_uv.snapshots import write_files
 from opsgate_uv.tool import tool
 
 EVIDENCE_CHARACTERS = 1500
 
 
-class Upgrade(Timed):
+class UpgradeInput(TimeoutInput):
     package: Requirements = Field(default_factory=list, description="Names, or limits such as httpx<1")
     all: bool = False
     verify: CommandLine | None = Field(None, description="Keep the upgrade only if this command passes")
     bisect: bool = Field(False, description="If verify fails, keep all but the culprits")
 
     @model_validator(mode="after")
-    def _can_hold(self) -> "Upgrade":
+    def _check_combination(self) -> "UpgradeInput":
         if bool(self.package) == self.all:
             raise ValueError("give either package or all=true")
         if any_direct(self.package):
@@ -38,17 +38,19 @@ class Upgrade(Timed):
         return self
 
 
-class Culprit(Move):
+class Culprit(PackageChange):
     output: str
     """The end of what the command printed with this upgrade."""
 
 
-class Upgraded(Changed):
+class UpgradeReport(DependencyChanges):
     verified: bool = False
     culprits: list[Culprit] = Field(default_factory=list)
 
     def text(self) -> str:
-        lines = [super().text(), *(["verify passed"] if self.verified else [])]
+        lines = [super().text()]
+        if self.verified:
+            lines.append("verify passed")
         for culprit in self.culprits:
             lines.append(f"held back, because verify fails with it: {culprit.text()}")
             lines += [f"  | {line}" for line in culprit.output.splitlines()]
@@ -56,7 +58,7 @@ class Upgraded(Changed):
 
 
 @tool.change("deps", "upgrade")
-async def upgrade(uv: Uv, params: Upgrade) -> Plan:
+async def upgrade(uv: Uv, params: UpgradeInput) -> Plan:
     """Upgrade `package`, or `all`, as far as the project's bounds allow, and go back if `verify` fails.
 
     The plan has the exact versions. `verify` runs in the upgraded environment, and makes the call a destroy. If it
@@ -66,22 +68,22 @@ async def upgrade(uv: Uv, params: Upgrade) -> Plan:
     project = await open_project(uv, params.project_path)
     if not project.has_lock:
         raise NotFound(f"{project.lock_path} does not exist, so no version is held yet.", "project lock makes it.")
-    locked = Lock(await uv.machine.read_file(project.lock_path)).versions
+    locked = LockFile(await uv.machine.read_file(project.lock_path)).versions
     names = [name_of(requirement) for requirement in params.package]
     if unknown := [name for name in names if name not in locked]:
         raise InvalidInput(f"{', '.join(unknown)} is not in {project.lock_path}.", suggest(unknown[0], locked))
-    change = Change(
+    change = ProjectChange(
         project,
         f"upgrade {', '.join(params.package) or 'every package'}",
         lock_flags=[f"--upgrade-package={requirement}" for requirement in params.package] or ["--upgrade"],
-        sync_flags=await gentle_sync(project),
+        sync_flags=await inexact_sync_flags(project),
     )
     argv = split_command(params.verify) if params.verify else None
     plan = await change.plan(Verification(change, argv, params).run if argv else None)
     if change.expected.complete:
-        moved = {move.name for move in change.expected.locked}
-        if still := [name for name in names if name not in moved]:
-            uv.context.note(f"Already the newest that the project's bounds allow: {', '.join(still)}.")
+        upgraded = {package.name for package in change.expected.locked}
+        if unchanged := [name for name in names if name not in upgraded]:
+            uv.context.note(f"Already the newest that the project's bounds allow: {', '.join(unchanged)}.")
     if argv and plan.effects:
         otherwise = "find the culprits and keep the rest" if params.bisect else "put everything back"
         plan.effects = [*plan.effects, f"run {shlex.join(argv)}; if it fails, {otherwise}"]
@@ -91,72 +93,79 @@ async def upgrade(uv: Uv, params: Upgrade) -> Plan:
 
 @dataclass
 class Verification:
-    change: Change
-    argv: list[str]
-    params: Upgrade
+    """Runs the `verify` command after an upgrade. If it fails and `bisect` is set, finds the upgrades at fault."""
 
-    async def run(self) -> Upgraded:
+    change: ProjectChange
+    argv: list[str]
+    params: UpgradeInput
+
+    async def run(self) -> UpgradeReport:
         tried = await self.change.outcome()
-        ran = await self._verify()
-        if not ran.exit_code:
-            return Upgraded(**dict(tried), verified=True)
-        upgrades = [move for move in tried.locked if move.old and move.new]
-        message = f"verify exited with code {ran.exit_code} after: {', '.join(m.text() for m in upgrades) or 'a sync'}."
+        result = await self._verify()
+        if not result.exit_code:
+            return UpgradeReport(**dict(tried), verified=True)
+        upgrades = [package for package in tried.locked if package.old and package.new]
+        summary = ", ".join(package.text() for package in upgrades) or "a sync"
+        message = f"verify exited with code {result.exit_code} after: {summary}."
         if len(upgrades) < 2 or not self.params.bisect:
-            raise CommandFailed(message, "bisect=true finds the culprits." if len(upgrades) > 1 else "", output=ran)
+            raise CommandFailed(message, "bisect=true finds the culprits." if len(upgrades) > 1 else "", output=result)
         await self._install([])
         if (baseline := await self._verify()).exit_code:
             raise CommandFailed("verify fails without any upgrade too.", "Make it pass first.", output=baseline)
-        return await self._bisect(upgrades, ran)
+        return await self._bisect(upgrades, result)
 
-    async def _bisect(self, upgrades: list[Move], first: Ran) -> Upgraded:
-        # The last failure that a package was part of is the one that singled it out.
-        evidence = dict.fromkeys((move.name for move in upgrades), _ending(first))
+    async def _bisect(self, upgrades: list[PackageChange], first: ProjectCommandOutput) -> UpgradeReport:
+        # Each package keeps the output of the last failed trial that included it, which is the narrowest one.
+        evidence = dict.fromkeys((package.name for package in upgrades), _output_tail(first))
         passed: set[str] = set()
 
-        async def passes(moves: list[Move]) -> bool:
+        async def passes(changes: list[PackageChange]) -> bool:
             try:
-                await self._install(moves)
-                ran = await self._verify()
-                fault = _ending(ran) if ran.exit_code else None
+                await self._install(changes)
+                result = await self._verify()
+                fault = _output_tail(result) if result.exit_code else None
             except (Failed, TimedOut) as error:
                 fault = error.message[-EVIDENCE_CHARACTERS:]
             if fault is None:
-                passed.update(move.name for move in moves)
+                passed.update(package.name for package in changes)
             else:
-                evidence.update({move.name: fault for move in moves if move.name not in passed})
+                evidence.update({package.name: fault for package in changes if package.name not in passed})
             return fault is None
 
         kept = await largest_passing(upgrades, passes)
         if not kept:
-            names = ", ".join(move.text() for move in upgrades)
+            names = ", ".join(package.text() for package in upgrades)
             raise CommandFailed(f"verify fails with each of the upgrades: {names}.", output=first)
         await self._install(kept)
         outcome = await self.change.outcome()
         culprits = [
-            Culprit(**dict(move), output=evidence[move.name]) for move in upgrades if move not in outcome.locked
+            Culprit(**dict(package), output=evidence[package.name])
+            for package in upgrades
+            if package not in outcome.locked
         ]
-        return Upgraded(**dict(outcome), verified=True, culprits=culprits)
+        return UpgradeReport(**dict(outcome), verified=True, culprits=culprits)
 
-    async def _install(self, moves: list[Move]) -> None:
-        """The project as it was, with these upgrades and whatever they force."""
+    async def _install(self, changes: list[PackageChange]) -> None:
+        """Restore the project's old files, then lock and sync with only these upgrades and whatever they force."""
         project = self.change.project
-        await project.uv.context.progress(f"Trying {', '.join(move.name for move in moves) or 'no upgrade'}")
+        await project.uv.context.progress(f"Trying {', '.join(package.name for package in changes) or 'no upgrade'}")
         await write_files(project.machine, self.change.before)
-        await project.do("lock", *project.target, *(f"--upgrade-package={_pinned(move)}" for move in moves))
+        await project.apply(
+            "lock", *project.script_flags, *(f"--upgrade-package={_as_requirement(package)}" for package in changes)
+        )
         await self.change.sync()
 
-    async def _verify(self) -> Ran:
+    async def _verify(self) -> ProjectCommandOutput:
         await self.change.project.uv.context.progress(f"Running {shlex.join(self.argv)}")
         return await run_in(self.change.project, self.argv, self.params.timeout)
 
 
-def _pinned(move: Move) -> str:
-    """A package that has several versions, or comes from git, has no one version to ask for."""
-    return move.name if move.new is None or " " in move.new else f"{move.name}=={move.new}"
+def _as_requirement(package: PackageChange) -> str:
+    """`NAME==VERSION`, or just the name for a package that has several versions or comes from git."""
+    return package.name if package.new is None or " " in package.new else f"{package.name}=={package.new}"
 
 
-def _ending(ran: Ran) -> str:
-    """Whole lines only: half of a secret could not be masked."""
-    text = f"{ran.stdout}{ran.stderr}".rstrip()
+def _output_tail(result: ProjectCommandOutput) -> str:
+    """The end of a command's output. It is cut between lines, because half of a secret could not be masked."""
+    text = f"{result.stdout}{result.stderr}".rstrip()
     return text if len(text) <= EVIDENCE_CHARACTERS else text[-EVIDENCE_CHARACTERS:].partition("\n")[2]

@@ -1,4 +1,4 @@
-"""Python interpreters."""
+"""Python interpreters: python list, install, uninstall and pin."""
 
 import json
 import posixpath
@@ -8,10 +8,10 @@ from typing import ClassVar
 from pydantic import Field
 
 from opsgate import HostInput, NotFound, Paged, Plan, Result, together
+from opsgate_uv.changes.rehearsal import rehearse
 from opsgate_uv.inputs import ProjectInput, PythonVersion
-from opsgate_uv.program import ALLOW_DOWNLOADS, Uv
-from opsgate_uv.projects import locate
-from opsgate_uv.rehearsal import rehearse
+from opsgate_uv.process import ALLOW_DOWNLOADS, Uv
+from opsgate_uv.project.discovery import locate
 from opsgate_uv.snapshots import plan_files, read_files
 from opsgate_uv.tool import tool
 
@@ -29,38 +29,40 @@ class Python(Result):
     """Whether uv installed it, and so can uninstall it."""
 
 
-async def _listed(uv: Uv, request: str | None, *flags: str, managed: bool = False) -> list[Python]:
-    """One row for each build, however many links lead to it."""
+async def _list_pythons(uv: Uv, request: str | None, *flags: str, managed: bool = False) -> list[Python]:
+    """`uv python list`, with one row for each build. Of its paths, one that is not a symlink is preferred."""
     words = ["python", "list", "--output-format=json", *flags, *(["--", request] if request else [])]
-    rows = json.loads((await uv.look(*words, env=ALLOW_DOWNLOADS)).stdout)
+    rows = json.loads((await uv.query(*words, env=ALLOW_DOWNLOADS)).stdout)
     found: dict[str, Python] = {}
     for row in sorted(rows, key=lambda row: bool(row["symlink"])):
         found.setdefault(row["key"], Python(key=row["key"], version=row["version"], path=row["path"], managed=managed))
     return [found[key] for key in dict.fromkeys(row["key"] for row in rows)]
 
 
-async def _managed(uv: Uv, request: str | None) -> list[Python]:
-    return await _listed(uv, request, "--only-installed", "--managed-python", managed=True)
+async def _list_managed(uv: Uv, request: str | None) -> list[Python]:
+    return await _list_pythons(uv, request, "--only-installed", "--managed-python", managed=True)
 
 
-class ListPythons(HostInput, Paged):
+class ListPythonsInput(HostInput, Paged):
     version: PythonVersion | None = None
     all: bool = Field(False, description="Also those that can be downloaded")
 
 
 @tool.read("python", "list")
-async def list_pythons(uv: Uv, params: ListPythons) -> list[Python]:
+async def list_pythons(uv: Uv, params: ListPythonsInput) -> list[Python]:
     """The installed Pythons, and with `all` those that uv can download."""
     request = params.version
-    lists = [_managed(uv, request), _listed(uv, request, "--only-installed", "--no-managed-python")]
-    managed, system, *more = await together(
-        [*lists, *([_listed(uv, request, "--only-downloads")] if params.all else [])]
-    )
-    have = {python.key for python in managed}
-    return [*managed, *system, *(python for found in more for python in found if python.key not in have)]
+    queries = [_list_managed(uv, request), _list_pythons(uv, request, "--only-installed", "--no-managed-python")]
+    if params.all:
+        queries.append(_list_pythons(uv, request, "--only-downloads"))
+    answers = await together(queries)
+    managed, system = answers[:2]
+    downloads = answers[2] if params.all else []
+    managed_keys = {python.key for python in managed}
+    return [*managed, *system, *(python for python in downloads if python.key not in managed_keys)]
 
 
-class OnePython(HostInput):
+class PythonVersionInput(HostInput):
     version: PythonVersion
 
 
@@ -69,55 +71,55 @@ class Pythons(Result):
 
 
 @tool.change("python", "install")
-async def install(uv: Uv, params: OnePython) -> Plan:
+async def install(uv: Uv, params: PythonVersionInput) -> Plan:
     """Download and install a Python for uv to manage."""
-    if installed := await _managed(uv, params.version):
+    if installed := await _list_managed(uv, params.version):
         return Plan(result=Pythons(pythons=installed))
-    offered = await _listed(uv, params.version, "--only-downloads")
+    offered = await _list_pythons(uv, params.version, "--only-downloads")
     if not offered:
         raise NotFound(f"uv has no download of Python {params.version}.", "python list all=true shows those it has.")
     chosen = next((python for python in offered if re.fullmatch(r"[\d.]+", python.version)), offered[0])
 
     async def apply() -> Pythons:
         await uv.install_python(params.version)
-        return Pythons(pythons=await _managed(uv, params.version))
+        return Pythons(pythons=await _list_managed(uv, params.version))
 
     return Plan([f"download and install {chosen.key}"], apply, locks=_LOCKS)
 
 
 @tool.change("python", "uninstall", destroys=True)
-async def uninstall(uv: Uv, params: OnePython) -> Plan:
+async def uninstall(uv: Uv, params: PythonVersionInput) -> Plan:
     """Remove every Python that uv manages and that matches `version`."""
-    keys = [python.key for python in await _managed(uv, params.version)]
+    keys = [python.key for python in await _list_managed(uv, params.version)]
     if not keys:
         raise NotFound(f"uv manages no Python {params.version}.", "python list shows which ones it manages.")
 
     async def apply() -> None:
-        await uv.do("python", "uninstall", "--", *keys)
+        await uv.apply("python", "uninstall", "--", *keys)
 
     warning = "Environments and tools made from it stop working. env repair mends a project's."
     return Plan([f"uninstall {key}" for key in keys], apply, locks=_LOCKS, warnings=[warning])
 
 
-class Pin(ProjectInput):
+class PinInput(ProjectInput):
     version: PythonVersion
 
 
-class Pinned(Result):
+class PinnedPython(Result):
     project: str
     version: str
 
 
 @tool.change("python", "pin")
-async def pin(uv: Uv, params: Pin) -> Plan:
+async def pin(uv: Uv, params: PinInput) -> Plan:
     """Write the project's .python-version. It must fit requires-python. The environment stays as it is."""
     project = await locate(uv, params.project_path)
     before = await read_files(uv.machine, [posixpath.join(project.folder, ".python-version")])
     after = (await rehearse(project, before, [["python", "pin", "--", params.version]], None)).files
-    plan = plan_files(project, before, after, Pinned(project=project.folder, version=params.version))
-    has = (await project.environment()).python_version
-    if not await _listed(uv, params.version, "--only-installed"):
+    plan = plan_files(project, before, after, PinnedPython(project=project.folder, version=params.version))
+    in_venv = (await project.environment()).python_version
+    if not await _list_pythons(uv, params.version, "--only-installed"):
         plan.warnings = [f"Python {params.version} is not installed. env repair installs it and moves .venv to it."]
-    elif has and not f"{has}.".startswith(f"{params.version}."):
-        plan.warnings = [f".venv has Python {has}. env repair moves it to the pinned one."]
+    elif in_venv and not f"{in_venv}.".startswith(f"{params.version}."):
+        plan.warnings = [f".venv has Python {in_venv}. env repair moves it to the pinned one."]
     return plan
