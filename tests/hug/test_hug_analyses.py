@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opsgate_hug.git.history import Parser
+from opsgate_hug.git.history import LogParser
 
 
 def days_ago(days):
@@ -123,7 +123,7 @@ def test_history_is_parsed_the_same_wherever_its_chunks_end(commits, size):
     data = "".join(f"\0/{n} 5 +0100 A B <a@b>\0{names}" for n, names in enumerate(lists)).encode()
 
     async def parse():
-        parser = Parser("files")
+        parser = LogParser("files")
         for start in range(0, len(data), size):
             await parser.feed(data[start : start + size])
         return parser.finish()

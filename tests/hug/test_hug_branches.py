@@ -76,7 +76,7 @@ STARTS = [("branch.merge", "topic"), ("branch.rebase", "topic"), ("h.pick", "top
 
 
 @pytest.mark.parametrize(("action", "target"), STARTS)
-async def test_c6_a_conflict_is_finished_without_a_shell_or_an_editor(hug, forked, gateway, action, target):
+async def test_a_conflict_is_finished_without_a_shell_or_an_editor(hug, forked, gateway, action, target):
     forked.git("config", "core.editor", "sleep 600 #")
     before = forked.everything()
     stopped = (await hug.call(action, target=target)).data

@@ -9,7 +9,7 @@ def subjects(page):
     return [row["subject"] for row in page["items"]]
 
 
-async def test_c4_status_gives_whole_real_paths(hug, repo):
+async def test_status_gives_whole_real_paths(hug, repo):
     repo.commit("more", {"my notes.txt": "a\n", "src/old/x.py": "print(1)\n"})
     repo.write("my notes.txt", "b\n")
     repo.write("résumé.txt")

@@ -32,7 +32,7 @@ def publish(folder, message, files):
     folder.git("push", "-q")
 
 
-async def test_c6_a_push_that_needs_a_password_fails_at_once(hug, repo, locked_url, monkeypatch):
+async def test_a_push_that_needs_a_password_fails_at_once(hug, repo, locked_url, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     repo.git("remote", "add", "origin", locked_url)
     repo.git("config", "core.askPass", repo.write(".git/ask", "#!/bin/sh\nsleep 600\n", 0o755))

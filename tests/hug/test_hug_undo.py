@@ -177,7 +177,7 @@ async def test_a_file_never_replaces_another_repository(hug, gateway, repo, plac
     assert inner.subjects == ["only here"]
 
 
-async def test_a_submodule_that_stays_one_is_in_nobodys_way(hug, repo):
+async def test_a_submodule_that_stays_one_does_not_block_a_change(hug, repo):
     inner = Folder.init(repo.path / "lib")
     inner.commit("one")
     repo.commit("add it")

@@ -6,7 +6,7 @@ from tests.hug.repos import Folder
 
 
 @pytest.mark.parametrize("paths", [["."], ["./a.txt", "b.txt"]])
-async def test_c1_stage_takes_new_and_deleted_files(hug, empty, paths):
+async def test_stage_takes_new_and_deleted_files(hug, empty, paths):
     empty.commit("first", {"b.txt": "bee\n"})
     empty.write("a.txt")
     (empty.path / "b.txt").unlink()
@@ -14,14 +14,14 @@ async def test_c1_stage_takes_new_and_deleted_files(hug, empty, paths):
     assert (empty.status, empty.git("ls-files")) == (["A  a.txt", "D  b.txt"], "a.txt")
 
 
-async def test_c2_nothing_staged_makes_no_commit(hug, repo):
+async def test_nothing_staged_makes_no_commit(hug, repo):
     head = repo.head
     repo.write("a.txt", "edited\n")
     assert "Nothing is staged" in await hug.fails("w.commit", "failed", message="try")
     assert repo.head == head
 
 
-async def test_c3_hooks_and_signing_are_never_skipped(hug, messy, home):
+async def test_hooks_and_signing_are_never_skipped(hug, messy, home):
     before = messy.everything()
     messy.hook("pre-commit", "echo lint failed; exit 1")
     assert "lint failed" in await hug.fails("w.commit", "failed", message="try", all=True)
@@ -35,7 +35,7 @@ async def test_c3_hooks_and_signing_are_never_skipped(hug, messy, home):
     assert messy.everything() == before
 
 
-async def test_c5_a_new_repository_and_a_plain_folder(hug, empty, home):
+async def test_a_new_repository_works_and_a_plain_folder_is_refused(hug, empty, home):
     assert (await hug("repo.status"))["branch"] == "main"
     assert (await hug("repo.log"))["items"] == []
     empty.write("a.txt")

@@ -1,4 +1,4 @@
-"""Hug's ways to name a commit: outright, by a count, as the upstream, or by a time."""
+"""Hug's ways to name a commit: as a revision, by a count of commits back, as the upstream, or by a time."""
 
 import re
 
@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from opsgate import InvalidInput, NotFound, Word
 from opsgate_hug.git.repo import Repo
-from opsgate_hug.git.times import moment
+from opsgate_hug.git.times import parse_moment
 from opsgate_hug.tool import RepoInput
 
 
@@ -41,7 +41,7 @@ class TargetInput(RepoInput):
 
 
 def as_count(target: str) -> int | None:
-    """Git abbreviates a commit to four characters at least, so a shorter number is never one."""
+    """The target as a count, if it has one to three digits. An abbreviated commit id has at least four."""
     return int(target) if re.fullmatch("[0-9]{1,3}", target) else None
 
 
@@ -53,7 +53,7 @@ async def commits_back(repo: Repo, count: int) -> str:
 
 
 async def oldest_since(repo: Repo, time: str) -> str:
-    seconds, age = await moment(repo, time)
+    seconds, age = await parse_moment(repo, time)
     if age is not None:
         seconds = int(await repo.git.text("log", "-1", "--format=%ct", "HEAD", "--")) - age
     if commits := await repo.git.lines("rev-list", "--first-parent", f"--max-age={seconds}", "HEAD", "--"):

@@ -36,21 +36,21 @@ class PathsInput(RepoInput):
 
 
 class FilesInput(PathsInput):
-    """For a change that must be told which files it acts on."""
+    """Like `PathsInput`, but one of `paths` and `all` is required."""
 
     @model_validator(mode="after")
-    def _names_files(self) -> "FilesInput":
+    def _has_paths_or_all(self) -> "FilesInput":
         if not self.paths and not self.all:
             raise ValueError("give paths, or all=true for the whole tree")
         return self
 
 
-class Hug(BaseHandler[Repo | Machine]):
+class HugHandler(BaseHandler[Repo | Machine]):
     async def initialize(self, machine: Machine, params: Any) -> Repo | Machine:
         return await Repo.open(machine, params.cwd) if isinstance(params, RepoInput) else machine
 
 
-hug = Hug(
+hug = HugHandler(
     "hug",
     "Git, here or on a host.",
     actions_in="opsgate_hug.actions",

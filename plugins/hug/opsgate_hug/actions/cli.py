@@ -20,12 +20,12 @@ printf %s "${other-}"; exit 1
 """
 
 
-class Run(FolderInput):
+class HugCliInput(FolderInput):
     args: list[str] = Field(min_length=1, max_length=1000)
 
 
 @hug.change("cli", "run", destroys=True)
-async def run(machine: Machine, params: Run) -> Plan:
+async def run(machine: Machine, params: HugCliInput) -> Plan:
     """Run Hug SCM itself with `args`, where it is installed. Nothing here can preview or undo what it does."""
     folder, context = await machine.confine(params.cwd), machine.context
     found = await machine.shell(_FIND, cwd="/", env=ENVIRONMENT, ok=(0, 1))

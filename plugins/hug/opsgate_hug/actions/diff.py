@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from opsgate import Offset, Result, Word
 from opsgate_hug.git.commits import SHORT, Commit, read_commits
 from opsgate_hug.git.diffs import Diff, read_diff
-from opsgate_hug.git.names import literal, shown
+from opsgate_hug.git.filenames import literal, printable
 from opsgate_hug.git.repo import Repo, never_committed
 from opsgate_hug.targets import oldest_since
 from opsgate_hug.tool import Path, RepoInput, hug
@@ -18,20 +18,20 @@ class DiffInput(RepoInput, Offset):
     stat: bool = Field(False, description="Only the files and line counts")
 
 
-class ShowDiff(DiffInput):
+class RepoDiffInput(DiffInput):
     staged: bool = False
     commit1: Word | None = None
     commit2: Word | None = None
 
     @model_validator(mode="after")
-    def _has_two_sides(self) -> "ShowDiff":
+    def _has_two_sides(self) -> "RepoDiffInput":
         if self.commit2 and (self.staged or not self.commit1):
             raise ValueError("commit2 needs commit1, and cannot go with staged")
         return self
 
 
 @hug.read("repo", "diff")
-async def diff(repo: Repo, params: ShowDiff) -> Diff:
+async def diff(repo: Repo, params: RepoDiffInput) -> Diff:
     """Changed files with line counts, then the patch (git diff).
 
     With no commit: the unstaged and the staged changes, or only the `staged` ones. `commit1` alone is compared
@@ -40,7 +40,7 @@ async def diff(repo: Repo, params: ShowDiff) -> Diff:
     """
     commits = [await repo.resolve(name) for name in (params.commit1, params.commit2) if name]
     if len(commits) < 2:
-        repo.need_work_tree()
+        repo.require_work_tree()
     if params.staged:
         sections = {"staged": ["--cached", *commits]}
     elif commits:
@@ -50,11 +50,11 @@ async def diff(repo: Repo, params: ShowDiff) -> Diff:
     return await read_diff(repo, sections, params.file, patch=not params.stat)
 
 
-class Show(DiffInput):
+class ShowInput(DiffInput):
     commit: Word = "HEAD"
 
 
-class Shown(Diff):
+class CommitDiff(Diff):
     json_only: ClassVar = (*Diff.json_only, "commit", "parents")
 
     commit: Commit
@@ -62,20 +62,20 @@ class Shown(Diff):
 
 
 @hug.read("repo", "show")
-async def show(repo: Repo, params: Show) -> Shown:
+async def show(repo: Repo, params: ShowInput) -> CommitDiff:
     """One commit: its whole message, its files and its patch (git show). A merge is compared with its first parent."""
     [commit] = await read_commits(repo, "-1", await repo.resolve(params.commit))
     parent_ids, _, body = (await repo.git.text("log", "-1", "--format=%P%n%b", commit.id, "--")).partition("\n")
     parents = parent_ids.split()
     merge = f"merge of {', '.join(parent[:SHORT] for parent in parents)}" if len(parents) > 1 else ""
     header = f"{commit.id} {commit.date} {commit.author} <{commit.email}>"
-    lead = "\n".join(filter(None, [header, merge, commit.subject, shown(body).strip()])) + "\n\n"
+    lead = "\n".join(filter(None, [header, merge, commit.subject, printable(body).strip()])) + "\n\n"
     sides = [parents[0] if parents else repo.empty_tree, commit.id]
     found = await read_diff(repo, {"changed": sides}, params.file, patch=not params.stat, lead=lead)
-    return Shown(**dict(found), commit=commit, parents=parents)
+    return CommitDiff(**dict(found), commit=commit, parents=parents)
 
 
-class ListFiles(RepoInput, Offset):
+class ListFilesInput(RepoInput, Offset):
     upstream: bool = False
     temporal: Word | None = Field(None, description="Since this time. 'Ago' counts from HEAD")
     commit: Word | None = None
@@ -84,7 +84,7 @@ class ListFiles(RepoInput, Offset):
 
 
 @hug.read("h", "files")
-async def files(repo: Repo, params: ListFiles) -> Diff:
+async def files(repo: Repo, params: ListFilesInput) -> Diff:
     """The files and line counts of the last commits: what an `h` change with that target would touch.
 
     The first given of `upstream`, `temporal`, `commit` and `count` says how far back.
@@ -102,12 +102,12 @@ async def files(repo: Repo, params: ListFiles) -> Diff:
     return await read_diff(repo, {title: [base or repo.empty_tree, head]}, None, patch=params.show_patch)
 
 
-class CountSteps(RepoInput):
+class StepsInput(RepoInput):
     file: Path
     raw: bool = False
 
 
-class Steps(Result):
+class StepsBack(Result):
     file: str
     steps: int
     commit: Commit
@@ -118,11 +118,11 @@ class Steps(Result):
 
 
 @hug.read("h", "steps")
-async def steps(repo: Repo, params: CountSteps) -> Steps:
+async def steps(repo: Repo, params: StepsInput) -> StepsBack:
     """How many commits ago a file last changed. 0 means in HEAD."""
     path, head = await repo.path(params.file), await repo.resolve("HEAD")
     if not (last := await repo.git.text("rev-list", "-1", head, "--", *literal([path]))):
         raise never_committed(path)
     count = await repo.git.text("rev-list", "--count", head, f"^{last}", "--")
     [commit] = await read_commits(repo, "-1", last)
-    return Steps(file=path, steps=int(count), commit=commit, raw=params.raw)
+    return StepsBack(file=path, steps=int(count), commit=commit, raw=params.raw)

@@ -7,17 +7,17 @@ from datetime import UTC, datetime
 from pydantic import Field
 
 from opsgate import InvalidInput, NotFound, Offset, Page, Paged, Result, TextPage, Word
-from opsgate_hug.git.commits import SHORT, Commit, LogFilters, commit_page
-from opsgate_hug.git.names import Shown, literal
+from opsgate_hug.git.commits import SHORT, Commit, LogFiltersInput, commit_page
+from opsgate_hug.git.filenames import Printable, literal
 from opsgate_hug.git.repo import Repo, never_committed
 from opsgate_hug.tool import Path, RepoInput, hug
 
 MAX_BYTES = 16 * 2**20
-RUN_LINES = 40
+MAX_HUNK_LINES = 40
 _KEY_BLOCK = re.compile(r"PRIVATE KEY(?: BLOCK)?-----\r?\n")
 
 
-class FileInput(RepoInput):
+class FileAtRevisionInput(RepoInput):
     file: Path
     revision: Word = "HEAD"
 
@@ -42,17 +42,17 @@ def _as_text(path: str, data: bytes) -> str:
     return data.decode(errors="replace")
 
 
-class Read(FileInput, Offset):
+class ReadFileInput(FileAtRevisionInput, Offset):
     working: bool = Field(False, description="The file as it is now")
 
 
 @hug.read("file", "read")
-async def read(repo: Repo, params: Read) -> TextPage:
+async def read(repo: Repo, params: ReadFileInput) -> TextPage:
     """A file's text at a revision (git show REV:FILE), or with `working` as it is on disk."""
     if not params.working:
         commit, path = await params.locate(repo)
         return TextPage(content=_as_text(path, (await repo.git.run("cat-file", "blob", f"{commit}:{path}")).stdout))
-    repo.need_work_tree()
+    repo.require_work_tree()
     path = await repo.path(params.file)
     data = await repo.machine.read_file(await repo.machine.confine(f"{repo.root}/{path}"), max_bytes=MAX_BYTES)
     if data is None:
@@ -60,12 +60,12 @@ async def read(repo: Repo, params: Read) -> TextPage:
     return TextPage(content=_as_text(path, data))
 
 
-class History(FileInput, LogFilters):
+class FileHistoryInput(FileAtRevisionInput, LogFiltersInput):
     pass
 
 
 @hug.read("file", "history")
-async def history(repo: Repo, params: History) -> Page[Commit]:
+async def history(repo: Repo, params: FileHistoryInput) -> Page[Commit]:
     """The commits that changed a file, through its renames (git log --follow)."""
     flags = await params.flags(repo)
     page = await commit_page(
@@ -76,17 +76,17 @@ async def history(repo: Repo, params: History) -> Page[Commit]:
     return page
 
 
-class Blame(FileInput, Offset):
+class BlameInput(FileAtRevisionInput, Offset):
     limit: int = Field(100, ge=1, le=1000, description="Most rows to return")
     line: int = Field(1, ge=1, le=2**31 - 1, description="The first line")
 
 
-class Run(Result):
+class BlameHunk(Result):
     """Neighbouring lines that one commit wrote."""
 
     line: int
     commit: str
-    author: Shown
+    author: Printable
     date: str
     content: str
 
@@ -96,11 +96,11 @@ class Run(Result):
 
 
 @hug.read("file", "blame")
-async def blame(repo: Repo, params: Blame) -> list[Run]:
+async def blame(repo: Repo, params: BlameInput) -> list[BlameHunk]:
     """Who last changed each run of lines, past white space, moves and copies (git blame -w -C -C -C)."""
     commit, path = await params.locate(repo)
     text = _as_text(path, (await repo.git.run("cat-file", "blob", f"{commit}:{path}")).stdout)
-    if _KEY_BLOCK.search(text):  # cut into runs, it could not be masked
+    if _KEY_BLOCK.search(text):  # a key that is split between rows could not be masked
         raise InvalidInput(f"{path} holds a private key, which blame would show in pieces.", "Use file.history.")
     if not text:
         return []
@@ -110,9 +110,9 @@ async def blame(repo: Repo, params: Blame) -> list[Run]:
     )
 
 
-def parse_blame(lines: list[str]) -> list[Run]:
+def parse_blame(lines: list[str]) -> list[BlameHunk]:
     """Each line has a header, then facts about its commit if that is new, then its text after a tab."""
-    runs: list[Run] = []
+    hunks: list[BlameHunk] = []
     facts: dict[str, dict[str, str]] = {}
     commit, number = "", 0
     for line in lines:
@@ -123,28 +123,30 @@ def parse_blame(lines: list[str]) -> list[Run]:
             facts.setdefault(commit, {})[name] = value
         else:
             content = line[1:].encode(errors="surrogateescape").decode(errors="replace")
-            if runs and runs[-1].commit == commit and number - runs[-1].line < RUN_LINES:
-                runs[-1].content += f"\n{content}"
+            if hunks and hunks[-1].commit == commit and number - hunks[-1].line < MAX_HUNK_LINES:
+                hunks[-1].content += f"\n{content}"
             else:
                 date = datetime.fromtimestamp(int(facts[commit]["author-time"]), UTC).isoformat()
-                runs.append(Run(line=number, commit=commit, author=facts[commit]["author"], date=date, content=content))
+                hunks.append(
+                    BlameHunk(line=number, commit=commit, author=facts[commit]["author"], date=date, content=content)
+                )
             commit = ""
-    return runs
+    return hunks
 
 
-class ListContributors(FileInput, Paged):
+class ContributorsInput(FileAtRevisionInput, Paged):
     pass
 
 
 class Contributor(Result):
-    author: Shown
-    email: Shown
+    author: Printable
+    email: Printable
     commits: int
     last: str
 
 
 @hug.read("file", "contributors")
-async def contributors(repo: Repo, params: ListContributors) -> list[Contributor]:
+async def contributors(repo: Repo, params: ContributorsInput) -> list[Contributor]:
     """Who has changed a file, through its renames, most commits first."""
     scope = [await repo.resolve(params.revision), "--", *literal([await repo.path(params.file)])]
     rows = [line.split("\0") for line in await repo.git.lines("log", "--follow", "--format=%aN%x00%aE%x00%as", *scope)]

@@ -5,24 +5,24 @@ from typing import Literal
 from pydantic import Field
 
 from opsgate import Failed, InvalidInput, Plan
-from opsgate_hug.git.commits import SHORT, Head, read_head, span
+from opsgate_hug.changes.plans import changed_file_effects, plan_change
+from opsgate_hug.git.commits import SHORT, Head, read_head, read_range
 from opsgate_hug.git.diffs import changed_paths
+from opsgate_hug.git.filenames import encode, first_few
 from opsgate_hug.git.index import read_flags, refresh_index
-from opsgate_hug.git.names import encode, some
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.status import read_status
-from opsgate_hug.planning import file_lines, plan
 from opsgate_hug.targets import TargetInput
 from opsgate_hug.tool import Message, hug
-from opsgate_hug.undo.snapshot import listed
+from opsgate_hug.undo.snapshot import file_effects
 
-Mode = Literal["soft", "mixed", "keep", "hard"]
+ResetMode = Literal["soft", "mixed", "keep", "hard"]
 
 
 @hug.change("h", "back")
 async def back(repo: Repo, params: TargetInput) -> Plan:
     """Move HEAD back, and keep the commits' changes staged (git reset --soft). The default is one commit."""
-    return await _move(repo, params, "soft")
+    return await _plan_reset(repo, params, "soft")
 
 
 @hug.change("h", "undo")
@@ -31,23 +31,23 @@ async def undo(repo: Repo, params: TargetInput) -> Plan:
 
     To take back an opsgate call, use gateway's undo.apply.
     """
-    return await _move(repo, params, "mixed")
+    return await _plan_reset(repo, params, "mixed")
 
 
 @hug.change("h", "rollback", destroys=True)
 async def rollback(repo: Repo, params: TargetInput) -> Plan:
     """Drop commits and their changes, and keep local edits (git reset --keep). It refuses if the two overlap."""
-    return await _move(repo, params, "keep")
+    return await _plan_reset(repo, params, "keep")
 
 
 @hug.change("h", "rewind", destroys=True)
 async def rewind(repo: Repo, params: TargetInput) -> Plan:
     """Move HEAD and drop every change to tracked files (git reset --hard). Untracked files stay."""
-    return await _move(repo, params, "hard")
+    return await _plan_reset(repo, params, "hard")
 
 
-async def _move(repo: Repo, params: TargetInput, mode: Mode) -> Plan:
-    repo.need_idle()
+async def _plan_reset(repo: Repo, params: TargetInput, mode: ResetMode) -> Plan:
+    repo.require_no_operation()
     status, head = await read_status(repo), await repo.resolve("HEAD")
     is_root = status.branch and params.is_default and mode != "hard" and await _is_root(repo, head)
     target = None if is_root else await params.commit_in(repo)
@@ -55,28 +55,35 @@ async def _move(repo: Repo, params: TargetInput, mode: Mode) -> Plan:
         return Plan()
     if target and mode != "hard" and await repo.is_ancestor(head, target):
         raise InvalidInput(f"{target[:SHORT]} is ahead of HEAD.", "To go forward, use branch.merge or h.rewind.")
-    dropped = await span(repo, head, *([f"^{target}"] if target else []))
+    dropped = await read_range(repo, head, f"^{target}") if target else await read_range(repo, head)
     changes = await changed_paths(repo, head, target)
     edited = [entry.path for entry in status.entries]
     where = f"to {target[:SHORT]}" if target else "to before its first commit"
-    effects = [f"move {status.branch or 'HEAD'} in {repo.root} from {head[:SHORT]} {where}"] * (target != head)
-    effects += dropped.lines("drop commit" if mode in ("keep", "hard") else "uncommit")
+    effects = []
+    if target != head:
+        effects.append(f"move {status.branch or 'HEAD'} in {repo.root} from {head[:SHORT]} {where}")
+    effects += dropped.effects("drop commit" if mode in ("keep", "hard") else "uncommit")
     writes = list(changes) if mode in ("keep", "hard") else []
     if mode == "keep" and (overlap := [path for path in (*edited, *status.untracked) if path in changes]):
         raise Failed(
-            f"Those commits touch files with local changes: {some(overlap)}.",
+            f"Those commits touch files with local changes: {first_few(overlap)}.",
             "Park the changes with w.wip, or drop them as well with h.rewind.",
         )
     if mode == "hard":
-        effects += listed("lose uncommitted changes to", edited)
-        # Status does not look at these, but a hard reset overwrites them.
+        effects += file_effects("lose uncommitted changes to", edited)
+        # `git status` skips assume-unchanged files, but a hard reset overwrites them.
         assumed = [path for path, flag in (await read_flags(repo)).items() if flag == "h"]
-        effects += listed("lose any changes to assume-unchanged", assumed if effects else [])
+        if effects:
+            effects += file_effects("lose any changes to assume-unchanged", assumed)
         writes += [*edited, *assumed]
     elif mode != "soft":
-        effects += listed("unstage", (entry.path for entry in status.staged))
-    kept = {"soft": "keep staged", "mixed": "keep unstaged"}.get(mode)
-    effects += listed(kept, changes) if kept else file_lines(changes)
+        effects += file_effects("unstage", (entry.path for entry in status.staged))
+    if mode == "soft":
+        effects += file_effects("keep staged", changes)
+    elif mode == "mixed":
+        effects += file_effects("keep unstaged", changes)
+    else:
+        effects += changed_file_effects(changes)
 
     async def apply() -> Head:
         await refresh_index(repo)
@@ -86,7 +93,7 @@ async def _move(repo: Repo, params: TargetInput, mode: Mode) -> Plan:
             await _remove_root(repo, head, mode)
         return await read_head(repo)
 
-    return await plan(
+    return await plan_change(
         repo,
         effects,
         apply,
@@ -103,7 +110,7 @@ async def _is_root(repo: Repo, commit: str) -> bool:
     return "\nparent " not in (await repo.git.text("cat-file", "commit", commit)).partition("\n\n")[0]
 
 
-async def _remove_root(repo: Repo, head: str, mode: Mode) -> None:
+async def _remove_root(repo: Repo, head: str, mode: ResetMode) -> None:
     if mode == "keep":
         await repo.git.apply("read-tree", "-m", "-u", head, repo.empty_tree)
     if mode != "soft":
@@ -111,25 +118,25 @@ async def _remove_root(repo: Repo, head: str, mode: Mode) -> None:
     await repo.git.apply("update-ref", "-d", "HEAD", head)
 
 
-class Squash(TargetInput):
+class SquashInput(TargetInput):
     message: Message | None = Field(None, description="The commit message")
 
 
 @hug.change("h", "squash")
-async def squash(repo: Repo, params: Squash) -> Plan:
+async def squash(repo: Repo, params: SquashInput) -> Plan:
     """Replace the commits after `target` with one, which also takes what is staged. The default is two commits.
 
     Without `message`, the new commit lists the old messages, oldest first.
     """
-    repo.need_idle()
+    repo.require_no_operation()
     status, head = await read_status(repo), await repo.resolve("HEAD")
-    status.need_no_conflicts()
+    status.require_no_conflicts()
     target = await params.commit_in(repo, default=2)
     if target == head:
         return Plan()
     if not await repo.is_ancestor(target, head):
         raise InvalidInput(f"{target[:SHORT]} is not an ancestor of HEAD.", "Name a commit from repo.log.")
-    squashed = await span(repo, head, f"^{target}")
+    squashed = await read_range(repo, head, f"^{target}")
     old = await repo.git.fields("log", "-z", "--reverse", "--format=%B", head, f"^{target}", "--")
     message = params.message or "\n\n".join([f"[squash] {squashed.count} commits", *map(str.strip, old)])
 
@@ -142,8 +149,8 @@ async def squash(repo: Repo, params: Squash) -> Plan:
             raise
         return await read_head(repo)
 
-    effects = [f"make one commit on {target[:SHORT]}: {message.strip().splitlines()[0]}", *squashed.lines("squash")]
-    effects += file_lines(await changed_paths(repo, target, head))
-    effects += listed("include staged", (entry.path for entry in status.staged))
+    effects = [f"make one commit on {target[:SHORT]}: {message.strip().splitlines()[0]}", *squashed.effects("squash")]
+    effects += changed_file_effects(await changed_paths(repo, target, head))
+    effects += file_effects("include staged", (entry.path for entry in status.staged))
     basis = [target, ascii(status.staged)]
-    return await plan(repo, effects, apply, basis=basis, warnings=squashed.rewrite_warnings())
+    return await plan_change(repo, effects, apply, basis=basis, warnings=squashed.rewrite_warnings())

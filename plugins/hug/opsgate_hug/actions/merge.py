@@ -5,66 +5,71 @@ from typing import Literal
 from pydantic import Field
 
 from opsgate import Failed, InvalidInput, Plan, Word
-from opsgate_hug.conflicts import run_to_end
-from opsgate_hug.git.commits import SHORT, Head, read_head, span
+from opsgate_hug.changes.conflicts import run_reporting_conflicts
+from opsgate_hug.changes.merge_rebase import prepare_merge, prepare_rebase, require_ready_to_merge
+from opsgate_hug.changes.plans import plan_change
+from opsgate_hug.git.commits import SHORT, Head, read_head, read_range
+from opsgate_hug.git.confinement import exists
 from opsgate_hug.git.diffs import changed_paths, paths_in
 from opsgate_hug.git.index import refresh_index
-from opsgate_hug.git.places import exists
 from opsgate_hug.git.repo import Repo
-from opsgate_hug.git.status import Status, read_status
-from opsgate_hug.integrating import merging, need_ready, rebasing
-from opsgate_hug.planning import plan
+from opsgate_hug.git.status import GitStatus, read_status
 from opsgate_hug.targets import as_count, commits_back
 from opsgate_hug.tool import Message, RepoInput, hug
-from opsgate_hug.undo.snapshot import listed
+from opsgate_hug.undo.snapshot import file_effects
 
 
-class TargetedInput(RepoInput):
+class CommitInput(RepoInput):
     target: Word
 
 
-class Merge(TargetedInput):
+class MergeInput(CommitInput):
     message: Message | None = Field(None, description="The commit message")
     ff: Literal["allow", "only", "never"] | None = Field(None, description="Whether to fast-forward")
 
 
 @hug.change("branch", "merge")
-async def merge(repo: Repo, params: Merge) -> Plan:
+async def merge(repo: Repo, params: MergeInput) -> Plan:
     """Merge the branch or commit `target` into the current branch (git merge)."""
-    await need_ready(repo)
+    await require_ready_to_merge(repo)
     flags = [{"allow": "--ff", "only": "--ff-only", "never": "--no-ff"}[params.ff]] if params.ff else []
-    flags += [f"--message={params.message}"] if params.message else []
-    return await (await merging(repo, params.target, await repo.resolve(params.target), flags)).plan(repo)
+    if params.message:
+        flags.append(f"--message={params.message}")
+    prepared = await prepare_merge(repo, params.target, await repo.resolve(params.target), flags)
+    return await prepared.plan(repo)
 
 
 @hug.change("branch", "rebase")
-async def rebase(repo: Repo, params: TargetedInput) -> Plan:
+async def rebase(repo: Repo, params: CommitInput) -> Plan:
     """Replay the current branch's commits on top of `target` (git rebase)."""
-    await need_ready(repo)
-    return await (await rebasing(repo, params.target, await repo.resolve(params.target))).plan(repo)
+    await require_ready_to_merge(repo)
+    prepared = await prepare_rebase(repo, params.target, await repo.resolve(params.target))
+    return await prepared.plan(repo)
 
 
 @hug.change("h", "pick")
-async def pick(repo: Repo, params: TargetedInput) -> Plan:
+async def pick(repo: Repo, params: CommitInput) -> Plan:
     """Copy the commit `target`, or a range A..B, onto the current branch (git cherry-pick)."""
     if as_count(params.target) is not None:
         raise InvalidInput("A count names commits that this branch already has.", "Give a commit or a range A..B.")
-    return await _replay(repo, "cherry-pick", params.target)
+    return await _plan_pick_or_revert(repo, "cherry-pick", params.target)
 
 
-class Revert(RepoInput):
+class RevertInput(RepoInput):
     target: Word = Field("1", description="A commit, a range A..B, or a number of last commits")
 
 
 @hug.change("h", "revert")
-async def revert(repo: Repo, params: Revert) -> Plan:
+async def revert(repo: Repo, params: RevertInput) -> Plan:
     """Add commits that take back earlier ones (git revert). This is the safe way for what has been pushed."""
     count = as_count(params.target)
-    return await _replay(repo, "revert", params.target if count is None else f"{await commits_back(repo, count)}..")
+    return await _plan_pick_or_revert(
+        repo, "revert", params.target if count is None else f"{await commits_back(repo, count)}.."
+    )
 
 
-async def _replay(repo: Repo, command: str, target: str) -> Plan:
-    await need_ready(repo)
+async def _plan_pick_or_revert(repo: Repo, command: str, target: str) -> Plan:
+    await require_ready_to_merge(repo)
     ends = [await repo.resolve(end or "HEAD") for end in target.split("..", 1)]
     commits = "..".join(ends) if len(ends) == 2 else f"{ends[0]}^!"
     flags = ["--no-edit"]
@@ -77,17 +82,17 @@ async def _replay(repo: Repo, command: str, target: str) -> Plan:
         paths = await paths_in(repo, commits)
 
     async def apply() -> Head:
-        return await run_to_end(repo, command, *flags, "..".join(ends))
+        return await run_reporting_conflicts(repo, command, *flags, "..".join(ends))
 
-    effects = (await span(repo, commits)).lines(command) + listed("file", sorted(paths))
-    return await plan(repo, effects, apply, writes=paths, sources=[commits], basis=ends)
+    effects = (await read_range(repo, commits)).effects(command) + file_effects("file", sorted(paths))
+    return await plan_change(repo, effects, apply, writes=paths, sources=[commits], basis=ends)
 
 
 @hug.change("branch", "continue")
-async def carry_on(repo: Repo, params: RepoInput) -> Plan:
+async def continue_operation(repo: Repo, params: RepoInput) -> Plan:
     """Go on with the merge, rebase, pick or revert in progress, once its conflicts are resolved."""
     status, operation = await read_status(repo), repo.layout.operation
-    status.need_no_conflicts()
+    status.require_no_conflicts()
     if operation is None:
         raise Failed("No merge, rebase, pick or revert is in progress.", "repo.status shows where things stand.")
     if operation in ("merge", "squash"):
@@ -97,23 +102,25 @@ async def carry_on(repo: Repo, params: RepoInput) -> Plan:
         is_empty = not status.entries and {"CHERRY_PICK_HEAD", "REVERT_HEAD"} & set(repo.layout.markers)
         args = [operation, "--skip" if is_empty and operation != "rebase" else "--continue"]
 
-    original = await _with_hash_lines(repo) if status.staged else None
+    original = await _commit_with_comment_lines(repo) if status.staged else None
 
     async def apply() -> Head:
         if original:
-            head = await run_to_end(repo, "commit", "--quiet", "--cleanup=whitespace", f"--reuse-message={original}")
+            head = await run_reporting_conflicts(
+                repo, "commit", "--quiet", "--cleanup=whitespace", f"--reuse-message={original}"
+            )
             if (await repo.reopened()).layout.operation is None:
                 return head
-        return await run_to_end(repo, *args)
+        return await run_reporting_conflicts(repo, *args)
 
-    effects = [f"continue the {operation}", *listed("commit", (entry.path for entry in status.staged))]
+    effects = [f"continue the {operation}", *file_effects("commit", (entry.path for entry in status.staged))]
     sources = [repo.layout.rebased_ref, "^HEAD"] if repo.layout.rebased_ref else []
     to_come = await paths_in(repo, *sources) if sources else set()
-    return await plan(repo, effects, apply, writes=to_come, sources=sources, basis=[ascii(status.staged)])
+    return await plan_change(repo, effects, apply, writes=to_come, sources=sources, basis=[ascii(status.staged)])
 
 
-async def _with_hash_lines(repo: Repo) -> str | None:
-    """The commit being replayed, if --continue would take lines of its message, such as "#12 fix", for comments."""
+async def _commit_with_comment_lines(repo: Repo) -> str | None:
+    """The commit being replayed, if a line of its message starts with "#". `--continue` would drop it as a comment."""
     layout = repo.layout
     if "rebase-merge" in layout.markers:
         amends = await exists(repo.machine, f"{layout.git_dir}/rebase-merge/amend")  # an edit, squash or fixup
@@ -141,12 +148,16 @@ async def abort(repo: Repo, params: RepoInput) -> Plan:
 
     effects = [f"abort the {operation or 'conflicted change'}" + (f" and go back to {start[:SHORT]}" if start else "")]
     writes = {*lost, *await changed_paths(repo, status.commit, start)}
-    made = await plan(repo, effects + listed("reset", lost), apply, writes=writes, sources=[start] if start else [])
-    made.destroys |= bool(made.warnings)  # they name the files that no snapshot can bring back
-    return made
+    planned = await plan_change(
+        repo, effects + file_effects("reset", lost), apply, writes=writes, sources=[start] if start else []
+    )
+    if planned.warnings:  # they name the files that no snapshot can bring back
+        planned.destroys = True
+    return planned
 
 
-async def _starting_point(repo: Repo, status: Status) -> str | None:
+async def _starting_point(repo: Repo, status: GitStatus) -> str | None:
+    """The commit that HEAD was at before the operation in progress."""
     records = [f"{folder}/orig-head" for folder in ("rebase-merge", "rebase-apply")] + ["sequencer/head"]
     script = 'for name do [ -L "$name" ] || cat "$name" 2>/dev/null; done; :'
     noted = (await repo.machine.shell(script, *records, cwd=repo.layout.git_dir)).text.split()

@@ -6,14 +6,14 @@ from typing import Literal
 from pydantic import Field, model_validator
 
 from opsgate import Content, Failed, InvalidInput, Paged, Plan, Result
+from opsgate_hug.changes.plans import plan_change
+from opsgate_hug.changes.staging import require_no_conflict_markers, select_files, stage_files
+from opsgate_hug.git.filenames import Printable, in_scope
 from opsgate_hug.git.index import SUBMODULE, Blob, check_out, set_index
-from opsgate_hug.git.names import Shown, in_scope
 from opsgate_hug.git.repo import Repo
-from opsgate_hug.git.status import Entry, read_status
-from opsgate_hug.planning import plan
-from opsgate_hug.staging import need_no_markers, select, stage_files
+from opsgate_hug.git.status import StatusEntry, read_status
 from opsgate_hug.tool import FilesInput, Path, RepoInput, hug
-from opsgate_hug.undo.snapshot import listed
+from opsgate_hug.undo.snapshot import file_effects
 
 KINDS = {
     "UU": "both modified",
@@ -28,18 +28,18 @@ SEARCHED_BYTES = 2**20
 _HUNK = re.compile(r"^<{7} .*\n(?>(?:(?![<>]{7} ).*\n)*)>{7} .*", re.MULTILINE)
 
 
-class ListConflicts(RepoInput, Paged):
+class ListConflictsInput(RepoInput, Paged):
     file: Path | None = None
 
 
 class Conflict(Result):
-    path: Shown
+    path: Printable
     kind: str
     hunks: str = ""
 
 
 @hug.read("w", "conflicts")
-async def conflicts(repo: Repo, params: ListConflicts) -> list[Conflict]:
+async def conflicts(repo: Repo, params: ListConflictsInput) -> list[Conflict]:
     """The files in conflict, each with its marked hunks. file.read with `working` gives a whole one.
 
     In a rebase, "us" is the branch being rebased onto, and "them" the commit being replayed.
@@ -48,7 +48,7 @@ async def conflicts(repo: Repo, params: ListConflicts) -> list[Conflict]:
     entries = [entry for entry in (await read_status(repo)).conflicts if in_scope(entry.path, scope)]
     rows = [Conflict(path=entry.path, kind=KINDS[entry.staged + entry.unstaged]) for entry in entries]
     page = list(zip(entries, rows, strict=True))[params.offset :][: params.limit]
-    found = await repo.disk.look([entry.path for entry, _ in page])
+    found = await repo.disk.lstat([entry.path for entry, _ in page])
     for entry, row in page:
         seen = found.get(entry.path)
         if seen and seen.is_file and seen.size <= SEARCHED_BYTES and not await repo.protected([entry.path]):
@@ -57,12 +57,12 @@ async def conflicts(repo: Repo, params: ListConflicts) -> list[Conflict]:
     return rows
 
 
-class Resolve(FilesInput):
+class ResolveInput(FilesInput):
     side: Literal["ours", "theirs"] | None = None
     content: Content | None = Field(None, description="The whole resolved file")
 
     @model_validator(mode="after")
-    def _one_way(self) -> "Resolve":
+    def _side_or_content(self) -> "ResolveInput":
         if self.side and self.content:
             raise ValueError("give side or content, not both")
         if self.content is not None and not self.side and len(self.paths) != 1:
@@ -71,13 +71,13 @@ class Resolve(FilesInput):
 
 
 @hug.change("w", "resolve")
-async def resolve(repo: Repo, params: Resolve) -> Plan:
+async def resolve(repo: Repo, params: ResolveInput) -> Plan:
     """Settle conflicts with one `side`'s whole file, with new `content`, or else with the files as they are now.
 
     In a rebase, ours is the branch being rebased onto, and theirs the commit being replayed.
     """
     scope = await params.scope(repo)
-    chosen = await select(repo, scope, untracked=False)
+    chosen = await select_files(repo, scope, untracked=False)
     entries = [entry for entry in chosen.entries if entry.conflicted]
     if not entries and not params.all:
         raise Failed("Those files have no conflict.", "w.conflicts lists the ones that do.")
@@ -85,7 +85,7 @@ async def resolve(repo: Repo, params: Resolve) -> Plan:
     if params.side:
         return await _take_side(repo, entries, params.side, chosen.warnings)
     if params.content is None:
-        await need_no_markers(repo, entries)
+        await require_no_conflict_markers(repo, entries)
     elif paths != scope or await repo.machine.confine(f"{repo.root}/{paths[0]}") != f"{repo.root}/{paths[0]}":
         raise InvalidInput(f"{params.paths[0]} is a folder or a symlink.", "Name one regular file, or choose a `side`.")
     elif _HUNK.search(params.content):
@@ -96,21 +96,28 @@ async def resolve(repo: Repo, params: Resolve) -> Plan:
             await repo.machine.write_file(f"{repo.root}/{paths[0]}", params.content.encode())
         await stage_files(repo, paths)
 
-    effects = listed("resolve as it is:" if params.content is None else "resolve with new content:", paths)
+    effects = file_effects("resolve as it is:" if params.content is None else "resolve with new content:", paths)
     files = [entry.path for entry in entries if not entry.is_submodule]
-    return await plan(repo, effects, apply, writes=files, warnings=chosen.warnings)
+    return await plan_change(repo, effects, apply, writes=files, warnings=chosen.warnings)
 
 
-async def _take_side(repo: Repo, entries: list[Entry], side: str, warnings: list[str]) -> Plan:
+async def _take_side(repo: Repo, entries: list[StatusEntry], side: str, warnings: list[str]) -> Plan:
     stage = 2 if side == "ours" else 3
-    versions = {e.path: [Blob(blob.mode, blob.id) for blob in e.index if blob.stage == stage] for e in entries}
-    kept, deleted = [path for path in versions if versions[path]], [path for path in versions if not versions[path]]
+    versions = {
+        entry.path: [Blob(blob.mode, blob.id) for blob in entry.index if blob.stage == stage] for entry in entries
+    }
+    kept = [path for path, blobs in versions.items() if blobs]
+    deleted = [path for path, blobs in versions.items() if not blobs]
 
     async def apply() -> None:
         await set_index(repo, versions)
         await repo.disk.remove(deleted)
         await check_out(repo, kept)
 
-    effects = listed(f"take {side}:", kept) + listed(f"delete, as in {side}:", deleted)
-    files = [e.path for e in entries if not e.is_submodule or any(b.mode != SUBMODULE for b in versions[e.path])]
-    return await plan(repo, effects, apply, writes=files, warnings=warnings)
+    effects = file_effects(f"take {side}:", kept) + file_effects(f"delete, as in {side}:", deleted)
+    files = [
+        entry.path
+        for entry in entries
+        if not entry.is_submodule or any(blob.mode != SUBMODULE for blob in versions[entry.path])
+    ]
+    return await plan_change(repo, effects, apply, writes=files, warnings=warnings)

@@ -1,3 +1,5 @@
+"""repo.status."""
+
 from typing import Literal
 
 from pydantic import Field
@@ -5,35 +7,36 @@ from pydantic import Field
 from opsgate import Offset, Page, Result
 from opsgate_hug.git.commits import SHORT
 from opsgate_hug.git.diffs import CHANGES
-from opsgate_hug.git.names import Shown, some
+from opsgate_hug.git.filenames import Printable, first_few
 from opsgate_hug.git.repo import Repo
-from opsgate_hug.git.status import Entry, read_status
+from opsgate_hug.git.status import StatusEntry, read_status
 from opsgate_hug.tool import RepoInput, hug
 
 
-class ShowStatus(RepoInput, Offset):
+class StatusInput(RepoInput, Offset):
     limit: int = Field(100, ge=1, le=1000, description="Most rows to return")
     format: Literal["short", "long"] = Field("short", description="long is only the summary. So it is in Hug")
 
 
 class FileStatus(Result):
-    path: Shown
+    path: Printable
     state: Literal["changed", "conflict", "untracked"]
     staged: str | None = None
     unstaged: str | None = None
-    old_path: Shown | None = None
+    old_path: Printable | None = None
 
     def text(self) -> str:
         changes = [f"staged {self.staged}" if self.staged else "", self.unstaged or ""]
         label = ", ".join(filter(None, changes)) or self.state
-        return f"{label}: {f'{self.old_path} -> ' if self.old_path else ''}{self.path}".replace("\n", "\\n")
+        path = f"{self.old_path} -> {self.path}" if self.old_path else self.path
+        return f"{label}: {path}".replace("\n", "\\n")
 
 
 class RepoStatus(Page[FileStatus]):
-    root: Shown
-    branch: Shown | None
+    root: Printable
+    branch: Printable | None
     commit: str | None
-    upstream: Shown | None
+    upstream: Printable | None
     ahead: int | None
     behind: int | None
     operation: str | None
@@ -56,7 +59,7 @@ class RepoStatus(Page[FileStatus]):
 
 
 @hug.read("repo", "status")
-async def status(repo: Repo, params: ShowStatus) -> RepoStatus:
+async def status(repo: Repo, params: StatusInput) -> RepoStatus:
     """The branch, its distance from upstream, and each changed or untracked file (git status).
 
     Paths start at the top of the repository. A submodule counts as changed when its commit has; for edits inside
@@ -64,7 +67,9 @@ async def status(repo: Repo, params: ShowStatus) -> RepoStatus:
     """
     found = await read_status(repo, renames=True)
     if repo.layout.filters and found.entries:
-        repo.context.note(f"Its filters ({some(repo.layout.filters)}) were not run, so files may only seem modified.")
+        repo.context.note(
+            f"Its filters ({first_few(repo.layout.filters)}) were not run, so files may only seem modified."
+        )
     rows = [_row(entry) for entry in sorted(found.entries, key=lambda entry: not entry.conflicted)]
     rows += [FileStatus(path=path, state="untracked") for path in found.untracked]
     return RepoStatus(
@@ -84,7 +89,7 @@ async def status(repo: Repo, params: ShowStatus) -> RepoStatus:
     )
 
 
-def _row(entry: Entry) -> FileStatus:
+def _row(entry: StatusEntry) -> FileStatus:
     if entry.conflicted:
         return FileStatus(path=entry.path, state="conflict")
     staged, unstaged = CHANGES.get(entry.staged), CHANGES.get(entry.unstaged)

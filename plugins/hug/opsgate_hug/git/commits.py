@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from opsgate import Offset, Page, Result, Word, together
-from opsgate_hug.git.names import Shown, literal
+from opsgate_hug.git.filenames import Printable, literal
 from opsgate_hug.git.repo import Repo
-from opsgate_hug.git.times import window
+from opsgate_hug.git.times import parse_time_range
 
 SHORT = 10
-LISTED = 30
+LISTED_COMMITS = 30
 LOOKAHEAD = 200
-"""How far past a page its history is counted. Counting all of a long one would cost far more than the page."""
+"""How many commits past the end of a page are counted for its total. Counting a whole long history is slow."""
 
 ALL_REFS = ("--branches", "--tags", "--remotes")
 """Not --all, which would take in snapshots and stashes."""
@@ -24,11 +24,11 @@ _COLUMNS = 6
 
 class Commit(Result):
     id: str
-    author: Shown
-    email: Shown
+    author: Printable
+    email: Printable
     date: str
-    refs: list[Shown]
-    subject: Shown
+    refs: list[Printable]
+    subject: Printable
     oneline: bool = Field(False, exclude=True)
 
     def text(self) -> str:
@@ -37,15 +37,16 @@ class Commit(Result):
         return f"{self.id[:SHORT]}{byline} {self.subject}{refs}"
 
 
-class LogFilters(Offset):
+class LogFiltersInput(Offset):
     limit: int = Field(10, ge=1, le=1000, description="Most rows to return")
     author: Word | None = Field(None, description="Part of a name or address")
     since: Word | None = Field(None, description="2026-01-31, 3d or '2 weeks ago'")
     until: Word | None = None
 
     async def flags(self, repo: Repo) -> list[str]:
-        times = await window(repo, self.since, self.until)
-        return [*times.flags(), *([f"--author={self.author}"] if self.author else []), "--regexp-ignore-case"]
+        times = await parse_time_range(repo, self.since, self.until)
+        author = [f"--author={self.author}"] if self.author else []
+        return [*times.flags(), *author, "--regexp-ignore-case"]
 
 
 def parse_commits(fields: Sequence[str]) -> list[Commit]:
@@ -66,11 +67,12 @@ async def commit_page(
 ) -> Page[Commit]:
     most = offset + limit + LOOKAHEAD
     path = await repo.path(file) if file else "."
-    # --follow loses track of a folder's history, and takes no --skip.
-    is_file = (
-        follow and path != "." and not await repo.git.fields("ls-tree", "-dz", "HEAD", *literal([path]), ok=(0, 128))
-    )
-    scope = [*(["--follow"] if is_file else []), "--", *(literal([path]) if path != "." else [])]
+    scope = ["--"] if path == "." else ["--", *literal([path])]
+    # --follow works only for a file. It does not go with --skip, so the page is cut out below.
+    if follow and path != ".":
+        is_folder = await repo.git.fields("ls-tree", "-dz", "HEAD", *literal([path]), ok=(0, 128))
+        if not is_folder:
+            scope = ["--follow", *scope]
     fields = await repo.git.fields("log", *FORMAT, f"--max-count={most}", "--fixed-strings", *args, *scope)
     total = len(fields) // _COLUMNS
     if total == most:
@@ -80,38 +82,45 @@ async def commit_page(
 
 
 @dataclass(frozen=True)
-class Span:
-    """Some commits, of which a plan lists the newest."""
+class CommitRange:
+    """The commits of a revision range: how many there are, the newest few, and which are on no remote."""
 
     newest: list[Commit]
     count: int
     unpushed: set[str]
 
-    def lines(self, verb: str, *, mark_pushed: bool = True) -> list[str]:
-        pushed = {commit.id for commit in self.newest if mark_pushed} - self.unpushed
-        lines = [f"{verb} {c.id[:SHORT]} {c.subject}{' (pushed)' * (c.id in pushed)}" for c in self.newest]
-        return lines + [f"{verb} {self.count - len(lines)} older commits"] * (self.count > len(lines))
+    def effects(self, verb: str, *, mark_pushed: bool = True) -> list[str]:
+        """A plan's lines: one for each of the newest commits, and one that counts the rest."""
+        lines = []
+        for commit in self.newest:
+            mark = " (pushed)" if mark_pushed and commit.id not in self.unpushed else ""
+            lines.append(f"{verb} {commit.id[:SHORT]} {commit.subject}{mark}")
+        if self.count > len(self.newest):
+            lines.append(f"{verb} {self.count - len(self.newest)} older commits")
+        return lines
 
     def rewrite_warnings(self) -> list[str]:
         pushed = self.count - len(self.unpushed)
-        return [f"Already pushed: {pushed} of these commits. Others may have built on them."] * (pushed > 0)
+        return [f"Already pushed: {pushed} of these commits. Others may have built on them."] if pushed > 0 else []
 
 
-async def span(repo: Repo, *revisions: str) -> Span:
-    """The commits that git's range syntax selects: ids, and ids after ^."""
+async def read_range(repo: Repo, *revisions: str) -> CommitRange:
+    """The commits that `git rev-list REVISIONS` selects, such as `B ^A` for those in B that A lacks."""
     count, unpushed = await together(
         [
             repo.git.lines("rev-list", "--count", *revisions, "--"),
             repo.git.lines("rev-list", "--not", "--remotes", "--not", *revisions, "--"),
         ]
     )
-    return Span(await read_commits(repo, f"--max-count={LISTED}", *revisions), int(count[0]), set(unpushed))
+    return CommitRange(
+        await read_commits(repo, f"--max-count={LISTED_COMMITS}", *revisions), int(count[0]), set(unpushed)
+    )
 
 
 class Head(Result):
     """Where a change left HEAD."""
 
-    branch: Shown | None
+    branch: Printable | None
     commit: str | None
 
     def text(self) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
 from opsgate import Result, TextPage
-from opsgate_hug.git.names import Shown, literal, some
-from opsgate_hug.git.repo import Repo, need_plain
+from opsgate_hug.git.filenames import Printable, first_few, literal
+from opsgate_hug.git.repo import Repo, require_normal_paths
 
 CHANGES = {
     "A": "added",
@@ -25,16 +25,17 @@ JSON_FILES = 40
 
 
 class FileChange(Result):
-    path: Shown
+    path: Printable
     change: str
-    old_path: Shown | None = None
+    old_path: Printable | None = None
     added: int | None
     """None for a binary file."""
     deleted: int | None
 
     def text(self) -> str:
         counts = "binary" if self.added is None else f"+{self.added} -{self.deleted}"
-        return f"{self.change} {f'{self.old_path} -> ' if self.old_path else ''}{self.path} {counts}"
+        path = f"{self.old_path} -> {self.path}" if self.old_path else self.path
+        return f"{self.change} {path} {counts}"
 
 
 class Diff(TextPage):
@@ -48,14 +49,19 @@ class Diff(TextPage):
 
 
 def parse_changes(fields: Iterable[str]) -> dict[tuple[str, ...], FileChange]:
-    """`--raw --numstat -z`, by each file's real names. A file that was only touched has no counts, and is left out."""
+    """Parse `git diff --raw --numstat -z`. Each key is a file's name, or the old and new names of a rename or copy.
+
+    A file whose time changed but whose content did not has no line counts, and is left out.
+    """
     letters = {}
     changes: dict[tuple[str, ...], FileChange] = {}
     remaining = iter(fields)
     for record in remaining:
         if record.startswith(":"):
             letter = record.rpartition(" ")[2][0]
-            letters[[next(remaining) for _ in range(2 if letter in "RC" else 1)][-1]] = letter
+            if letter in "RC":
+                next(remaining)  # the old name of a rename or copy
+            letters[next(remaining)] = letter
             continue
         added, deleted, path = record.split("\t", 2)
         names = (path,) if path else (next(remaining), next(remaining))
@@ -74,7 +80,7 @@ async def read_changes(
 ) -> dict[tuple[str, ...], FileChange]:
     flags = ["--find-renames", "--raw", "--numstat", "-z"]
     changes = parse_changes(await repo.git.fields("diff", *PLAIN, *flags, *sides, "--", *literal(paths)))
-    need_plain(name for names in changes for name in names)
+    require_normal_paths(name for names in changes for name in names)
     return changes
 
 
@@ -117,13 +123,14 @@ async def read_diff(
 def _totals(changes: Iterable[FileChange]) -> str:
     counts = [(change.added or 0, change.deleted or 0) for change in changes]
     added, deleted = map(sum, zip(*counts, strict=True))
-    return f"{len(counts)} file{'s' * (len(counts) != 1)}, +{added} -{deleted}"
+    noun = "file" if len(counts) == 1 else "files"
+    return f"{len(counts)} {noun}, +{added} -{deleted}"
 
 
 async def _patch(repo: Repo, sides: Sequence[str], paths: Sequence[str], files: Iterable[tuple[str, ...]]) -> str:
     hidden = [name for names in files if await repo.protected(names) for name in names]
     if hidden:
-        repo.context.note(f"Protected, so not shown: {some(hidden)}.")
+        repo.context.note(f"Protected, so not shown: {first_few(hidden)}.")
     scope = [*literal(paths), *(f":(exclude,literal){name}" for name in hidden)]
     flags = [*PLAIN, *PREFIXES, "--find-renames"]
     done = await repo.git.run("diff", *flags, *sides, "--", *scope, max_bytes=PATCH_BYTES)

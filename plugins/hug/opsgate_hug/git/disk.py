@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from opsgate import Machine
-from opsgate_hug.git.names import decode, folders_of, nul_list
+from opsgate_hug.git.filenames import decode, folders_of, nul_list
 
-# GNU and busybox take -c, and the BSDs -f. No path of git's holds "//", so that ends a name.
+# GNU and busybox take -c, and the BSDs -f. No path in a repository contains "//", so that marks the end of a name.
 _STAT = r"""
 if stat -c %s / >/dev/null 2>&1; then stat -c '%f %s %Y %n//' -- "$@"; else stat -f '%Xp %z %m %N//' -- "$@"; fi
 for path do [ -L "$path" ] || [ -r "$path" ] || [ ! -f "$path" ] || printf '0 0 0 %s//\n' "$path"; done
@@ -39,11 +39,14 @@ class Disk:
     machine: Machine
     folder: str
 
-    async def look(self, paths: Collection[str]) -> dict[str, Stat]:
-        """Those of the paths, and of the folders above them, that exist. Nothing exists behind a symlink."""
+    async def lstat(self, paths: Collection[str]) -> dict[str, Stat]:
+        """The `Stat` of each of these paths, and of each folder above them, that exists.
+
+        As in git, a path whose folder is a symlink counts as missing.
+        """
         asked = {place for path in paths for place in (path, *folders_of(path))}
         found = {}
-        output = await self._each(["sh", "-c", _STAT, "sh"], (f"./{path}" for path in asked))
+        output = await self._xargs(["sh", "-c", _STAT, "sh"], (f"./{path}" for path in asked))
         for line in output.split("//\n")[:-1]:
             mode, size, modified, path = line.split(" ", 3)
             found[path.removeprefix("./")] = Stat(int(mode, 16), int(size), int(modified))
@@ -52,16 +55,16 @@ class Disk:
 
     async def remove(self, paths: Collection[str]) -> None:
         """Delete files, and the folders that this leaves empty."""
-        found = await self.look(paths)
+        found = await self.lstat(paths)
         files = [path for path in paths if path in found and not found[path].is_folder]
-        await self._each(["rm", "-f", "--"], files)
+        await self._xargs(["rm", "-f", "--"], files)
         folders = sorted({folder for path in files for folder in folders_of(path)}, reverse=True)
-        await self._each(["sh", "-c", 'rmdir -- "$@" || :', "sh"], folders)
+        await self._xargs(["sh", "-c", 'rmdir -- "$@" || :', "sh"], folders)
 
     async def chmod(self, mode: int, paths: Iterable[str]) -> None:
-        await self._each(["chmod", f"{stat.S_IMODE(mode):o}"], (f"./{path}" for path in paths))
+        await self._xargs(["chmod", f"{stat.S_IMODE(mode):o}"], (f"./{path}" for path in paths))
 
-    async def _each(self, argv: list[str], paths: Iterable[str]) -> str:
+    async def _xargs(self, argv: list[str], paths: Iterable[str]) -> str:
         if not (names := nul_list(paths)):
             return ""
         timeout = self.machine.context.limits.job_timeout

@@ -3,14 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from opsgate_hug.git.names import literal, nul_list
+from opsgate_hug.git.filenames import literal, nul_list
 from opsgate_hug.git.process import ENVIRONMENT
 from opsgate_hug.git.repo import Repo
 
 SUBMODULE = "160000"
 
-# `git add -N` takes an entry's mode from its file, which may have changed or gone. So it is shown stand-ins.
-_INTEND = r"""
+# `git add -N` takes an entry's mode from its file, which may have changed or gone.
+# So it runs in a temporary work tree, on empty files that have the right modes.
+_ADD_INTENT = r"""
 set -e
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -56,17 +57,20 @@ async def read_tree(repo: Repo, commit: str | None) -> dict[str, list[Blob]]:
 
 
 async def set_index(repo: Repo, entries: Mapping[str, Sequence[Blob]]) -> None:
-    """Give each path exactly these versions. None at all takes it out of the index."""
+    """Give each path exactly these index entries. An empty list takes the path out of the index."""
     removals = (f"0 {'0' * len(repo.empty_tree)}\t{path}" for path in entries)
     additions = (f"{blob.mode} {blob.id} {blob.stage}\t{path}" for path, blobs in entries.items() for blob in blobs)
     if entries:
         await repo.git.apply("update-index", "-z", "--index-info", stdin=nul_list([*removals, *additions]))
 
 
-async def intend(repo: Repo, modes: Mapping[str, str]) -> None:
+async def mark_intent_to_add(repo: Repo, modes: Mapping[str, str]) -> None:
+    """`git add --intent-to-add` for each path, with the given mode."""
     if modes:
         pairs = [word for path, mode in modes.items() for word in (mode, path)]
-        await repo.machine.shell(_INTEND, repo.layout.git_dir, *pairs, env=ENVIRONMENT, stdin=nul_list(literal(modes)))
+        await repo.machine.shell(
+            _ADD_INTENT, repo.layout.git_dir, *pairs, env=ENVIRONMENT, stdin=nul_list(literal(modes))
+        )
 
 
 async def check_out(repo: Repo, paths: Iterable[str]) -> None:
@@ -76,5 +80,5 @@ async def check_out(repo: Repo, paths: Iterable[str]) -> None:
 
 
 async def refresh_index(repo: Repo) -> None:
-    """Reads never do this, and without it git takes a file that was only touched for an edited one."""
+    """Update the index's file times. Reads never do, and until then git treats a touched file as an edited one."""
     await repo.git.apply("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh")

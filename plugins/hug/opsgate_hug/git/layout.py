@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from opsgate import Denied, Executor, Host, Machine, MissingProgram, NotFound
-from opsgate_hug.git.names import decode, shown
+from opsgate_hug.git.filenames import decode, printable
 from opsgate_hug.git.process import ENVIRONMENT, failure
 
 OPERATIONS = {
@@ -20,13 +20,14 @@ OPERATIONS = {
 """What each file in the git dir says is in progress. The first that exists decides."""
 
 _MARKERS = (*OPERATIONS, "index.lock")
-_DECIDING = (
+# A cached layout is dropped when one of these files in the git dir changes.
+_WATCHED_FILES = (
     *("config", "config.worktree", "commondir", "shallow", "info/grafts", "worktrees"),
     *("objects", "objects/pack", "objects/info/alternates"),
 )
-_LINKABLE = ("", "/index", "/refs", "/packed-refs", "/logs")
-"""What changes too often for a stamp, but must be probed again once it is a symlink."""
-_KEPT_LAYOUTS = 256
+_WATCHED_FOR_SYMLINKS = ("", "/index", "/refs", "/packed-refs", "/logs")
+"""These change too often to compare their times, so a cached layout is dropped only if one becomes a symlink."""
+_CACHED_LAYOUTS = 256
 
 # --show-toplevel comes last because it fails where there is no work tree.
 _PROBE = r"""
@@ -58,7 +59,7 @@ class Layout:
     git_dir: str
     common_dir: str
     object_format: str
-    borrowed: list[str]
+    linked_paths: list[str]
     """Alternates, and symlinks in the git dir: the other places that git would read."""
     markers: list[str]
     rebased_ref: str | None
@@ -76,18 +77,19 @@ class Layout:
         return self._subsections("filter") | ({"lfs"} if extends_lfs else set())
 
     def overrides(self) -> list[str]:
+        """The `-c` settings that turn off the filters, hooks and mailmap file in the repository's own config."""
         hooks = self._subsections("hook")
         if odd := [name for name in self.filters | hooks if "=" in name]:  # -c ends a key at the first =
             raise Denied(
-                f"This repository names a program {shown(odd[0])!r}, which cannot be turned off for reading.",
+                f"This repository names a program {printable(odd[0])!r}, which cannot be turned off for reading.",
                 "The user can rename it in the repository's config.",
             )
         off = ("clean=", "smudge=", "process=", "required=false")
-        return [
-            *(f"filter.{name}.{setting}" for name in sorted(self.filters) for setting in off),
-            *(f"hook.{name}.enabled=false" for name in sorted(hooks)),
-            *(["mailmap.file=/dev/null"] if "mailmap.file" in self.settings else []),
-        ]
+        overrides = [f"filter.{name}.{setting}" for name in sorted(self.filters) for setting in off]
+        overrides += [f"hook.{name}.enabled=false" for name in sorted(hooks)]
+        if "mailmap.file" in self.settings:
+            overrides.append("mailmap.file=/dev/null")
+        return overrides
 
     def _subsections(self, section: str) -> set[str]:
         keys = (key.partition(".") for key in self.settings)
@@ -98,29 +100,30 @@ async def find_layout(machine: Machine, folder: str) -> Layout:
     """On this machine, a plain repository is probed again only when a file that decides its layout has changed."""
     if not machine.host.is_local:
         return await _probe(machine, folder)
-    known = machine.keep(_known_layouts)
+    known = machine.keep(_layout_cache)
     git_dir, signature = _signature(folder)
     if folder in known and known[folder][0] == signature:
         return known[folder][1]
     layout = await _probe(machine, folder)
     includes = any(key.startswith("include") for key in layout.settings)
-    if layout.git_dir == layout.common_dir == git_dir and not (includes or layout.borrowed or layout.operation):
-        if len(known) >= _KEPT_LAYOUTS:
+    if layout.git_dir == layout.common_dir == git_dir and not (includes or layout.linked_paths or layout.operation):
+        if len(known) >= _CACHED_LAYOUTS:
             known.clear()
         known[folder] = signature, layout
     return layout
 
 
-def _known_layouts(host: Host, executor: Executor) -> dict[str, tuple[object, Layout]]:
+def _layout_cache(host: Host, executor: Executor) -> dict[str, tuple[object, Layout]]:
     return {}
 
 
 def _signature(folder: str) -> tuple[str, object]:
+    """The git dir that the folder seems to belong to, and a value that changes whenever its layout may have."""
     while folder != "/" and not any(os.path.lexists(f"{folder}/{name}") for name in (".git", "HEAD")):
         folder = os.path.dirname(folder)
     git_dir = f"{folder}/.git"
-    stamps = [_stamp(f"{git_dir}/{name}") for name in (*_DECIDING, *_MARKERS)]
-    links = [os.path.islink(git_dir + name) for name in _LINKABLE]
+    stamps = [_stamp(f"{git_dir}/{name}") for name in (*_WATCHED_FILES, *_MARKERS)]
+    links = [os.path.islink(git_dir + name) for name in _WATCHED_FOR_SYMLINKS]
     return git_dir, (git_dir, links, os.path.exists(f"{git_dir}/HEAD"), stamps)
 
 
@@ -142,20 +145,20 @@ async def _probe(machine: Machine, folder: str) -> Layout:
         )
     if done.exit_code:
         raise failure("rev-parse", done.error_text)
-    found, common_dir, markers, rebased, borrowed, *config = decode(done.stdout).split("\0")
+    found, common_dir, markers, rebased, linked_paths, *config = decode(done.stdout).split("\0")
     object_format, git_dir, _, *work_tree = found.split("\n")
-    places = borrowed.split("\n")[:-1]
+    places = linked_paths.split("\n")[:-1]
     if len(work_tree) > 1 or not all(path.startswith("/") for path in (*work_tree, *places)):
         raise Denied(f"A path of the repository at {folder} holds a control character.", "The user can rename it.")
     entries = zip(config[0::2], config[1::2], strict=False)
     own = [entry.partition("\n") for scope, entry in entries if scope in ("local", "worktree")]
     return Layout(
-        work_tree[0] if work_tree else None,
-        git_dir,
-        common_dir,
-        object_format,
-        places,
-        markers.split(),
-        rebased if rebased.startswith("refs/heads/") else None,
-        {key: value for key, _, value in own},
+        work_tree=work_tree[0] if work_tree else None,
+        git_dir=git_dir,
+        common_dir=common_dir,
+        object_format=object_format,
+        linked_paths=places,
+        markers=markers.split(),
+        rebased_ref=rebased if rebased.startswith("refs/heads/") else None,
+        settings={key: value for key, _, value in own},
     )

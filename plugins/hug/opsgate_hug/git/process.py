@@ -1,13 +1,17 @@
-"""Running git: disarmed to read, and with the user's hooks to change. Neither way can wait for a person."""
+"""Running git.
+
+Reads run with hooks, filters and the network turned off. Changes run as they would for the user. In both, git can open
+no editor and ask for no password.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Unpack
 
 from opsgate import Completed, Failed, Machine, RunOptions
-from opsgate_hug.git.names import decode
+from opsgate_hug.git.filenames import decode
 
-_INHERITED = (
+_UNSET_VARIABLES = (
     *("DIR", "WORK_TREE", "IMPLICIT_WORK_TREE", "COMMON_DIR", "INDEX_FILE", "NAMESPACE", "PREFIX"),
     *("OBJECT_DIRECTORY", "ALTERNATE_OBJECT_DIRECTORIES", "GRAFT_FILE", "SHALLOW_FILE", "QUARANTINE_PATH"),
     *("CONFIG", "CONFIG_PARAMETERS", "EXTERNAL_DIFF", "DIFF_OPTS"),
@@ -15,7 +19,7 @@ _INHERITED = (
 )
 
 ENVIRONMENT: dict[str, str | None] = {
-    **{f"GIT_{name}": None for name in _INHERITED},
+    **{f"GIT_{name}": None for name in _UNSET_VARIABLES},
     "GIT_EDITOR": ":",
     "GIT_SEQUENCE_EDITOR": ":",
     "GIT_TERMINAL_PROMPT": "0",
@@ -25,15 +29,21 @@ ENVIRONMENT: dict[str, str | None] = {
     "LANGUAGE": "C",  # English messages, while hooks keep the user's encoding
 }
 
-# A partial clone fetches missing objects through programs that its config names. Old versions lack the first switch.
-# The protocol that is allowed would run as `git remote-NAME`, so it has a name that no alias can have.
-READING = {**ENVIRONMENT, "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "no_fetch", "GIT_OPTIONAL_LOCKS": "0"}
+# A partial clone fetches missing objects through programs that its config names. GIT_NO_LAZY_FETCH stops that, but
+# old versions lack it, so only a made-up protocol is allowed as well. Git would run `git remote-NAME` for that
+# protocol, so its name has an underscore, which no alias can have.
+READ_ENVIRONMENT = {
+    **ENVIRONMENT,
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_ALLOW_PROTOCOL": "no_fetch",
+    "GIT_OPTIONAL_LOCKS": "0",
+}
 
-_ALWAYS = ("core.quotePath=false", "color.ui=false", "submodule.recurse=false", "i18n.logOutputEncoding=UTF-8")
-_DISARMED = (
+_COMMON_SETTINGS = ("core.quotePath=false", "color.ui=false", "submodule.recurse=false", "i18n.logOutputEncoding=UTF-8")
+_READ_SETTINGS = (
     "core.fsmonitor=",  # before 2.35, `false` would be a program's name
     "core.hooksPath=/dev/null",
-    "help.autocorrect=0",  # or an alias with a similar name would do
+    "help.autocorrect=0",  # or git could run an alias with a similar name
     "log.showSignature=false",
     "log.showRoot=true",
     "log.follow=false",
@@ -61,8 +71,8 @@ _HINTS = {
     "not allowed\nfatal: unable to read": _PARTIAL,
 }
 
-# This warning quotes an attributes file, and a repository's config can name any file as one.
-_QUOTING = " is not a valid attribute name: "
+# This warning is left out of errors. It quotes an attributes file, and a repository's config can name any file as one.
+_ATTRIBUTE_WARNING = " is not a valid attribute name: "
 
 KEPT_BYTES = 2**16
 
@@ -77,8 +87,8 @@ class Git:
 
     async def run(self, *args: str, **options: Unpack[RunOptions]) -> Completed:
         """Run with none of the repository's programs."""
-        options["env"] = {**READING, **options.get("env", {})}
-        return await self._run([*_DISARMED, *self.overrides], args, options)
+        options["env"] = {**READ_ENVIRONMENT, **options.get("env", {})}
+        return await self._run([*_READ_SETTINGS, *self.overrides], args, options)
 
     async def text(self, *args: str, **options: Unpack[RunOptions]) -> str:
         return decode((await self.run(*args, **options)).stdout).removesuffix("\n")
@@ -90,8 +100,8 @@ class Git:
         """The output of a command that was given -z."""
         return decode((await self.run(*args, **options)).stdout).split("\0")[:-1]
 
-    async def holds(self, *args: str) -> bool:
-        """The answer of a command that says no with exit code 1."""
+    async def succeeds(self, *args: str) -> bool:
+        """True for exit code 0 and False for 1. Any other code is a failure."""
         return (await self.run(*args, ok=(0, 1))).exit_code == 0
 
     async def apply(self, *args: str, stdin: bytes = b"") -> Completed:
@@ -108,7 +118,7 @@ class Git:
 
     async def _run(self, settings: Sequence[str], args: Sequence[str], options: RunOptions) -> Completed:
         ok = options.get("ok") or (0,)
-        flags = [word for setting in (*_ALWAYS, *settings) for word in ("-c", setting)]
+        flags = [word for setting in (*_COMMON_SETTINGS, *settings) for word in ("-c", setting)]
         options.update({"cwd": self.folder, "ok": None})
         done = await self.machine.run(["git", *self.options, *flags, *args], **options)
         if done.exit_code not in ok:
@@ -121,6 +131,8 @@ class Git:
 def failure(command: str, output: str) -> Failed:
     """Git's own words, without its progress meters and its advice about shell commands."""
     lines = (line.rstrip("\r").rpartition("\r")[2] for line in output.split("\n"))
-    said = "\n".join(line for line in lines if line.strip() and not line.startswith("hint:") and _QUOTING not in line)
-    hint = next((hint for sign, hint in _HINTS.items() if sign in said), "Mend what it names, then repeat the call.")
-    return Failed(f"git {command} failed: {said or 'it, or one of its hooks, gave no reason.'}", hint)
+    message = "\n".join(
+        line for line in lines if line.strip() and not line.startswith("hint:") and _ATTRIBUTE_WARNING not in line
+    )
+    hint = next((hint for sign, hint in _HINTS.items() if sign in message), "Mend what it names, then repeat the call.")
+    return Failed(f"git {command} failed: {message or 'it, or one of its hooks, gave no reason.'}", hint)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from opsgate import Ambiguous, Denied, Failed, InvalidInput, Machine, NotFound, is_within, suggest
 from opsgate_hug.git.disk import Disk
+from opsgate_hug.git.filenames import first_few, folders_of, literal, printable
 from opsgate_hug.git.layout import Layout, find_layout
-from opsgate_hug.git.names import folders_of, literal, shown, some
 from opsgate_hug.git.process import Git
 
 HEADS = "refs/heads/"
@@ -22,10 +22,12 @@ def never_committed(path: str) -> NotFound:
     return NotFound(f"No commit has {path}: it is untracked, new or misspelt.", "repo.status lists untracked files.")
 
 
-def need_plain(paths: Iterable[str]) -> None:
-    """Git checks a path when it enters the index, but follows whatever a ready-made index holds."""
+def require_normal_paths(paths: Iterable[str]) -> None:
+    """Refuse paths with an empty, `.` or `..` part. Git never adds one, but follows one that is in a crafted index."""
     if odd := [path for path in paths if path != "." and {"", ".", ".."} & set(path.removesuffix("/").split("/"))]:
-        raise Denied(f"The repository lists a path that git never writes: {some(odd)}.", "The user must look at it.")
+        raise Denied(
+            f"The repository lists a path that git never writes: {first_few(odd)}.", "The user must look at it."
+        )
 
 
 class Repo:
@@ -37,9 +39,11 @@ class Repo:
         self.root = layout.work_tree or layout.git_dir
         self.lock = f"repo:{layout.common_dir}"
         self.empty_tree = _EMPTY_TREES[layout.object_format]
-        # Left to search from the top of an unusual work tree, git might find another repository there.
+        # Unless the git dir is ROOT/.git, git is told where it is: its own search could find another repository.
         is_plain = layout.git_dir == f"{self.root}/.git"
-        places = [f"--git-dir={layout.git_dir}", *([f"--work-tree={self.root}"] if layout.work_tree else [])]
+        places = [f"--git-dir={layout.git_dir}"]
+        if layout.work_tree:
+            places.append(f"--work-tree={self.root}")
         self.git = Git(machine, self.root, [] if is_plain else places, layout.overrides())
         self.disk = Disk(machine, self.root)
 
@@ -48,7 +52,7 @@ class Repo:
         cwd = await machine.confine(folder)
         repo = cls(machine, cwd, await find_layout(machine, cwd))
         outer = [path for path in (repo.layout.git_dir, repo.layout.common_dir) if not is_within(path, repo.root)]
-        for path in {repo.root, *outer, *repo.layout.borrowed} - {cwd}:
+        for path in {repo.root, *outer, *repo.layout.linked_paths} - {cwd}:
             await machine.confine(path)
         return repo
 
@@ -56,11 +60,11 @@ class Repo:
         """The repository as it is after a change, which may have started or ended an operation."""
         return await Repo.open(self.machine, self.root)
 
-    def need_work_tree(self) -> None:
+    def require_work_tree(self) -> None:
         if self.layout.work_tree is None:
             raise InvalidInput(f"{self.root} is a bare repository: it has no files.", "Set cwd to a work tree.")
 
-    def need_idle(self) -> None:
+    def require_no_operation(self) -> None:
         if operation := self.layout.operation:
             raise Failed(
                 f"A {operation} is in progress.", "Finish it with branch.continue, or drop it with branch.abort."
@@ -69,8 +73,8 @@ class Repo:
     async def find(self, revision: str) -> str | None:
         """The commit that a revision names."""
         # cat-file takes exactly one object, where rev-parse would also take ranges and negations.
-        named = await self._object(revision)
-        return named and await self._object(f"{named}^{{commit}}")
+        named = await self._object_id(revision)
+        return named and await self._object_id(f"{named}^{{commit}}")
 
     async def resolve(self, revision: str) -> str:
         if commit := await self.find(revision):
@@ -78,13 +82,14 @@ class Repo:
         if not await self.head():
             raise NotFound(f"There is no commit {revision}: this branch has none yet.", "w.commit makes the first.")
         shallow = await self.git.text("rev-parse", "--is-shallow-repository") == "true"
+        where = " in this shallow clone" if shallow else ""
         raise NotFound(
-            f"There is no commit {revision}{' in this shallow clone' * shallow}.",
+            f"There is no commit {revision}{where}.",
             "Give one commit, branch or tag. repo.log and branch.list show them.",
         )
 
     async def head(self) -> str | None:
-        return await self._object("HEAD")
+        return await self._object_id("HEAD")
 
     async def branch(self) -> str | None:
         """The current branch, or None when HEAD is detached."""
@@ -100,22 +105,22 @@ class Repo:
         lines = await self.git.lines("for-each-ref", "--format=%(refname) %(objectname)", *prefixes)
         return {name: target for name, _, target in (line.partition(" ") for line in lines)}
 
-    async def named(self, prefix: str, name: str) -> str:
-        """What an existing branch or tag holds."""
+    async def ref_target(self, prefix: str, name: str) -> str:
+        """The object id that a branch or tag points to. It must exist."""
         refs = await self.refs(prefix)
         if prefix + name not in refs:
-            names = (shown(ref.removeprefix(prefix)) for ref in refs)
+            names = (printable(ref.removeprefix(prefix)) for ref in refs)
             raise NotFound(f"There is no {'tag' if prefix == TAGS else 'branch'} {name}.", suggest(name, names))
         return refs[prefix + name]
 
-    async def need_free_name(self, prefix: str, name: str) -> None:
-        if name in ("HEAD", "@") or not await self.git.holds("check-ref-format", prefix + name):
+    async def require_free_name(self, prefix: str, name: str) -> None:
+        if name in ("HEAD", "@") or not await self.git.succeeds("check-ref-format", prefix + name):
             raise InvalidInput(f"{name!r} cannot name a branch or tag.", "Leave out spaces, '..' and ~^:?*[\\.")
         if prefix + name in await self.refs(prefix + name):
             raise Failed(f"{name} already exists.", "Choose another name.")
 
     async def is_ancestor(self, older: str, newer: str) -> bool:
-        return await self.git.holds("merge-base", "--is-ancestor", older, newer)
+        return await self.git.succeeds("merge-base", "--is-ancestor", older, newer)
 
     async def merge_base(self, one: str, other: str) -> str | None:
         return await self.git.text("merge-base", one, other, ok=(0, 1)) or None
@@ -124,15 +129,15 @@ class Repo:
         return (await self.paths([given]))[0]
 
     async def paths(self, given: Sequence[str]) -> list[str]:
-        """Paths from the top of the work tree, which is where answers start them too.
+        """The caller's paths, made relative to the top of the work tree, as the paths in results are.
 
-        Under a `cwd` further down, `./x` starts there, and so does a plain `x` that exists only there.
+        When `cwd` is a subfolder, `./x` is relative to `cwd`. So is a plain `x` that exists only there.
         """
         if self.cwd == self.root or not is_within(self.cwd, self.root):
-            return [await self._from_top(self.root, path) for path in given]
-        nearby = [await self._from_top(self.cwd, path) for path in given]
+            return [await self._relative_to_top(self.root, path) for path in given]
+        nearby = [await self._relative_to_top(self.cwd, path) for path in given]
         plain = {path: posixpath.normpath(path) for path in given if path.split("/")[0] not in ("", ".", "..", "~")}
-        existing = await self._known([*nearby, *(top for top in plain.values() if not top.startswith(".."))])
+        existing = await self._existing([*nearby, *(top for top in plain.values() if not top.startswith(".."))])
         found = []
         for path, near in zip(given, nearby, strict=True):
             if near in existing and plain.get(path) in existing:
@@ -140,39 +145,41 @@ class Repo:
                     f"{path} exists both in {self.cwd} and at the top of the repository.",
                     f"Write ./{path} for the first, or set cwd to {self.root}.",
                 )
-            found.append(near if near in existing or path not in plain else await self._from_top(self.root, path))
+            found.append(
+                near if near in existing or path not in plain else await self._relative_to_top(self.root, path)
+            )
         return found
 
     async def protected(self, paths: Iterable[str]) -> list[str]:
-        """Those that no action may show or write."""
+        """The paths among these that no action may show or write."""
         paths = list(paths)
-        need_plain(paths)
+        require_normal_paths(paths)
         return [path for path in paths if not await self.machine.may_read(f"{self.root}/{path}")]
 
     async def refuse_protected(self, paths: Iterable[str]) -> None:
         if found := await self.protected(paths):
             raise Denied(
-                f"No action reads or writes {some(found)}: keys, passwords and opsgate's own files are protected.",
+                f"No action reads or writes {first_few(found)}: keys, passwords and opsgate's own files are protected.",
                 "Ask the user to do this themselves.",
             )
 
-    async def _known(self, paths: Sequence[str]) -> set[str]:
-        """Among others, those of the paths that are on disk, or that were deleted but are in the index or HEAD."""
-        found = set(await self.disk.look(paths))
+    async def _existing(self, paths: Sequence[str]) -> set[str]:
+        """The paths that are on disk, in the index or in HEAD, together with the folders above them."""
+        found = set(await self.disk.lstat(paths))
         if missing := [path for path in paths if path not in found]:
             tree = f"--with-tree={await self.head() or self.empty_tree}"
             tracked = await self.git.fields("ls-files", "-z", tree, "--", *literal(missing))
             found |= {place for path in tracked for place in (path, *folders_of(path))}
         return found
 
-    async def _object(self, name: str) -> str | None:
+    async def _object_id(self, name: str) -> str | None:
         done = await self.git.run("cat-file", "--batch-check=%(objectname)", stdin=f"{name}\n".encode(), ok=(0, 128))
         answer = done.text.strip()
         if answer.endswith(" ambiguous"):
             raise Ambiguous(f"Several objects start with {name}.", "Give more of the id.")
         return answer if answer and " " not in answer else None
 
-    async def _from_top(self, start: str, given: str) -> str:
+    async def _relative_to_top(self, start: str, given: str) -> str:
         full = posixpath.normpath(posixpath.join(start, given))
         if given.startswith("~/") or (given.startswith("/") and not is_within(full, self.root)):
             folder, name = posixpath.split(given.rstrip("/"))  # the last part may be a link that git tracks

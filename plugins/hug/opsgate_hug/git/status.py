@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from opsgate import Failed
+from opsgate_hug.git.filenames import first_few
 from opsgate_hug.git.index import Blob, read_index, read_tree
-from opsgate_hug.git.names import some
 from opsgate_hug.git.repo import Repo
 
 _NO_MODE = "000000"
@@ -16,7 +16,7 @@ _EMPTY_BLOBS = (
 
 
 @dataclass(frozen=True)
-class Entry:
+class StatusEntry:
     """A tracked file that differs somewhere. `staged` and `unstaged` are git's letters, with "." for no change."""
 
     path: str
@@ -30,38 +30,38 @@ class Entry:
     old_path: str | None = None
 
     @property
-    def is_intended(self) -> bool:
+    def is_intent_to_add(self) -> bool:
         """Whether it was added with `git add -N`, which stages no content."""
         return not (self.index or self.conflicted) and self.unstaged != "."
 
 
 @dataclass
-class Status:
+class GitStatus:
     branch: str | None = None
     commit: str | None = None
     upstream: str | None = None
     ahead: int | None = None
     behind: int | None = None
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[StatusEntry] = field(default_factory=list)
     untracked: list[str] = field(default_factory=list)
     """A repository inside this one is listed as its folder, with a slash at the end."""
 
     @property
-    def conflicts(self) -> list[Entry]:
+    def conflicts(self) -> list[StatusEntry]:
         return [entry for entry in self.entries if entry.conflicted]
 
     @property
-    def staged(self) -> list[Entry]:
+    def staged(self) -> list[StatusEntry]:
         return [entry for entry in self.entries if entry.staged != "."]
 
-    def need_no_conflicts(self) -> None:
+    def require_no_conflicts(self) -> None:
         if paths := [entry.path for entry in self.conflicts]:
-            raise Failed(f"Conflicts remain in {some(paths)}.", "See w.conflicts, and settle each with w.resolve.")
+            raise Failed(f"Conflicts remain in {first_few(paths)}.", "See w.conflicts, and settle each with w.resolve.")
 
 
-async def read_status(repo: Repo, *, renames: bool = False) -> Status:
-    repo.need_work_tree()
-    # To see whether a submodule is dirty, git would run inside it, under a config that nobody has disarmed.
+async def read_status(repo: Repo, *, renames: bool = False) -> GitStatus:
+    repo.require_work_tree()
+    # To see whether a submodule is dirty, git would run inside it, where the submodule's config could name programs.
     flags = ["--porcelain=v2", "-z", "--branch", "--untracked-files=all", "--ignore-submodules=dirty"]
     status = parse_status(await repo.git.fields("status", *flags, "--renames" if renames else "--no-renames"))
     # Once a file from `git add -N` is deleted, status claims that HEAD has it, and that it is empty there.
@@ -72,8 +72,8 @@ async def read_status(repo: Repo, *, renames: bool = False) -> Status:
     return status
 
 
-def parse_status(records: Iterable[str]) -> Status:
-    status = Status()
+def parse_status(records: Iterable[str]) -> GitStatus:
+    status = GitStatus()
     remaining = iter(records)
     for record in remaining:
         kind, rest = record[0], record[2:]
@@ -83,18 +83,25 @@ def parse_status(records: Iterable[str]) -> Status:
             status.untracked.append(rest)
         elif kind == "u":
             letters, sub, *columns, path = rest.split(" ", 9)
+            # The columns are the modes of stages 1, 2 and 3 and of the work tree, then the ids of the three stages.
             sides = [Blob(columns[n], columns[n + 4], n + 1) for n in range(3) if columns[n] != _NO_MODE]
             ours = [Blob(side.mode, side.id) for side in sides if side.stage == 2]
-            status.entries.append(Entry(path, letters[0], letters[1], ours, sides, sub[0] == "S", conflicted=True))
+            status.entries.append(
+                StatusEntry(path, letters[0], letters[1], ours, sides, sub[0] == "S", conflicted=True)
+            )
         else:
             letters, sub, *columns, path = rest.split(" ", 7 if kind == "1" else 8)
-            head, index = ([Blob(columns[n], columns[n + 3])] if columns[n] != _NO_MODE else [] for n in range(2))
+            head_mode, index_mode, _, head_id, index_id = columns[:5]
+            head = [] if head_mode == _NO_MODE else [Blob(head_mode, head_id)]
+            index = [] if index_mode == _NO_MODE else [Blob(index_mode, index_id)]
             old_path = next(remaining) if kind == "2" else None
-            status.entries.append(Entry(path, letters[0], letters[1], head, index, sub[0] == "S", old_path=old_path))
+            status.entries.append(
+                StatusEntry(path, letters[0], letters[1], head, index, sub[0] == "S", old_path=old_path)
+            )
     return status
 
 
-def _read_header(status: Status, name: str, value: str) -> None:
+def _read_header(status: GitStatus, name: str, value: str) -> None:
     if name == "branch.oid" and value != "(initial)":
         status.commit = value
     elif name == "branch.head" and value != "(detached)":
@@ -105,8 +112,8 @@ def _read_header(status: Status, name: str, value: str) -> None:
         status.ahead, status.behind = (abs(int(count)) for count in value.split())
 
 
-async def read_intended(repo: Repo, entries: Iterable[Entry]) -> dict[str, str]:
+async def read_intent_to_add(repo: Repo, entries: Iterable[StatusEntry]) -> dict[str, str]:
     """The mode of each entry that `git add -N` made."""
-    paths = [entry.path for entry in entries if entry.is_intended]
+    paths = [entry.path for entry in entries if entry.is_intent_to_add]
     index = await read_index(repo) if paths else {}
     return {path: index[path][0].mode for path in paths if path in index}

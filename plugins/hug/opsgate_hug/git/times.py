@@ -12,10 +12,10 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 class Moment(NamedTuple):
     seconds: int
     age: int | None
-    """How long ago, if that is how it was given."""
+    """How many seconds ago, for a relative time such as `3d`."""
 
 
-class Window(NamedTuple):
+class TimeRange(NamedTuple):
     since: int | None
     until: int | None
 
@@ -23,11 +23,11 @@ class Window(NamedTuple):
         bounds = {"--max-age": self.since, "--min-age": self.until}
         return [f"{flag}={seconds}" for flag, seconds in bounds.items() if seconds is not None]
 
-    def holds(self, seconds: int) -> bool:
+    def contains(self, seconds: int) -> bool:
         return (self.since is None or seconds >= self.since) and (self.until is None or seconds <= self.until)
 
 
-async def moment(repo: Repo, given: str, time_of_day: str = "00:00:00") -> Moment:
+async def parse_moment(repo: Repo, given: str, time_of_day: str = "00:00:00") -> Moment:
     text = given.strip().lower()
     if short := re.fullmatch(r"(\d+)([smhdwy])", text):
         text = f"{short[1]} {_UNITS[short[2]]} ago"
@@ -40,8 +40,8 @@ async def moment(repo: Repo, given: str, time_of_day: str = "00:00:00") -> Momen
     return Moment(seconds, now - seconds if text.endswith("ago") else None)
 
 
-async def window(repo: Repo, since: str | None, until: str | None = None) -> Window:
-    return Window(
-        (await moment(repo, since)).seconds if since else None,
-        (await moment(repo, until, "23:59:59")).seconds if until else None,
+async def parse_time_range(repo: Repo, since: str | None, until: str | None = None) -> TimeRange:
+    return TimeRange(
+        (await parse_moment(repo, since)).seconds if since else None,
+        (await parse_moment(repo, until, "23:59:59")).seconds if until else None,
     )

@@ -1,7 +1,9 @@
+"""A repository's work trees, from `git worktree list`."""
+
 from dataclasses import dataclass
 
 from opsgate import Failed
-from opsgate_hug.git.names import shown
+from opsgate_hug.git.filenames import printable
 from opsgate_hug.git.repo import HEADS, Repo
 
 
@@ -25,10 +27,10 @@ async def read_worktrees(repo: Repo) -> list[Worktree]:
     return found
 
 
-async def need_not_checked_out(repo: Repo, branch: str, *, but: str | None = None) -> None:
+async def require_not_checked_out(repo: Repo, branch: str, *, but: str | None = None) -> None:
     for worktree in await read_worktrees(repo):
         if worktree.branch == branch and worktree.path != but:
             raise Failed(
-                shown(f"The branch {branch} is checked out in {worktree.path}."),
+                printable(f"The branch {branch} is checked out in {worktree.path}."),
                 "Switch that work tree to another branch first.",
             )

@@ -1,1 +1,1 @@
-"""The one snapshot mechanism behind every undo."""
+"""Snapshots of a repository, which every undo in hug uses: taking, storing and restoring them."""

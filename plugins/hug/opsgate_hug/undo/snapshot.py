@@ -6,57 +6,60 @@ from functools import partial
 from pydantic import Field
 
 from opsgate import Failed, Machine, Plan, Undo
-from opsgate_hug.git.commits import SHORT, Head, read_head, span
+from opsgate_hug.git.commits import SHORT, Head, read_head, read_range
 from opsgate_hug.git.diffs import changed_paths
-from opsgate_hug.git.names import shown, some
+from opsgate_hug.git.filenames import first_few, printable
 from opsgate_hug.git.repo import HEADS, Repo
-from opsgate_hug.git.worktrees import need_not_checked_out
+from opsgate_hug.git.worktrees import require_not_checked_out
 from opsgate_hug.tool import hug
-from opsgate_hug.undo.footprint import footprint
-from opsgate_hug.undo.keeping import keep, need_kept
-from opsgate_hug.undo.restoring import Restoration, move_refs, work_out
-from opsgate_hug.undo.state import Name, State, Work, capture
+from opsgate_hug.undo.affected_files import find_affected_files
+from opsgate_hug.undo.restore import Restoration, move_refs, plan_restoration
+from opsgate_hug.undo.snapshot_refs import require_snapshot_ref, store_snapshot
+from opsgate_hug.undo.state import Name, RepoState, WorkState, capture_state
 
 LISTED_FILES = 50
 
 
 @hug.undo("snapshot")
-class Snapshot(Undo):
+class RepoSnapshot(Undo):
     root: Name
     ref: str
-    state: State
+    state: RepoState
     settings: list[tuple[Name, Name]] = Field(default_factory=list)
     """The config of the branches in `state`, which git deletes along with a branch."""
 
     @classmethod
-    async def take(cls, repo: Repo, refs: Collection[str], paths: Collection[str] | None) -> "Snapshot":
-        state = await capture(repo, refs, paths, store=True)
+    async def take(cls, repo: Repo, refs: Collection[str], paths: Collection[str] | None) -> "RepoSnapshot":
+        state = await capture_state(repo, refs, paths, store=True)
         sections = {f"branch.{name.removeprefix(HEADS)}" for name in state.refs if name.startswith(HEADS)}
         settings = [(key, value) for key, value in repo.layout.settings.items() if key.rpartition(".")[0] in sections]
-        return cls(root=repo.root, ref=await keep(repo, state), state=state, settings=settings)
+        return cls(root=repo.root, ref=await store_snapshot(repo, state), state=state, settings=settings)
 
     async def fingerprint(self, machine: Machine) -> str:
         """The whole state, so that `plan` can tell later work from the change's own."""
-        return (await self._now(await self._open(machine))).model_dump_json()
+        return (await self._current_state(await self._open(machine))).model_dump_json()
 
     async def plan(self, machine: Machine, after: str | None) -> Plan:
         repo = await self._open(machine)
-        saved, now = self.state, await self._now(repo)
+        saved, now = self.state, await self._current_state(repo)
         moved = [name for name, target in saved.refs.items() if now.refs[name] != target]
-        steps = await work_out(repo, saved.work, now.work) if saved.work and now.work else None
+        steps = await plan_restoration(repo, saved.work, now.work) if saved.work and now.work else None
         await self._check_branches(repo, moved, steps)
-        touched = await footprint(repo, [*steps.written, *steps.removed] if steps else [])
-        effects = [_ref_line(name, saved.refs[name]) for name in moved] + (_work_lines(steps) if steps else [])
-        warnings = touched.warnings()
+        affected = await find_affected_files(repo, [*steps.written, *steps.removed] if steps else [])
+        effects = [_ref_line(name, saved.refs[name]) for name in moved]
+        if steps:
+            effects += _work_lines(steps)
+        warnings = affected.warnings()
         if steps and steps.left:
-            warnings.append(f"Not saved or protected, so left as they are: {some(steps.left)}")
+            warnings.append(f"Not saved or protected, so left as they are: {first_few(steps.left)}")
         in_the_way = [
-            path for path in (*touched.untracked, *touched.ignored) if now.work and path not in now.work.files
+            path for path in (*affected.untracked, *affected.ignored) if now.work and path not in now.work.files
         ]
-        effects += listed("overwrite", in_the_way)
+        effects += file_effects("overwrite", in_the_way)
         if effects and after:
-            effects += await self._own_commits(repo, State.model_validate_json(after), moved)
-            effects += await self._later_work(repo, State.model_validate_json(after), now, touched.paths)
+            state_after = RepoState.model_validate_json(after)
+            effects += await self._own_commits(repo, state_after, moved)
+            effects += await self._later_work(repo, state_after, now, affected.paths)
 
         async def apply() -> Head:
             await move_refs(repo, moved, saved.refs, now.refs)
@@ -68,12 +71,12 @@ class Snapshot(Undo):
             return await read_head(repo)
 
         return Plan(
-            list(map(shown, effects)),
+            list(map(printable, effects)),
             apply,
-            undo=partial(Snapshot.take, repo, saved.refs, touched.paths if steps else None),
+            undo=partial(RepoSnapshot.take, repo, saved.refs, affected.paths if steps else None),
             # A file that was not saved may now be only in a commit that this drops.
-            destroys=bool(in_the_way or touched.unsaved or (moved and steps and steps.left)),
-            basis=[self.ref, now.model_dump_json(), touched.digest],
+            destroys=bool(in_the_way or affected.unsaved or (moved and steps and steps.left)),
+            basis=[self.ref, now.model_dump_json(), affected.digest],
             locks=[repo.lock],
             warnings=warnings,
         )
@@ -82,34 +85,35 @@ class Snapshot(Undo):
         repo = await Repo.open(machine, self.root)
         if repo.root != self.root:
             raise Failed(f"{self.root} is no longer a repository of its own.", "Put it back there, then repeat this.")
-        await need_kept(repo, self.ref)
+        await require_snapshot_ref(repo, self.ref)
         return repo
 
-    async def _now(self, repo: Repo) -> State:
+    async def _current_state(self, repo: Repo) -> RepoState:
         if (work := self.state.work) is None:
-            return await capture(repo, self.state.refs, None)
+            return await capture_state(repo, self.state.refs, None)
         # A file that HEAD has lost may still be on disk, and ignored.
         gone = [path for path, how in (await changed_paths(repo, work.commit, await repo.head())).items() if how == "D"]
-        return await capture(repo, self.state.refs, [*work.files, *work.unsaved, *gone])
+        return await capture_state(repo, self.state.refs, [*work.files, *work.unsaved, *gone])
 
     async def _check_branches(self, repo: Repo, moved: list[str], steps: Restoration | None) -> None:
-        need_unlocked(repo)
+        require_no_index_lock(repo)
         branches = {name.removeprefix(HEADS) for name in moved if name.startswith(HEADS)}
         if steps and steps.saved.branch and steps.saved.branch != steps.now.branch:
             branches.add(steps.saved.branch)
         for branch in branches:
-            await need_not_checked_out(repo, branch, but=repo.root if steps else None)
+            await require_not_checked_out(repo, branch, but=repo.root if steps else None)
 
-    async def _own_commits(self, repo: Repo, after: State, moved: list[str]) -> list[str]:
-        """Those that the change put on a branch."""
+    async def _own_commits(self, repo: Repo, after: RepoState, moved: list[str]) -> list[str]:
+        """A plan's lines for the commits that the change itself put on a branch."""
         lines = []
         for name in moved:
             if name.startswith(HEADS) and (old := self.state.refs[name]) and (new := after.refs.get(name)):
-                added = await span(repo, "--ignore-missing", new, f"^{old}")
-                lines += added.lines(f"take off {name.removeprefix(HEADS)}:")
+                added = await read_range(repo, "--ignore-missing", new, f"^{old}")
+                lines += added.effects(f"take off {name.removeprefix(HEADS)}:")
         return lines
 
-    async def _later_work(self, repo: Repo, after: State, now: State, touched: Collection[str]) -> list[str]:
+    async def _later_work(self, repo: Repo, after: RepoState, now: RepoState, affected: Collection[str]) -> list[str]:
+        """A plan's lines for the commits and edits that were made after the change."""
         lines = []
         tips = [now.refs[name] for name in self.state.refs if now.refs[name] != after.refs.get(name)]
         known = [*self.state.refs.values(), *after.refs.values()]
@@ -118,19 +122,19 @@ class Snapshot(Undo):
             known.append(after.work.commit)
         if any(tips):
             older = (f"^{commit}" for commit in known if commit)
-            later = await span(repo, "--ignore-missing", *filter(None, tips), *older)
-            lines += later.lines("lose later commit")
+            later = await read_range(repo, "--ignore-missing", *filter(None, tips), *older)
+            lines += later.effects("lose later commit")
         if now.work and after.work:
-            changed, going = _changed_since(after.work, now.work), set(touched)
-            going |= {path for path in changed if now.work.staged.get(path) != after.work.staged.get(path)}
-            lines += listed("lose later changes to", [path for path in changed if path in going])
-            lines += listed(
-                "keep later file", [path for path in changed if path not in going and now.work.files.get(path)]
+            changed, lost = _changed_since(after.work, now.work), set(affected)
+            lost |= {path for path in changed if now.work.staged.get(path) != after.work.staged.get(path)}
+            lines += file_effects("lose later changes to", [path for path in changed if path in lost])
+            lines += file_effects(
+                "keep later file", [path for path in changed if path not in lost and now.work.files.get(path)]
             )
         return lines
 
 
-def need_unlocked(repo: Repo) -> None:
+def require_no_index_lock(repo: Repo) -> None:
     if "index.lock" in repo.layout.markers:
         raise Failed(
             f"{repo.layout.git_dir}/index.lock exists: another git is running here, or one crashed.",
@@ -138,15 +142,17 @@ def need_unlocked(repo: Repo) -> None:
         )
 
 
-def listed(verb: str, paths: Iterable[str]) -> list[str]:
-    """A plan's lines for some files."""
+def file_effects(verb: str, paths: Iterable[str]) -> list[str]:
+    """A plan's lines: `VERB PATH` for each of the first files, and one that counts the rest."""
     names = list(paths)
-    rest = len(names) - LISTED_FILES
-    return [f"{verb} {name}" for name in names[:LISTED_FILES]] + [f"{verb} {rest} more files"] * (rest > 0)
+    lines = [f"{verb} {name}" for name in names[:LISTED_FILES]]
+    if len(names) > LISTED_FILES:
+        lines.append(f"{verb} {len(names) - LISTED_FILES} more files")
+    return lines
 
 
-def _changed_since(after: Work, now: Work) -> list[str]:
-    def facts(work: Work, path: str) -> object:
+def _changed_since(after: WorkState, now: WorkState) -> list[str]:
+    def facts(work: WorkState, path: str) -> object:
         return work.files.get(path, "clean"), work.unsaved.get(path), work.staged.get(path)
 
     paths = {path for work in (after, now) for path in (*work.files, *work.unsaved, *work.staged)}
@@ -167,5 +173,7 @@ def _work_lines(steps: Restoration) -> list[str]:
         lines.append(
             "bring back the operation that was in progress" if saved.operation else "end the operation in progress"
         )
-    lines += listed("restore", steps.written) + listed("remove", steps.removed)
-    return lines + [f"restore the index for {some(steps.index)}"] * bool(steps.index)
+    lines += file_effects("restore", steps.written) + file_effects("remove", steps.removed)
+    if steps.index:
+        lines.append(f"restore the index for {first_few(steps.index)}")
+    return lines

@@ -7,11 +7,11 @@ from urllib.parse import quote, unquote
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, ValidationInfo
 
 from opsgate_hug.git.disk import Disk, Stat
+from opsgate_hug.git.filenames import decode
 from opsgate_hug.git.index import Blob, read_flags
-from opsgate_hug.git.names import decode
 from opsgate_hug.git.repo import HEADS, Repo
-from opsgate_hug.git.status import Status, read_intended, read_status
-from opsgate_hug.undo.raw import File, hash_files
+from opsgate_hug.git.status import GitStatus, read_intent_to_add, read_status
+from opsgate_hug.undo.file_contents import File, hash_files
 
 MAX_FILE_BYTES = 50 * 2**20
 MAX_BYTES = 500 * 2**20
@@ -24,19 +24,19 @@ OPERATION_FILES = (
 _LIST_FILES = 'for name do [ ! -e "$name" ] || find "$name" -type f -print0; done'
 
 
-def _loaded(name: str, info: ValidationInfo) -> str:
+def _unquote_name(name: str, info: ValidationInfo) -> str:
     return name if info.mode == "python" else unquote(name, errors="surrogateescape")
 
 
-def _stored(name: str) -> str:
+def _quote_name(name: str) -> str:
     return quote(name, errors="surrogateescape")
 
 
-Name = Annotated[str, PlainValidator(_loaded), PlainSerializer(_stored, when_used="json")]
+Name = Annotated[str, PlainValidator(_unquote_name), PlainSerializer(_quote_name, when_used="json")]
 """A file's or ref's name. It is stored percent-encoded, since JSON cannot hold bytes that are not UTF-8."""
 
 
-class Work(BaseModel):
+class WorkState(BaseModel):
     """HEAD, the index and the files. A tracked file that is not mentioned equals the index, and that equals HEAD."""
 
     model_config = ConfigDict(defer_build=True)
@@ -55,35 +55,41 @@ class Work(BaseModel):
     """The files in the git dir that make up a merge, rebase, pick or revert in progress."""
 
 
-class State(BaseModel):
+class RepoState(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     refs: dict[Name, str | None]
-    work: Work | None
+    work: WorkState | None
 
 
-async def capture(repo: Repo, refs: Collection[str], paths: Collection[str] | None, *, store: bool = False) -> State:
-    """These refs and, unless `paths` is None, the work: those paths, and every file that differs or is untracked."""
+async def capture_state(
+    repo: Repo, refs: Collection[str], paths: Collection[str] | None, *, store: bool = False
+) -> RepoState:
+    """The state of these refs. Unless `paths` is None, also of HEAD, the index, those paths and every changed file.
+
+    With `store`, the files' contents are written to git's objects. Without it they are only hashed.
+    """
     work = None if paths is None else await _capture_work(repo, paths, store)
     current = [HEADS + work.branch if work.branch else None, repo.layout.rebased_ref] if work else []
     names = sorted({*refs, *filter(None, current)})
     found = await repo.refs(*names) if names else {}
-    return State(refs={name: found.get(name) for name in names}, work=work)
+    return RepoState(refs={name: found.get(name) for name in names}, work=work)
 
 
-async def _capture_work(repo: Repo, paths: Collection[str], store: bool) -> Work:
+async def _capture_work(repo: Repo, paths: Collection[str], store: bool) -> WorkState:
     status, flags = await read_status(repo), await read_flags(repo)
     others = [entry.path for entry in status.entries] + [path for path in status.untracked if not path.endswith("/")]
-    # Status does not look at these. In a sparse checkout, S only marks the many files that are not there.
+    # `git status` skips assume-unchanged (h, s) and skip-worktree (S) files, so they are added here.
+    # In a sparse checkout S marks only the many files that are not on disk, which need no saving.
     letters = "hs" if repo.layout.settings.get("core.sparsecheckout") == "true" else "hsS"
     unseen = [path for path, flag in flags.items() if flag in letters]
     wanted = list(dict.fromkeys([*sorted(paths), *others, *unseen]))
     files, unsaved = await describe_files(repo, wanted, unedited(status, flags), store=store)
-    return Work(
+    return WorkState(
         branch=status.branch,
         commit=status.commit,
         staged={entry.path: entry.index for entry in status.staged},
-        intended=await read_intended(repo, status.entries),
+        intended=await read_intent_to_add(repo, status.entries),
         flags={path: flags[path] for path in wanted if flags.get(path, "H") not in "HM"},
         files=files,
         unsaved=unsaved,
@@ -91,7 +97,7 @@ async def _capture_work(repo: Repo, paths: Collection[str], store: bool) -> Work
     )
 
 
-def unedited(status: Status, flags: Mapping[str, str]) -> set[str]:
+def unedited(status: GitStatus, flags: Mapping[str, str]) -> set[str]:
     """The tracked files that the index could bring back."""
     edited = {entry.path for entry in status.entries if entry.unstaged != "."}
     return {path for path, flag in flags.items() if flag == "H"} - edited
@@ -100,8 +106,12 @@ def unedited(status: Status, flags: Mapping[str, str]) -> set[str]:
 async def describe_files(
     repo: Repo, paths: Collection[str], in_index: Collection[str], *, store: bool = False
 ) -> tuple[dict[str, File | None], dict[str, str]]:
-    """Each file's content, earlier paths first while the limits last, and a stamp for those that git then lacks."""
-    found = await repo.disk.look(paths)
+    """Hash the files, in the order given, until the size limits are reached.
+
+    Returns each hashed file, with None for a missing one. Also returns the size and time of each file that was not
+    hashed, unless it is in `in_index`, the files that the index can restore.
+    """
+    found = await repo.disk.lstat(paths)
     present = {path: found[path] for path in paths if path in found and not found[path].is_folder}
     protected = set(await repo.protected(present))
     kept = _within_limits((path, seen) for path, seen in present.items() if path not in protected)
@@ -125,6 +135,6 @@ def _within_limits(files: Iterable[tuple[str, Stat]]) -> list[str]:
 async def _operation_files(repo: Repo, store: bool) -> dict[str, File]:
     folder = repo.layout.git_dir
     paths = decode((await repo.machine.shell(_LIST_FILES, *OPERATION_FILES, cwd=folder)).stdout).split("\0")[:-1]
-    found = await Disk(repo.machine, folder).look(paths)
+    found = await Disk(repo.machine, folder).lstat(paths)
     ids = await hash_files(repo, folder, paths, store=store)
     return {path: File(found[path].mode, blob) for path, blob in ids.items()}

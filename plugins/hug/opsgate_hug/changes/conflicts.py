@@ -1,18 +1,19 @@
-"""Commands that may stop at a conflict."""
+"""Running the git commands that may stop at a conflict: merge, rebase, cherry-pick, revert and stash apply."""
 
 from opsgate import Failed, Result
 from opsgate_hug.git.commits import Head, read_head
-from opsgate_hug.git.names import Shown, some
+from opsgate_hug.git.filenames import Printable, first_few
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.status import read_status
 
 
-class Stopped(Result):
+class StoppedOperation(Result):
     operation: str | None
-    conflicts: list[Shown]
+    conflicts: list[Printable]
 
 
-async def run_to_end(repo: Repo, *args: str) -> Head:
+async def run_reporting_conflicts(repo: Repo, *args: str) -> Head:
+    """Run git and return the new HEAD. If it stops at conflicts, the error names them and says how to go on."""
     try:
         await repo.git.apply(*args)
     except Failed as error:
@@ -21,9 +22,9 @@ async def run_to_end(repo: Repo, *args: str) -> Head:
         if paths := [entry.path for entry in (await read_status(repo)).conflicts]:
             finish = "then branch.continue" if operation else "and that is all"
             raise Failed(
-                f"The {operation or 'change'} stopped at conflicts in {some(paths)}.",
+                f"The {operation or 'change'} stopped at conflicts in {first_few(paths)}.",
                 f"See them with w.conflicts, settle each with w.resolve, {finish}. Or go back with branch.abort.",
-                result=Stopped(operation=operation, conflicts=paths),
+                result=StoppedOperation(operation=operation, conflicts=paths),
             ) from error
         if operation:
             error.hint = f"The {operation} is still in progress: call branch.continue or branch.abort. {error.hint}"

@@ -6,10 +6,23 @@ import re
 
 from pydantic import Field
 
-from opsgate import HostInput, HostResult, InvalidInput, Machine, OpsError, Page, Paged, Plan, Problem, Word, together
+from opsgate import (
+    HostInput,
+    HostResult,
+    InvalidInput,
+    Machine,
+    OpsError,
+    Page,
+    Paged,
+    Plan,
+    Problem,
+    Word,
+    flags,
+    together,
+)
 from opsgate_hug.git.commits import Head, read_head
-from opsgate_hug.git.names import Shown, decode, shown
-from opsgate_hug.git.places import confine_folder, confine_url, new_folder
+from opsgate_hug.git.confinement import confine_folder, confine_url, new_folder
+from opsgate_hug.git.filenames import Printable, decode, printable
 from opsgate_hug.git.process import Git
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.status import read_status
@@ -19,14 +32,14 @@ AT_ONCE = 8
 _SKIPPED = ("(", "-name", ".?*", "-o", "-name", "node_modules", ")", "-prune")
 
 
-class ListRepos(HostInput, Paged):
+class ListReposInput(HostInput, Paged):
     cwd: Path | None = Field(None, description="The repository's folder")
     depth: int = Field(4, ge=1, le=12)
 
 
 class RepoRow(HostResult):
-    path: Shown
-    branch: Shown | None
+    path: Printable
+    branch: Printable | None
     dirty: bool
     unpushed: int
     """Commits on any local branch that no remote has."""
@@ -35,36 +48,27 @@ class RepoRow(HostResult):
 
 
 @hug.read("repo", "list", scope=lambda params: "each" if params.host else "one")
-async def list_repos(machine: Machine, params: ListRepos) -> Page[RepoRow]:
+async def list_repos(machine: Machine, params: ListReposInput) -> Page[RepoRow]:
     """Every repository under the roots, or only under `cwd`: its branch, whether it is dirty, and its unpushed commits.
 
     Those with unsaved work come first. It looks `depth` folders down, and not into hidden ones or node_modules.
     """
-    tops = [await machine.confine(params.cwd)] if params.cwd else (await machine.roots()).roots
-    tests = [
-        "-mindepth",
-        "1",
-        "-maxdepth",
-        str(params.depth + 1),
-        "-name",
-        ".git",
-        "-print0",
-        "-prune",
-        "-o",
-        *_SKIPPED,
-    ]
-    done = await machine.run(["find", *tops, *tests], ok=None) if tops else None
+    folders_to_search = [await machine.confine(params.cwd)] if params.cwd else (await machine.roots()).roots
+    depths = ["-mindepth", "1", "-maxdepth", str(params.depth + 1)]
+    tests = [*depths, "-name", ".git", "-print0", "-prune", "-o", *_SKIPPED]
+    done = await machine.run(["find", *folders_to_search, *tests], ok=None) if folders_to_search else None
     if done and done.exit_code:
-        machine.context.note(f"Not all was searched on {machine.name}: {done.error_text.partition(chr(10))[0]}")
+        first_error = done.error_text.partition("\n")[0]
+        machine.context.note(f"Not all was searched on {machine.name}: {first_error}")
     folders = sorted(set(map(posixpath.dirname, decode(done.stdout).split("\0")[:-1]))) if done else []
-    turns = asyncio.Semaphore(AT_ONCE)
+    limit = asyncio.Semaphore(AT_ONCE)
 
     async def describe(folder: str) -> RepoRow | Problem:
-        async with turns:
+        async with limit:
             try:
                 return await _row(await Repo.open(machine, folder))
             except OpsError as error:
-                return Problem(host=machine.name, kind=error.kind, message=shown(f"{folder}: {error.message}"))
+                return Problem(host=machine.name, kind=error.kind, message=printable(f"{folder}: {error.message}"))
 
     found = await together([describe(folder) for folder in folders if await machine.may_read(folder)])
     rows = sorted((row for row in found if isinstance(row, RepoRow)), key=lambda row: not (row.dirty or row.unpushed))
@@ -73,7 +77,7 @@ async def list_repos(machine: Machine, params: ListRepos) -> Page[RepoRow]:
 
 async def _row(repo: Repo) -> RepoRow:
     status = await read_status(repo)
-    tips = ["--branches", *([status.commit] if status.commit else [])]
+    tips = ["--branches", status.commit] if status.commit else ["--branches"]
     return RepoRow(
         path=repo.root,
         branch=status.branch,
@@ -84,30 +88,30 @@ async def _row(repo: Repo) -> RepoRow:
     )
 
 
-class Init(FolderInput):
+class InitInput(FolderInput):
     cwd: Path = Field(description="The repository's folder")
     branch: Word | None = None
 
 
 @hug.change("repo", "init")
-async def init(machine: Machine, params: Init) -> Plan:
+async def init(machine: Machine, params: InitInput) -> Plan:
     """Make the folder `cwd` a repository, creating it if need be (git init)."""
     folder = await confine_folder(machine, params.cwd)
-    is_one = '[ -e "$1/.git" ] || [ -L "$1/.git" ] || { [ -f "$1/HEAD" ] && [ -d "$1/objects" ]; }'
-    if (await machine.shell(is_one, folder, ok=(0, 1))).exit_code == 0:
+    is_repository = '[ -e "$1/.git" ] || [ -L "$1/.git" ] || { [ -f "$1/HEAD" ] && [ -d "$1/objects" ]; }'
+    if (await machine.shell(is_repository, folder, ok=(0, 1))).exit_code == 0:
         return Plan()
     git = Git(machine, "/")
-    if params.branch and not await git.holds("check-ref-format", f"refs/heads/{params.branch}"):
+    if params.branch and not await git.succeeds("check-ref-format", f"refs/heads/{params.branch}"):
         raise InvalidInput(f"{params.branch!r} cannot name a branch.", "Leave out spaces, '..' and ~^:?*[\\.")
 
     async def apply() -> Head:
-        await git.apply("init", "--quiet", *([f"--initial-branch={params.branch}"] if params.branch else []), folder)
+        await git.apply("init", "--quiet", *flags(initial_branch=params.branch), folder)
         return await read_head(await Repo.open(machine, folder))
 
     return Plan([f"create a repository in {folder}"], apply, locks=[f"repo:{folder}/.git"])
 
 
-class Clone(FolderInput):
+class CloneInput(FolderInput):
     url: Word
     path: Path | None = Field(None, description="Default: the repository's name, under cwd")
     branch: Word | None = None
@@ -115,7 +119,7 @@ class Clone(FolderInput):
 
 
 @hug.change("repo", "clone", destroys=True)
-async def clone(machine: Machine, params: Clone) -> Plan:
+async def clone(machine: Machine, params: CloneInput) -> Plan:
     """Clone `url` into a new folder (git clone). Submodules are not fetched."""
     if re.match(r"[\w+.-]+::", params.url):
         raise InvalidInput(
@@ -125,11 +129,11 @@ async def clone(machine: Machine, params: Clone) -> Plan:
     url = await confine_url(machine, params.url, start)
     name = re.split("[/:]", re.sub(r"/*(\.git)?/*$", "", url))[-1]
     folder = await new_folder(machine, params.path or f"./{name}", start)
-    flags = [f"--{flag}={value}" for flag, value in (("branch", params.branch), ("depth", params.depth)) if value]
+    options = flags(branch=params.branch, depth=params.depth)
 
     async def apply() -> Head:
         # A plain local clone copies the other repository's files, and ignores --depth.
-        await Git(machine, "/").apply("clone", "--progress", "--no-local", *flags, "--", url, folder)
+        await Git(machine, "/").apply("clone", "--progress", "--no-local", *options, "--", url, folder)
         return await read_head(await Repo.open(machine, folder))
 
     return Plan([f"clone {url} into {folder}"], apply, locks=[f"repo:{folder}/.git"])

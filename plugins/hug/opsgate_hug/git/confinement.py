@@ -1,4 +1,4 @@
-"""Folders and remotes that a change is about to use."""
+"""Checking that the folders and local remotes that a change would use are inside the roots."""
 
 import posixpath
 import re
@@ -32,7 +32,7 @@ async def new_folder(machine: Machine, path: str, start: str = "") -> str:
 
 
 async def confine_url(machine: Machine, url: str, start: str = "") -> str:
-    """A remote on this host is bound by the roots like any other repository."""
+    """The URL to give to git. One that names a folder on this host must be inside the roots, like any repository."""
     if url.startswith("file://"):
         path = "/" + unquote(url.removeprefix("file://")).partition("/")[2]
     elif re.match("[^/]*:", url):  # git's own test for a host or a scheme

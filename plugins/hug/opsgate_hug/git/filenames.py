@@ -14,13 +14,13 @@ def encode(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def shown(text: str) -> str:
+def printable(text: str) -> str:
     """The text with any bytes that are not UTF-8 spelt out."""
     return encode(text).decode(errors="backslashreplace")
 
 
-Shown = Annotated[str, BeforeValidator(shown)]
-"""A result's field that git filled."""
+Printable = Annotated[str, BeforeValidator(printable)]
+"""The type of a result's field whose text comes from git, and so may not be UTF-8."""
 
 
 def nul_list(items: Iterable[str]) -> bytes:
@@ -42,7 +42,7 @@ def in_scope(path: str, scope: Collection[str]) -> bool:
     return "." in scope or path in scope or any(folder in scope for folder in folders_of(path))
 
 
-def some(items: Collection[str], most: int = 10) -> str:
-    """The first few, for one line."""
+def first_few(items: Collection[str], most: int = 10) -> str:
+    """The first few items joined by commas, and how many more there are."""
     more = f" and {len(items) - most} more" if len(items) > most else ""
-    return shown(", ".join(list(items)[:most]) + more)
+    return printable(", ".join(list(items)[:most]) + more)

@@ -7,17 +7,17 @@ from itertools import chain
 from pydantic import Field, model_validator
 
 from opsgate import NotFound, Result, Word
-from opsgate_hug.actions.people import FileCount, busiest_files, by_author
+from opsgate_hug.actions.analyze_expert import FileCount, busiest_files, by_author
 from opsgate_hug.git.diffs import read_changes
-from opsgate_hug.git.history import Change, day_of, read_history
-from opsgate_hug.git.hotspots import HotLines, hot_lines
-from opsgate_hug.git.names import Shown, shown
+from opsgate_hug.git.filenames import Printable, printable
+from opsgate_hug.git.history import LoggedCommit, day_of, read_history
+from opsgate_hug.git.hot_lines import HotLines, hot_lines
 from opsgate_hug.git.repo import HEADS, Repo, never_committed
-from opsgate_hug.git.times import Window, window
+from opsgate_hug.git.times import TimeRange, parse_time_range
 from opsgate_hug.tool import Path, RepoInput, hug
 
 
-class ShowStats(RepoInput):
+class StatsInput(RepoInput):
     file: Path | None = None
     author: Word | None = Field(None, description="Part of a name or address")
     branch: Word | None = None
@@ -28,14 +28,14 @@ class ShowStats(RepoInput):
     top: int = Field(10, ge=1, le=1000)
 
     @model_validator(mode="after")
-    def _one_subject(self) -> "ShowStats":
+    def _one_subject(self) -> "StatsInput":
         if sum(map(bool, (self.file, self.author, self.branch, self.all))) > 1:
             raise ValueError("give only one of file, author, branch and all")
         return self
 
 
 class AuthorCount(Result):
-    author: Shown
+    author: Printable
     commits: int
 
 
@@ -63,45 +63,48 @@ class AuthorStats(LineStats):
 
 
 class BranchStats(Result):
-    branch: Shown
+    branch: Printable
     base: str
     ahead: int
     behind: int
     merged: bool
-    authors: list[Shown]
+    authors: list[Printable]
     files: int
     added: int
     deleted: int
 
 
 @hug.read("analyze", "stats")
-async def stats(repo: Repo, params: ShowStats) -> Stats | BranchStats | list[BranchStats]:
+async def stats(repo: Repo, params: StatsInput) -> Stats | BranchStats | list[BranchStats]:
     """Totals for the repository, or for one `file`, `author` or `branch`.
 
     A file's hot lines are those changed three times or more. A branch, or `all` of them, is measured from where
     it left `base`, which by default is main, master or origin/HEAD.
     """
     if params.branch or params.all or params.base:
-        base = params.base or await _usual_base(repo)
+        base = params.base or await _default_base(repo)
         if not params.all:
-            return await _branch(repo, params.branch or "HEAD", base)
-        return [await _branch(repo, ref, base) for ref in await repo.refs(HEADS) if ref != HEADS + base]
-    times = await window(repo, params.since, params.until)
+            return await _branch_stats(repo, params.branch or "HEAD", base)
+        return [await _branch_stats(repo, ref, base) for ref in await repo.refs(HEADS) if ref != HEADS + base]
+    times = await parse_time_range(repo, params.since, params.until)
     if params.file:
-        return await _file(repo, await repo.path(params.file), times, params.top)
+        return await _file_stats(repo, await repo.path(params.file), times, params.top)
     if author := params.author:
         flags = ["--fixed-strings", "--regexp-ignore-case", "--use-mailmap", f"--author={author}"]
         history = await read_history(repo, "lines", all_refs=True, flags=flags)
-        return history.answer(("author", times, params.top), lambda: _author(history.during(times), author, params.top))
+        return history.cached(
+            ("author", times, params.top), lambda: _author_stats(history.during(times), author, params.top)
+        )
     history = await read_history(repo, "none", all_refs=True)
-    return history.answer(("stats", times, params.top), lambda: _totals(history.during(times), params.top))
+    return history.cached(("stats", times, params.top), lambda: _totals(history.during(times), params.top))
 
 
-def _totals(changes: Sequence[Change], top: int) -> Stats:
-    authors = Counter(change.author for change in changes)
-    first, last = (pick(changes, key=lambda change: change.time, default=None) for pick in (min, max))
+def _totals(commits: Sequence[LoggedCommit], top: int) -> Stats:
+    authors = Counter(commit.author for commit in commits)
+    first = min(commits, key=lambda commit: commit.time, default=None)
+    last = max(commits, key=lambda commit: commit.time, default=None)
     return Stats(
-        commits=len(changes),
+        commits=len(commits),
         first=day_of(first) if first else None,
         last=day_of(last) if last else None,
         authors=len(authors),
@@ -109,37 +112,37 @@ def _totals(changes: Sequence[Change], top: int) -> Stats:
     )
 
 
-def _lines(changes: Sequence[Change], top: int) -> LineStats:
-    added, deleted = sum(change.added for change in changes), sum(change.deleted for change in changes)
-    return LineStats(**dict(_totals(changes, top)), added=added, deleted=deleted, net=added - deleted)
+def _line_stats(commits: Sequence[LoggedCommit], top: int) -> LineStats:
+    added, deleted = sum(commit.added for commit in commits), sum(commit.deleted for commit in commits)
+    return LineStats(**dict(_totals(commits, top)), added=added, deleted=deleted, net=added - deleted)
 
 
-def _author(changes: Sequence[Change], author: str, top: int) -> AuthorStats:
-    changes = by_author(changes, author)
-    files = set(chain.from_iterable(change.files for change in changes))
-    return AuthorStats(**dict(_lines(changes, top)), files=len(files), top_files=busiest_files(changes, 5))
+def _author_stats(commits: Sequence[LoggedCommit], author: str, top: int) -> AuthorStats:
+    commits = by_author(commits, author)
+    files = set(chain.from_iterable(commit.files for commit in commits))
+    return AuthorStats(**dict(_line_stats(commits, top)), files=len(files), top_files=busiest_files(commits, 5))
 
 
-async def _file(repo: Repo, path: str, times: Window, top: int) -> FileStats:
+async def _file_stats(repo: Repo, path: str, times: TimeRange, top: int) -> FileStats:
     history = await read_history(repo, "lines", file=path)
-    if not history.changes:
+    if not history.commits:
         raise never_committed(path)
-    if ("hot", times) not in history.answers:
-        history.answers["hot", times] = await hot_lines(repo, path, times)
-    return FileStats(**dict(_lines(history.during(times), top)), hot_lines=history.answers["hot", times][:top])
+    if ("hot", times) not in history.results:
+        history.results["hot", times] = await hot_lines(repo, path, times)
+    return FileStats(**dict(_line_stats(history.during(times), top)), hot_lines=history.results["hot", times][:top])
 
 
-async def _usual_base(repo: Repo) -> str:
+async def _default_base(repo: Repo) -> str:
     for name in ("main", "master", "origin/HEAD"):
         if await repo.find(name):
             return name
     raise NotFound("There is no main, master or origin/HEAD to compare with.", "Name one as `base`.")
 
 
-async def _branch(repo: Repo, name: str, base: str) -> BranchStats:
-    tip, trunk = await repo.resolve(shown(name)), await repo.resolve(base)
+async def _branch_stats(repo: Repo, name: str, base: str) -> BranchStats:
+    tip, trunk = await repo.resolve(printable(name)), await repo.resolve(base)
     authors = await repo.git.lines("log", "--format=%aN", tip, f"^{trunk}", "--")
-    changes = (await read_changes(repo, [await repo.merge_base(tip, trunk) or repo.empty_tree, tip])).values()
+    files = (await read_changes(repo, [await repo.merge_base(tip, trunk) or repo.empty_tree, tip])).values()
     return BranchStats(
         branch=name.removeprefix(HEADS),
         base=base,
@@ -147,7 +150,7 @@ async def _branch(repo: Repo, name: str, base: str) -> BranchStats:
         behind=int(await repo.git.text("rev-list", "--count", trunk, f"^{tip}", "--")),
         merged=not authors,
         authors=[author for author, _ in Counter(authors).most_common()],
-        files=len(changes),
-        added=sum(change.added or 0 for change in changes),
-        deleted=sum(change.deleted or 0 for change in changes),
+        files=len(files),
+        added=sum(file.added or 0 for file in files),
+        deleted=sum(file.deleted or 0 for file in files),
     )

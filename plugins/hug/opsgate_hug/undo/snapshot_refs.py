@@ -4,11 +4,11 @@ import secrets
 import time
 
 from opsgate import NotFound
+from opsgate_hug.git.filenames import encode
 from opsgate_hug.git.index import Blob
-from opsgate_hug.git.names import encode
 from opsgate_hug.git.repo import TAGS, Repo
-from opsgate_hug.undo.raw import write_tree
-from opsgate_hug.undo.state import State
+from opsgate_hug.undo.file_contents import write_tree
+from opsgate_hug.undo.state import RepoState
 
 PREFIX = "refs/opsgate/"
 
@@ -19,16 +19,17 @@ _IDENTITY = {
 }
 
 
-async def keep(repo: Repo, state: State) -> str:
-    """Make a commit that leads to all that the state mentions, and return its ref."""
+async def store_snapshot(repo: Repo, state: RepoState) -> str:
+    """Make a commit from which every object in the state is reachable, and return the new ref that points to it."""
     blobs: dict[str, Blob] = {}
     commits = [target for name, target in state.refs.items() if not name.startswith(TAGS)]
     if work := state.work:
         blobs |= {f"files/{path}": file.blob for path, file in work.files.items() if file}
         protected = set(await repo.protected(work.staged))
         for path, sides in work.staged.items():
-            # Under another folder a protected path might be readable, but a name that ends in .key never is.
-            blobs |= {f"index{blob.stage}/{path}{'.key' * (path in protected)}": blob for blob in sides}
+            # A path may be protected only because of its folder. The suffix keeps it protected in this tree.
+            suffix = ".key" if path in protected else ""
+            blobs |= {f"index{blob.stage}/{path}{suffix}": blob for blob in sides}
         blobs |= {f"operation/{path}": file.blob for path, file in work.operation.items()}
         commits += [work.commit, *[await repo.find(name) for name in work.operation if name.endswith("_HEAD")]]
     parents = [word for commit in dict.fromkeys(commits) if commit for word in ("-p", commit)]
@@ -37,7 +38,7 @@ async def keep(repo: Repo, state: State) -> str:
         "commit-tree", "--no-gpg-sign", "-m", "opsgate snapshot", *parents, tree, env=_IDENTITY
     )
     ref = f"{PREFIX}{int(time.time())}-{secrets.token_hex(4)}"
-    # A tag may be an object of its own, which no commit can lead to.
+    # An annotated tag is an object that cannot be reached from a commit, so each tag gets a ref of its own.
     tags = [target for name, target in state.refs.items() if target and name.startswith(TAGS)]
     steps = [f"create {ref} {commit}", *(f"create {ref}-tag{n} {target}" for n, target in enumerate(tags))]
     steps += [f"delete {name}" for name in await _expired(repo)]
@@ -45,7 +46,7 @@ async def keep(repo: Repo, state: State) -> str:
     return ref
 
 
-async def need_kept(repo: Repo, ref: str) -> None:
+async def require_snapshot_ref(repo: Repo, ref: str) -> None:
     if not await repo.refs(ref):
         raise NotFound(f"The snapshot {ref} is gone from {repo.root}.", "repo.reflog may still show the old commits.")
 

@@ -9,8 +9,8 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from opsgate_hug.git.disk import Disk
+from opsgate_hug.git.filenames import decode, nul_list
 from opsgate_hug.git.index import Blob
-from opsgate_hug.git.names import decode, nul_list
 from opsgate_hug.git.process import ENVIRONMENT, failure
 from opsgate_hug.git.repo import Repo
 
@@ -34,18 +34,21 @@ _WRITE = _SCRATCH + "git update-index -z --index-info; git checkout-index --all 
 
 class File(NamedTuple):
     mode: int
-    """All of st_mode, of which git keeps only the type and one bit."""
+    """All of st_mode, of which git keeps only the type and the executable bit."""
     id: str
 
     @property
     def blob(self) -> Blob:
-        return Blob("120000" if stat.S_ISLNK(self.mode) else "100755" if self.mode & 0o100 else "100644", self.id)
+        if stat.S_ISLNK(self.mode):
+            return Blob("120000", self.id)
+        return Blob("100755" if self.mode & stat.S_IXUSR else "100644", self.id)
 
 
 async def hash_files(repo: Repo, folder: str, paths: Collection[str], *, store: bool) -> dict[str, str]:
     if not paths:
         return {}
-    output = await _run(repo, folder, _HASH, nul_list(sorted(paths)), *([] if store else ["--info-only"]))
+    flags = [] if store else ["--info-only"]
+    output = await _run(repo, folder, _HASH, nul_list(sorted(paths)), *flags)
     rows = (record.partition("\t") for record in output.split("\0")[:-1])
     return {path: columns.split()[1] for columns, _, path in rows}
 

@@ -1,0 +1,1 @@
+"""What the actions that change a repository share: plans, staging, merges and conflicts."""

@@ -1,0 +1,102 @@
+"""Working out what a merge or a rebase would do, before it runs."""
+
+from dataclasses import dataclass, field
+
+from opsgate import Failed, Plan
+from opsgate_hug.changes.conflicts import run_reporting_conflicts
+from opsgate_hug.changes.plans import changed_file_effects, plan_change
+from opsgate_hug.git.commits import Head, read_range
+from opsgate_hug.git.diffs import changed_paths, paths_in
+from opsgate_hug.git.filenames import first_few
+from opsgate_hug.git.repo import Repo
+from opsgate_hug.git.status import read_status
+
+
+@dataclass(frozen=True)
+class PreparedMerge:
+    """A merge or rebase that brings in `commit`. If it has no effects, the branch already has that commit."""
+
+    commit: str
+    effects: list[str] = field(default_factory=list)
+    args: list[str] = field(default_factory=list)
+    writes: set[str] = field(default_factory=set)
+    warnings: list[str] = field(default_factory=list)
+    sources: list[str] = field(default_factory=list)
+
+    async def plan(self, repo: Repo) -> Plan:
+        async def apply() -> Head:
+            return await run_reporting_conflicts(repo, *self.args)
+
+        return await plan_change(
+            repo,
+            self.effects,
+            apply,
+            writes=self.writes,
+            sources=self.sources,
+            basis=[self.commit],
+            warnings=self.warnings,
+        )
+
+
+async def require_ready_to_merge(repo: Repo) -> None:
+    """Fail if an operation is in progress, or a file is in conflict."""
+    repo.require_no_operation()
+    (await read_status(repo)).require_no_conflicts()
+
+
+async def prepare_merge(repo: Repo, name: str, commit: str, flags: list[str]) -> PreparedMerge:
+    head = await repo.head()
+    base = await _merge_base(repo, head, name, commit) if head else None
+    if base == commit:
+        return PreparedMerge(commit)
+    if base != head and "--ff-only" in flags:
+        raise Failed(f"This branch and {name} have diverged.", "Choose how to join them: a merge or a rebase.")
+    theirs = await changed_paths(repo, base, commit)
+    ours = await changed_paths(repo, base, head)
+    how = "squash" if "--squash" in flags else "merge"
+    summary = f"{how} {name} into {await repo.branch() or 'HEAD'}"
+    if base == head and "--no-ff" not in flags and "--squash" not in flags:
+        summary += ", which is a fast-forward"
+    incoming = await read_range(repo, commit, f"^{head}") if head else await read_range(repo, commit)
+    effects = [summary, *incoming.effects("bring in", mark_pushed=False), *changed_file_effects(theirs)]
+    args = ["merge", "--no-edit", "--no-autostash"]
+    if not any(flag.startswith("--message") for flag in flags):
+        args.append(f"--message=Merge {name}")
+    args += [*flags, commit]
+    return PreparedMerge(
+        commit, effects, args, writes=set(theirs), warnings=_overlap_warnings(set(theirs) & set(ours)), sources=[commit]
+    )
+
+
+async def prepare_rebase(repo: Repo, name: str, commit: str) -> PreparedMerge:
+    head = await repo.resolve("HEAD")
+    base = await _merge_base(repo, head, name, commit)
+    if base == commit:
+        return PreparedMerge(commit)
+    if edited := [entry.path for entry in (await read_status(repo)).entries]:
+        raise Failed(
+            f"A rebase needs these committed first: {first_few(edited)}.", "Commit them, or park them with w.wip."
+        )
+    replayed = await read_range(repo, head, f"^{commit}")
+    theirs = await changed_paths(repo, base, commit)
+    ours = await paths_in(repo, head, f"^{commit}")
+    effects = [f"rebase {await repo.branch() or 'HEAD'} onto {name}", *replayed.effects("rewrite")]
+    effects += (await read_range(repo, commit, f"^{head}")).effects(
+        "bring in", mark_pushed=False
+    ) + changed_file_effects(theirs)
+    # rebase.updateRefs would move branches that no snapshot holds. Its flag is newer than git 2.30.
+    args = ["-c", "rebase.updateRefs=false", "rebase", "--no-autostash", "--no-autosquash", commit]
+    warnings = replayed.rewrite_warnings() + _overlap_warnings(ours & set(theirs))
+    return PreparedMerge(
+        commit, effects, args, writes={*theirs, *ours}, warnings=warnings, sources=[f"{head}...{commit}"]
+    )
+
+
+async def _merge_base(repo: Repo, head: str, name: str, commit: str) -> str:
+    if base := await repo.merge_base(head, commit):
+        return base
+    raise Failed(f"This branch shares no history with {name}.", "Check the name. A shallow clone may lack the link.")
+
+
+def _overlap_warnings(paths: set[str]) -> list[str]:
+    return [f"Changed on both sides, so they may conflict: {first_few(sorted(paths))}"] if paths else []
