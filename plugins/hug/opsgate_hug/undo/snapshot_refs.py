@@ -1,0 +1,57 @@
+"""Refs under refs/opsgate/, which keep a snapshot's objects from `git gc` until it is too old to use."""
+
+import secrets
+import time
+
+from opsgate import NotFound
+from opsgate_hug.git.filenames import encode
+from opsgate_hug.git.index import Blob
+from opsgate_hug.git.repo import TAGS, Repo
+from opsgate_hug.undo.file_contents import write_tree
+from opsgate_hug.undo.state import RepoState
+
+PREFIX = "refs/opsgate/"
+
+_IDENTITY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "opsgate"), ("EMAIL", "opsgate@localhost"))
+}
+
+
+async def store_snapshot(repo: Repo, state: RepoState) -> str:
+    """Make a commit from which every object in the state is reachable, and return the new ref that points to it."""
+    blobs: dict[str, Blob] = {}
+    commits = [target for name, target in state.refs.items() if not name.startswith(TAGS)]
+    if work := state.work:
+        blobs |= {f"files/{path}": file.blob for path, file in work.files.items() if file}
+        protected = set(await repo.protected(work.staged))
+        for path, sides in work.staged.items():
+            # A path may be protected only because of its folder. The suffix keeps it protected in this tree.
+            suffix = ".key" if path in protected else ""
+            blobs |= {f"index{blob.stage}/{path}{suffix}": blob for blob in sides}
+        blobs |= {f"operation/{path}": file.blob for path, file in work.operation.items()}
+        commits += [work.commit, *[await repo.find(name) for name in work.operation if name.endswith("_HEAD")]]
+    parents = [word for commit in dict.fromkeys(commits) if commit for word in ("-p", commit)]
+    tree = await write_tree(repo, blobs)
+    commit = await repo.git.text(
+        "commit-tree", "--no-gpg-sign", "-m", "opsgate snapshot", *parents, tree, env=_IDENTITY
+    )
+    ref = f"{PREFIX}{int(time.time())}-{secrets.token_hex(4)}"
+    # An annotated tag is an object that cannot be reached from a commit, so each tag gets a ref of its own.
+    tags = [target for name, target in state.refs.items() if target and name.startswith(TAGS)]
+    steps = [f"create {ref} {commit}", *(f"create {ref}-tag{n} {target}" for n, target in enumerate(tags))]
+    steps += [f"delete {name}" for name in await _expired(repo)]
+    await repo.git.run("update-ref", "--stdin", stdin=encode("\n".join(steps) + "\n"))
+    return ref
+
+
+async def require_snapshot_ref(repo: Repo, ref: str) -> None:
+    if not await repo.refs(ref):
+        raise NotFound(f"The snapshot {ref} is gone from {repo.root}.", "repo.reflog may still show the old commits.")
+
+
+async def _expired(repo: Repo) -> list[str]:
+    oldest = time.time() - repo.context.limits.undo_days * 86400
+    made = {name: name.removeprefix(PREFIX).partition("-")[0] for name in await repo.refs(PREFIX)}
+    return [name for name, seconds in made.items() if seconds.isdecimal() and int(seconds) + 1 < oldest]
