@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import click
-from pydantic import BaseModel
 
 from opsgate.cli.common import config_option, open_gateway
 
@@ -23,18 +22,12 @@ def _address(context: click.Context, parameter: click.Parameter, given: str | No
 
 
 @contextmanager
-def _quick_imports(defer_models: bool) -> Iterator[None]:
-    """A quarter of the SDK's import time goes on validators for messages that a session never sees.
-
-    Deferring them pays where a client waits for every start. It is kept to that case, where every model that
-    gets serialised is one that opsgate made itself, and has therefore been built.
-    """
+def _collector_paused() -> Iterator[None]:
+    """Importing the SDK makes many objects and frees few, so collecting them then only costs time."""
     gc.disable()
-    BaseModel.model_config["defer_build"] = defer_models
     try:
         yield
     finally:
-        del BaseModel.model_config["defer_build"]
         gc.freeze()
         gc.enable()
 
@@ -50,7 +43,7 @@ def _quick_imports(defer_models: bool) -> Iterator[None]:
 def serve(http: tuple[str, int] | None) -> None:
     """Serve MCP on stdin and stdout, or over HTTP."""
     gateway = open_gateway()
-    with _quick_imports(defer_models=not http and not gateway.upstreams):
+    with _collector_paused():
         if http:
             from opsgate.server.http import serve_http
         else:

@@ -11,7 +11,8 @@ from pydantic import ByteSize
 from opsgate.model.results import Outcome, Page, Result, TextPage, fields_of, to_json
 
 # Control characters and direction overrides could redraw a terminal or disguise a plan.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# It is slow to compile, so that is left to its first use.
+_UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -43,7 +44,7 @@ Block = str | Table | Quoted
 def printable(text: str) -> str:
     """Drop colour codes, and spell out other control characters but newline and tab."""
     text = _COLOUR.sub("", text).replace("\r\n", "\n")
-    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return re.sub(_UNSAFE, lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def one_line(text: str) -> str:
