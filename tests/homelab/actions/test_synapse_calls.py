@@ -141,9 +141,9 @@ async def test_all_58_operations_take_their_fewest_and_all_their_parameters(lab,
         for operation, (required, optional) in changes(site).items():
             assert (await send(operation, **required, dry_run=True, response_format="markdown")).text
             plan = await send(operation, **required, **optional, dry_run=True, response_format="json")
-            is_so = operation in ("flux container resume", "flux compose up")
+            changes_nothing = operation in ("flux container resume", "flux compose up")
             [change, *_] = plan.data.get("items", [plan.data])
-            assert change["outcome"] == ("unchanged" if is_so else "planned"), operation
+            assert change["outcome"] == ("unchanged" if changes_nothing else "planned"), operation
     finally:
         lab.sh(site.host, f"docker rmi {site.prefix}-spare")
 

@@ -6,7 +6,7 @@ from tests.support.lab import IMAGE
 UP, DOWN = "flux.compose.up", "flux.compose.down"
 
 
-async def test_c22_the_same_files_variables_profiles_and_name_apply_even_after_down(ops, make_gateway, lab, project):
+async def test_the_same_files_variables_profiles_and_name_apply_even_after_down(ops, make_gateway, lab, project):
     shop = project("shop", folder="deploy").write("prod.env", "STAGE=prod\n").write("web.env", "PRICE='5$'\n")
     services = {
         "db": service(),
@@ -32,7 +32,7 @@ async def test_c22_the_same_files_variables_profiles_and_name_apply_even_after_d
     assert {"STAGE=prod", "FROM=prod", "PRICE=5$"} <= set(after["web"]["Config"]["Env"])
 
 
-async def test_c22_an_override_file_applies_and_what_is_missing_is_named(ops, project):
+async def test_an_override_file_applies_and_what_is_missing_is_named(ops, project):
     shop = project("shop").define({"web": service(environment={"TAG": "${TAG}"})})
     shop.define({"web": {"labels": {"from": "override"}}}, "compose.override.yaml").sh("TAG=7 docker compose up -d")
     assert "not set: TAG" in (await ops.fails(UP, "failed", **shop.at))["error"]["message"]
@@ -99,7 +99,7 @@ async def test_down_removes_what_it_lists_and_nothing_else(ops, project, docker)
     assert kept["effects"] == [f"remove container {shop.name}-web-1 (running)", f"remove network {shop.name}_default"]
     assert "/unnamed" in kept["warnings"][0]
 
-    # The label alone, as an image that Compose built passes it on.
+    # This container only has the project's label, as one does that was run from an image that Compose built.
     guest = docker.run("guest", f"-v {shop.name}_shared:/s --label com.docker.compose.project={shop.name}")
     assert (await ops.call(DOWN, **shop.at, remove_volumes=True, force=True)).error.kind == "approval_required"
     done = await ops.ok(DOWN, **shop.at, remove_volumes=True)

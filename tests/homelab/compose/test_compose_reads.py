@@ -3,7 +3,7 @@ import pytest
 from tests.homelab.compose.stacks import service
 
 
-async def test_c21_status_is_a_list_of_none_one_or_three(ops, project):
+async def test_status_is_a_list_of_none_one_or_three(ops, project):
     shop = project("shop").define({"a": service()}).up()
     one = await ops.ok("flux.compose.status", project=shop.name)
     assert (one["host"], one["status"], [row["service"] for row in one["items"]]) == (shop.host, "running", ["a"])
@@ -30,7 +30,7 @@ async def test_a_finished_job_is_not_a_fault_and_logs_are_merged_after_grep(ops,
     assert "Did you mean web?" in wrong["error"]["hint"]
 
 
-async def test_c23_config_masks_secrets_and_keeps_the_rest(ops, project):
+async def test_config_masks_secrets_and_keeps_the_rest(ops, project):
     environment = {
         "DB_PASSWORD": "s3cret-1",
         "DB_URL": "postgres://app:s3cret-2@db.example.com/app",

@@ -18,13 +18,14 @@ mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0,allow_other nas:/sh
 
 
 def found(report, prefix="tri-"):
+    """The findings about subjects with `prefix`, by kind and subject. It also checks that each next call is valid."""
     for call in (row["next"] for row in report["items"]):
         getattr(tools, call["tool"].removesuffix("_write")).validate_input(call["arguments"])
     return {(row["kind"], row["subject"]): row for row in report["items"] if prefix in row["subject"]}
 
 
 async def until(gateway, wanted, **arguments):
-    """Containers take a moment to fail."""
+    """Run triage until it has the `wanted` findings, since containers take a moment to fail."""
     for _ in range(20):
         report = await gateway.ok("scout.triage", **arguments)
         if wanted <= found(report).keys():
@@ -181,13 +182,12 @@ async def test_a_healthy_fleet_takes_a_few_lines_and_says_what_it_lacks(make_gat
 async def test_memory_pressure_does_not_count_the_zfs_cache(standin, program, extra, severity):
     program("grep", prints=f"/proc/meminfo:MemTotal: 1000 kB\n/proc/meminfo:MemAvailable: 20 kB\n{extra}\n")
     report = await standin.ok("scout.triage")
-    assert [row["severity"] for row in found(report, "box").values() if row["kind"] == "memory"] == [severity] * bool(
-        severity
-    )
+    severities = [row["severity"] for row in found(report, "box").values() if row["kind"] == "memory"]
+    assert severities == ([severity] if severity else [])
 
 
 @pytest.mark.parametrize(("drift", "said"), [(600, ["ahead of"]), (-600, ["behind"]), (0, [])])
-async def test_clock_drift(standin, program, drift, said):
+async def test_a_clock_that_is_ahead_or_behind_is_a_finding(standin, program, drift, said):
     program("date", prints=f"{int(time.time()) + drift}\n")
     evidence = found(await standin.ok("scout.triage"), "box").get(("clock_drift", "box"))
     assert [way for way in ("ahead of", "behind") if way in str(evidence)] == said
@@ -195,9 +195,8 @@ async def test_clock_drift(standin, program, drift, said):
 
 async def test_degraded_full_and_unscrubbed_pools(standin, program):
     program("zpool", openzfs.ZPOOL)
-    faults = {
-        key: row for key, row in found(await standin.ok("scout.triage"), "").items() if key[0][:4] in ("pool", "scru")
-    }
+    findings = found(await standin.ok("scout.triage"), "")
+    faults = {(kind, subject): row for (kind, subject), row in findings.items() if kind.startswith(("pool", "scrub"))}
     assert list(faults) == [
         ("pool_degraded", "backup"),
         ("pool_degraded", "vault"),

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opsgate_homelab.actions.scout.logs import dmesg, syslog
-from opsgate_homelab.logs import folding
+from opsgate_homelab.actions.scout.logs import dmesg
+from opsgate_homelab.actions.scout.logs import syslog as syslog_actions
+from opsgate_homelab.logs import folding, syslog
 from opsgate_homelab.logs.records import timestamp
 
 NOW = datetime.fromisoformat("2026-01-02T12:00:00+02:00")
@@ -23,9 +24,8 @@ def host(make_gateway, sshd, monkeypatch):
     sshd.env["PATH"] = f"{folder}:{sshd.env['PATH']}"
     for name in ("SYSLOG", "AUTH"):
         log = getattr(syslog, name)
-        monkeypatch.setattr(
-            syslog, name, log._replace(files=[f.replace("/var/log", str(sshd.home)) for f in log.files])
-        )
+        files = [file.replace("/var/log", str(sshd.home)) for file in log.files]
+        monkeypatch.setattr(syslog_actions, name, log._replace(files=files))
 
     def make(**scripts):
         absent = {"journalctl": "echo 'No journal files were found.' >&2", "logread": "exit 1", "dmesg": "exit 1"}

@@ -27,7 +27,7 @@ def log(lab, host, tag, text, options=""):
     lab.sh(host, f"logger --size 20000 -t {tag} {options}; sleep 0.2; journalctl --sync", stdin=text)
 
 
-async def test_c25_coloured_and_long_lines_come_back_as_text(lab, fleet, tag):
+async def test_coloured_and_long_lines_come_back_as_text(lab, fleet, tag):
     log(lab, lab.one, tag, f"\x1b[31m{tag} red\x1b[0m alert\n{'x' * 5000}\n")
     assert messages(await fleet.ok("scout.logs.journal", host=lab.one, grep=tag)) == [f"{tag} red alert", "x" * 5000]
     assert len(messages(await fleet.ok("scout.logs.journal", host=lab.one, grep=f"{tag} red alert"))) == 1

@@ -84,7 +84,7 @@ async def test_a_bad_image_is_rolled_back_for_good_but_not_under_data(ops, proje
         (None, {"healthcheck": CHECK | {"start_period": "1h"}}, "kept", "still starting"),
     ],
 )
-async def test_on_failure(ops, project, docker, on_failure, options, fate, cause):
+async def test_on_failure_decides_whether_a_bad_image_is_kept(ops, project, docker, on_failure, options, fate, cause):
     shop = project("shop").define({"web": service(docker.build("web", GOOD), **options)}).up()
     old, new = shop.images()["web"], release(docker, "web", GOOD, "ENV SICK=1")
     failed = await ops.fails(UPDATE, "failed", **shop.at, wait_seconds=3, on_failure=on_failure)

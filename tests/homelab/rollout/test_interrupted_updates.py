@@ -13,7 +13,7 @@ from tests.support.client import OPSGATE, cli, write_config
 SLOW_TO_STOP = "trap 'while [ -e /tmp/slow ]; do sleep 0.1; done; exit' TERM; sleep 9999 & wait"
 
 
-class Subject:
+class OutdatedContainer:
     """One outdated container, in a project or on its own."""
 
     def __init__(self, kind, docker, project, slow):
@@ -30,7 +30,8 @@ class Subject:
             docker(f"exec {self.name} touch /tmp/slow")
 
     def is_midway(self):
-        found = self.docker(f"ps {'-a' * self.slow} -qf ancestor={self.new}", check=False)
+        include_stopped = "-a" if self.slow else ""
+        found = self.docker(f"ps {include_stopped} -qf ancestor={self.new}", check=False)
         return bool(found) and (self.slow or "\n" not in self.names())
 
     def names(self):
@@ -49,42 +50,42 @@ class Subject:
 @pytest.mark.parametrize("slow", [True, False], ids=["replacing", "watching"])
 @pytest.mark.parametrize("kind", ["compose", "container"])
 async def test_the_undo_works_from_a_new_process_after_a_kill(lab, docker, project, home, kind, slow):
-    subject = Subject(kind, docker, project, slow)
+    outdated = OutdatedContainer(kind, docker, project, slow)
     call = ["--config", str(write_config(home, lab.config())), "--json", "--yes"]
-    words = [f"{name}={value}" for name, value in subject.arguments.items()]
+    words = [f"{name}={value}" for name, value in outdated.arguments.items()]
     argv = [OPSGATE, "call", "flux", kind, "update", *words, "wait_seconds=100", *call]
     with subprocess.Popen(argv, stdin=subprocess.DEVNULL) as gateway:
         try:
-            await until(subject.is_midway)
+            await until(outdated.is_midway)
         finally:
             gateway.kill()
-    subject.let_go()
+    outdated.let_go()
     [undo] = json.loads(cli("call", "gateway", "undo", "list", *call).stdout)["items"]
     undone = cli("call", "gateway", "undo", "apply", f"id={undo['id']}", *call)
     assert undone.returncode == 0, undone.stdout + undone.stderr
-    subject.assert_is_back()
+    outdated.assert_is_back()
 
 
 async def test_a_link_cut_while_compose_works_is_not_retried_and_can_be_undone(ops, lab, docker, project):
-    subject = Subject("compose", docker, project, slow=True)
-    call = asyncio.create_task(ops.approved("flux.compose.update", **subject.arguments))
-    await until(subject.is_midway)
+    outdated = OutdatedContainer("compose", docker, project, slow=True)
+    call = asyncio.create_task(ops.approved("flux.compose.update", **outdated.arguments))
+    await until(outdated.is_midway)
     lab.control("cut", lab.one)
     reply = await call
     assert reply.error.kind == "outcome_unknown", reply.text
     undoing = asyncio.create_task(ops.ok("gateway.undo.apply", id=reply.undo))
     await asyncio.wait([undoing], timeout=4)  # the engine is still stopping the old container
-    subject.let_go()
+    outdated.let_go()
     await undoing
-    subject.assert_is_back()
+    outdated.assert_is_back()
 
 
 async def test_a_link_cut_while_health_is_watched_is_waited_out(ops, lab, docker, project):
-    subject = Subject("container", docker, project, slow=False)
-    call = asyncio.create_task(ops.approved("flux.container.update", **subject.arguments, wait_seconds=5))
-    await until(subject.is_midway)
+    outdated = OutdatedContainer("container", docker, project, slow=False)
+    call = asyncio.create_task(ops.approved("flux.container.update", **outdated.arguments, wait_seconds=5))
+    await until(outdated.is_midway)
     await asyncio.sleep(1.5)
     lab.control("cut", lab.one)
     assert not call.done()
     reply = await call
-    assert not reply.is_error and docker.inspect(subject.name)["Image"] == subject.new, reply.text
+    assert not reply.is_error and docker.inspect(outdated.name)["Image"] == outdated.new, reply.text

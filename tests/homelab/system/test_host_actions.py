@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from opsgate_homelab.actions.flux.host.network import parse_ifconfig, parse_ip
 from opsgate_homelab.actions.flux.host.ports import parse_sockets
-from opsgate_homelab.actions.flux.host.updates import parse_packages
 from opsgate_homelab.system.mounts import parse_mounts
+from opsgate_homelab.system.packages import parse_packages
 from opsgate_homelab.system.processes import parse_ps
 from opsgate_homelab.system.systemd import parse_list
 from tests.support.lab import IMAGE

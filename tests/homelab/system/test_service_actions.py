@@ -7,7 +7,7 @@ def active(lab, name):
     return lab.sh(lab.one, f"systemctl is-active {name}", check=False).strip()
 
 
-async def test_c24_a_missing_unit_is_not_found_and_a_stopped_one_is_an_answer(admin, unit):
+async def test_a_missing_unit_is_not_found_and_a_stopped_one_is_an_answer(admin, unit):
     missing = await admin.fails("flux.service.status", "not_found", unit="dokcer")
     assert "Did you mean docker?" in missing["error"]["hint"]
     found = await admin.ok("flux.service.status", unit=unit("svc-idle", IDLE))

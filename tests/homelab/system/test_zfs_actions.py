@@ -56,7 +56,7 @@ async def test_delete_takes_one_snapshot_and_respects_holds(lab, admin, dataset)
     assert snapshots(lab) == ["tank/trial@held"]
 
 
-async def test_scrub(admin):
+async def test_a_scrub_is_started(admin):
     assert (await admin.ok("scout.zfs.scrub", pool="tank"))["scan"].startswith("scrub")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from opsgate import Failed, together
+from opsgate import Failed, flags, together
 from opsgate_homelab.compose import labels
 from opsgate_homelab.compose.definition import Definition
 from opsgate_homelab.docker.models import ContainerSummary
@@ -17,15 +17,17 @@ _POWERS = ("privileged", "cap_add", "devices", "network_mode", "pid", "ipc", "us
 
 @dataclass
 class Convergence:
+    """What one `docker compose up` will do, and how to call it so that it does no more."""
+
     services: list[str]
-    """All that Compose will look at."""
+    """Every service that Compose will consider, dependencies included."""
     named: list[str]
-    """What to name to `up`. It finds their dependencies itself, and `--force-recreate` spares those."""
+    """The services to pass to `up`. It adds their dependencies itself, and `--force-recreate` leaves those alone."""
     recreated: set[str]
     effects: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     options: list[str] = field(default_factory=list)
-    """For `up`, so that it does no more than `effects` says."""
+    """The flags that keep `up` from doing more than `effects` says."""
     destroys: bool = False
 
 
@@ -37,10 +39,14 @@ async def converge(
     keep_scale: bool = False,
     tags: Mapping[str, str] | None = None,
 ) -> Convergence:
-    """For `up` on these services; with `force`, for recreating them. `tags` holds image ids that names will have."""
+    """Predict `up` on these services, or with `force`, recreating them.
+
+    `tags` maps image names to the ids that they will have by then, where that differs from now.
+    """
     stack = definition.stack
     names = sorted({definition.image(service) for service in definition.services})
-    changed, images = await definition.changed(), await together(map(stack.engine.image, names))
+    changed = await definition.changed()
+    images = await together(map(stack.engine.image, names))
     image_ids = {name: image.id for name, image in zip(names, images, strict=True) if image} | dict(tags or {})
 
     def why_recreate(service: str) -> str | None:
@@ -48,9 +54,14 @@ async def converge(
             return f"its definition changed; {describe(definition, service)}"
         if any(c.image_id != image_ids.get(definition.image(service)) for c in stack.of(service)):
             return f"{definition.image(service)} is now another image"
-        return "as asked" if force and service in services and stack.of(service) else None
+        if force and service in services and stack.of(service):
+            return "as asked"
+        return None
 
-    scope, reasons = list(services), dict[str, str]()
+    # Recreating a service also recreates those that share its network or volumes. Those have dependencies of their
+    # own, so the scope grows until nothing more is drawn in.
+    scope = list(services)
+    reasons: dict[str, str] = {}
     while True:
         scope = definition.with_dependencies(scope)
         reasons |= {name: why for name in scope if (why := why_recreate(name))}
@@ -73,8 +84,9 @@ async def converge(
     plan.destroys |= bool(builds)
     for name in scope:
         _converge_service(plan, definition, name, reasons.get(name), keep_scale)
-    plan.options = ["--detach", *["--no-build"] * (not builds), *["--no-recreate"] * (not reasons)]
-    plan.options += definition.keep_scale(scope) if keep_scale else []
+    plan.options = flags(detach=True, no_build=not builds, no_recreate=not reasons)
+    if keep_scale:
+        plan.options += definition.scale_options(scope)
     plan.warnings += await cut_off(definition, reasons)
     if plan.effects and definition.unset:
         plan.warnings.append(f"These variables are not set, and will be blank: {', '.join(definition.unset)}.")
@@ -102,38 +114,45 @@ def _converge_service(
         plan.destroys = True
     elif extra:
         has_run = bool(containers) or stack.record.digests.get(service) == definition.digest(service)
-        count, origin = f"{extra} more of " * bool(containers), "as before" if has_run else "from a new definition"
+        count = f"{extra} more of " if containers else ""
+        origin = "as before" if has_run else "from a new definition"
         plan.effects.append(f"create {count}{stack.name}/{service} {origin}: {describe(definition, service)}")
-        plan.destroys |= not has_run
+        if not has_run:
+            plan.destroys = True
 
 
 def describe(definition: Definition, service: str) -> str:
-    """What a person should see before a service runs: its image, and its reach into the host."""
+    """What a person should see before a service runs: its image, and what it may use on the host."""
     spec = definition.services[service]
     used = definition.resources(service)
-    ports = [_port(port) for port in spec.get("ports", ())]
-    mounts = [
-        f"{mount['source']}:{mount['target']}{':ro' * mount.get('read_only', False)}"
-        for mount in spec.get("volumes", ())
-        if mount.get("source")
-    ]
+    ports = [_describe_port(port) for port in spec.get("ports", ())]
+    mounts = [_describe_mount(mount) for mount in spec.get("volumes", ()) if mount.get("source")]
     mounts += [entry["file"] for entry in (*used["secrets"], *used["configs"]) if "file" in entry]
     mounts += [device for volume in used["volumes"] if (device := volume.get("driver_opts", {}).get("device"))]
-    facts = {"image": definition.image(service), "ports": ports, "mounts": mounts} | {k: spec.get(k) for k in _POWERS}
-    return ", ".join(key if value is True else f"{key} {_words(value)}" for key, value in facts.items() if value)
+    facts = {"image": definition.image(service), "ports": ports, "mounts": mounts}
+    host_access = {key: spec.get(key) for key in _POWERS}
+    return ", ".join(_describe_setting(key, value) for key, value in (facts | host_access).items() if value)
 
 
-def _port(port: dict[str, Any]) -> str:
+def _describe_port(port: dict[str, Any]) -> str:
     return ":".join(str(port[key]) for key in ("host_ip", "published", "target") if key in port)
 
 
-def _words(value: Any) -> str:
+def _describe_mount(mount: dict[str, Any]) -> str:
+    mode = ":ro" if mount.get("read_only") else ""
+    return f"{mount['source']}:{mount['target']}{mode}"
+
+
+def _describe_setting(key: str, value: Any) -> str:
+    if value is True:
+        return key
     items = value if isinstance(value, list) else [value]
-    return " ".join(str(item.get("source") if isinstance(item, dict) else item) for item in items)
+    words = [str(item.get("source") if isinstance(item, dict) else item) for item in items]
+    return f"{key} {' '.join(words)}"
 
 
 async def cut_off(definition: Definition, recreated: Collection[str]) -> list[str]:
-    """Warnings about containers outside the project that live on the network of one that will be replaced."""
+    """Warn about containers outside the project that use the network of a service that will be recreated."""
     if not recreated:
         return []
     stack = definition.stack
@@ -142,6 +161,7 @@ async def cut_off(definition: Definition, recreated: Collection[str]) -> list[st
 
 
 def stranded(going: Iterable[ContainerSummary], others: Sequence[ContainerSummary]) -> list[str]:
+    """Warn about each of `others` that uses the network of a container that is going away."""
     return [
         f"{other.name} uses the network of {container.name}, and will have none until it is recreated."
         for container in going

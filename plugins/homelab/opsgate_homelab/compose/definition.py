@@ -39,7 +39,8 @@ class Definition:
         return dict(self.model.get("services") or {})
 
     def select(self, service: str | None) -> list[str]:
-        return self.stack.check(service, self.services) if service else self.wanted
+        """The services of a comma list; by default, all that are wanted."""
+        return self.stack.require_services(service, self.services) if service else self.wanted
 
     def image(self, service: str) -> str:
         return str(self.services[service].get("image") or f"{self.stack.name}-{service}")
@@ -59,36 +60,40 @@ class Definition:
         return int(spec.get("scale", spec.get("deploy", {}).get("replicas", 1)))
 
     def borrows_from(self, service: str) -> set[str]:
-        """The services whose namespaces or volumes it shares. It is tied to their very containers."""
+        """The services whose namespaces or volumes this one shares. It is bound to their containers by id."""
         spec = self.services[service]
         modes = (spec.get(key, "") for key in NAMESPACES)
         names = {mode.removeprefix("service:") for mode in modes if mode.startswith("service:")}
         return (names | {entry.partition(":")[0] for entry in spec.get("volumes_from", ())}) & self.services.keys()
 
     def borrowers(self, services: Iterable[str]) -> set[str]:
-        """Those that must be recreated along with these."""
-        lenders, found = set(services), set[str]()
-        while more := {name for name in self.services if self.borrows_from(name) & (lenders | found)} - found:
-            found |= more
+        """The services that share the namespaces or volumes of these, directly or not, and are recreated with them."""
+        found: set[str] = set()
+        level = set(services)
+        while level:
+            level = {name for name in self.services if self.borrows_from(name) & level} - found
+            found |= level
         return found
 
     def with_dependencies(self, services: Iterable[str]) -> list[str]:
-        found, known = set(services), self.services
-        while more := {d for name in found for d in known[name].get("depends_on", ()) if d in known} - found:
-            found |= more
-        return sorted(found)
+        """These services, and all that they depend on, directly or not."""
+        known = self.services
+        found = set(services)
+        while True:
+            needed = {other for name in found for other in known[name].get("depends_on", ()) if other in known}
+            if needed <= found:
+                return sorted(found)
+            found |= needed
 
     def resources(self, service: str) -> dict[str, list[dict[str, Any]]]:
-        """The top-level entries that it uses."""
-        spec = self.services[service]
-        return {
-            kind: [
-                self.model[kind][name]
-                for entry in spec.get(kind) or ()
-                if (name := entry if isinstance(entry, str) else entry.get("source")) in self.model.get(kind, {})
-            ]
-            for kind in ("networks", "volumes", "secrets", "configs")
-        }
+        """The top-level networks, volumes, secrets and configs that a service uses."""
+        used = {}
+        for kind in ("networks", "volumes", "secrets", "configs"):
+            declared = self.model.get(kind, {})
+            entries = self.services[service].get(kind) or ()
+            names = [entry if isinstance(entry, str) else entry.get("source") for entry in entries]
+            used[kind] = [declared[name] for name in names if name in declared]
+        return used
 
     def digest(self, service: str) -> str:
         text = json.dumps([self.services[service], self.resources(service)], sort_keys=True)
@@ -105,33 +110,38 @@ class Definition:
         if not containers:
             return set()
         resolved = self.model | {"services": {name: self._as_created(name) for name in self.services}}
-        piped = self.stack.source.model_copy(update={"files": ("-",)})
-        engine, words = self.stack.engine, ["config", "--hash=*"]
-        as_it_is = [*words, "--no-consistency", "--no-normalize"]
-        text = json.dumps(resolved, ensure_ascii=False).encode()
-        # Were the second to fail, the first alone would at worst call an unchanged service changed.
-        answers = await together(
-            [self.read(*words), compose(engine, piped, as_it_is, self.profiles, stdin=text, ok=None)]
+        from_stdin = self.stack.source.model_copy(update={"files": ("-",)})
+        hash_files = self.read("config", "--hash=*")
+        # This one may fail. The first alone would at worst call an unchanged service changed.
+        hash_resolved = compose(
+            self.stack.engine,
+            from_stdin,
+            ["config", "--hash=*", "--no-consistency", "--no-normalize"],
+            self.profiles,
+            stdin=json.dumps(resolved, ensure_ascii=False).encode(),
+            ok=None,
         )
-        hashes = {tuple(line.split()) for done in answers for line in done.text.splitlines()}
-        made = {(labels.service_of(c), c.labels.get(labels.HASH, "")) for c in containers}
-        return {service for service, _ in made - hashes}
+        answers = await together([hash_files, hash_resolved])
+        defined_hashes = {tuple(line.split()) for done in answers for line in done.text.splitlines()}
+        running_hashes = {(labels.service_of(c), c.labels.get(labels.HASH, "")) for c in containers}
+        return {service for service, _ in running_hashes - defined_hashes}
 
     def require_variables(self, changed: Iterable[str]) -> None:
-        """Refuse to rebuild containers with blanks where a shell's variables once were."""
+        """Refuse to recreate changed services while variables are unset, since Compose would leave those blank."""
         if self.unset and (names := sorted(changed)):
+            source = self.stack.source
+            env_file = source.env_files[0] if source.env_files else f"{source.folder}/.env"
             raise Failed(
                 f"The definition of {', '.join(names)} in {self.stack.name} differs from what runs, and these variables"
                 f" are not set: {', '.join(self.unset)}. They may have come from the shell that started it.",
-                f"Set them in {[*self.stack.source.env_files, f'{self.stack.source.folder}/.env'][0]}, empty if that"
-                " is meant.",
+                f"Set them in {env_file}, empty if that is meant.",
             )
 
     async def read(self, *words: str) -> Completed:
         return await compose(self.stack.engine, self.stack.source, words, self.profiles)
 
     async def run(self, *words: str, services: Sequence[str]) -> None:
-        """A long command, with its output as progress."""
+        """Run a long Compose command, and stream its output as progress."""
         context = self.stack.machine.context
         await compose(
             self.stack.engine,
@@ -144,12 +154,14 @@ class Definition:
             on_stderr=context.stream,
         )
 
-    def keep_scale(self, services: Iterable[str]) -> list[str]:
+    def scale_options(self, services: Iterable[str]) -> list[str]:
         """Options that stop `up` from undoing a `--scale`."""
         counts = {name: len({c.labels.get(labels.NUMBER) for c in self.stack.of(name)}) for name in services}
         return [f"--scale={name}={count}" for name, count in counts.items() if count not in (0, self.replicas(name))]
 
     def _as_created(self, service: str) -> dict[str, Any]:
+        """A service's definition as `up` hashes it: without `env_file`, and with container ids for shared services."""
+
         def container(name: str) -> str:
             return next((c.id for c in self.stack.of(name)), name)
 
@@ -164,25 +176,27 @@ class Definition:
 
 
 async def load(stack: Stack, profiles: Sequence[str] = (), services: Sequence[str] = ()) -> Definition:
-    """With the profiles that its containers show to be on, and any that `profiles` and `services` add."""
+    """Resolve a project's files, with the profiles of its containers on, and any that `profiles` and `services` add."""
     await _require_files(stack)
     model, unset = await _resolve(stack, ())
     wanted = set(model.get("services") or ())
-    seen = {*stack.record.services, *services}
+    in_use = {*stack.record.services, *services}
     chosen: set[str] = set()
-    if profiles or seen - wanted:
+    if profiles or in_use - wanted:
         # No label names the profiles. Two of them may well exclude each other, hence no consistency check.
-        everything, _ = await _resolve(stack, ["*"], "--no-consistency")
-        own = {name: spec.get("profiles", []) for name, spec in (everything.get("services") or {}).items()}
-        wanted |= {name for name, its in own.items() if name in seen or set(its) & set(profiles)}
-        known = {profile for its in own.values() for profile in its}
+        full_model, _ = await _resolve(stack, ["*"], "--no-consistency")
+        profiles_of = {name: spec.get("profiles", []) for name, spec in (full_model.get("services") or {}).items()}
+        wanted |= {name for name, its in profiles_of.items() if name in in_use or set(its) & set(profiles)}
+        known = {profile for its in profiles_of.values() for profile in its}
         if unknown := sorted(set(profiles) - known):
             raise InvalidInput(f"{stack.name} has no profile {unknown[0]}.", suggest(unknown[0], known))
 
-        def extras(profile: str) -> int:
-            return sum(profile in its for name, its in own.items() if name not in wanted)
+        def count_unwanted(profile: str) -> int:
+            return sum(profile in its for name, its in profiles_of.items() if name not in wanted)
 
-        chosen = {*profiles, *(min(own[name], key=extras) for name in wanted if own[name])}
+        # Of a service's profiles, turn on the one that brings the fewest other services with it.
+        chosen = {min(profiles_of[name], key=count_unwanted) for name in wanted if profiles_of[name]}
+        chosen.update(profiles)
         model, unset = await _resolve(stack, sorted(chosen))
     return Definition(stack, model, sorted(chosen), sorted(wanted), unset)
 
@@ -203,7 +217,9 @@ async def _require_files(stack: Stack) -> None:
     usual = [] if source.files else [posixpath.join(source.folder, name) for name in FILE_NAMES]
     named = [posixpath.join(source.folder, file) for file in (*source.files, *source.env_files)]
     unreadable = (await machine.shell(_UNREADABLE, *named, *usual)).text.split("\0")
-    missing = [file for file in named if file in unreadable] + (usual[:1] if set(usual) <= set(unreadable) else [])
+    missing = [file for file in named if file in unreadable]
+    if usual and all(file in unreadable for file in usual):
+        missing.append(usual[0])
     if missing:
         what = ", ".join(missing)
         raise FilesMissing(f"{stack.name} on {machine.name} needs files that are missing or unreadable: {what}.", hint)

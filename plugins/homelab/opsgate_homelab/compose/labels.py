@@ -26,7 +26,7 @@ class Dependency(NamedTuple):
 
 
 def project_of(container: ContainerSummary) -> str | None:
-    """An image that Compose built carries the project's label too, and passes it on to any `docker run`."""
+    """The container's project. That label alone proves nothing: `docker run` inherits it from a Compose-built image."""
     return container.labels.get(PROJECT) if container.labels.keys() & {HASH, NUMBER} else None
 
 
@@ -39,14 +39,18 @@ def is_one_off(container: ContainerSummary) -> bool:
 
 
 def is_up(container: ContainerSummary) -> bool:
-    """Whether it is meant to be running, as one in a crash loop is."""
+    """Whether the container is meant to be running. One in a crash loop is."""
     return container.state in ("running", "restarting")
 
 
 def dependencies(container: ContainerSummary) -> list[Dependency]:
     """The label reads `db:service_healthy:false,...`. Older releases wrote only the first one or two parts."""
-    entries = ([*entry.split(":"), "", ""] for entry in container.labels.get(DEPENDS_ON, "").split(",") if entry)
-    return [Dependency(parts[0], parts[1], parts[2] == "true") for parts in entries]
+    found = []
+    for entry in container.labels.get(DEPENDS_ON, "").split(","):
+        if entry:
+            service, condition, restart, *_ = [*entry.split(":"), "", ""]
+            found.append(Dependency(service, condition, restart == "true"))
+    return found
 
 
 def jobs(containers: Iterable[ContainerSummary]) -> set[str]:
@@ -55,8 +59,8 @@ def jobs(containers: Iterable[ContainerSummary]) -> set[str]:
 
 
 def state_of(containers: Sequence[ContainerSummary]) -> StackState:
-    ending = jobs(containers)
-    lasting = [c for c in containers if not (service_of(c) in ending and c.status.startswith("Exited (0)"))]
+    job_services = jobs(containers)
+    lasting = [c for c in containers if not (service_of(c) in job_services and c.status.startswith("Exited (0)"))]
     if not any(is_up(c) or c.state == "paused" for c in lasting):
         return "stopped"
     return "running" if all(c.state == "running" for c in lasting) else "partial"

@@ -1,4 +1,4 @@
-"""What the gateway keeps about a project, since its labels go when its containers do."""
+"""The gateway's stored record of each project, needed because a project's labels go when its containers do."""
 
 import os
 from pathlib import Path
@@ -15,9 +15,9 @@ class Record(BaseModel):
 
     source: Source
     services: list[str] = Field(default_factory=list)
-    """Those that had containers, which tells the profiles."""
+    """The services that had containers. They show which profiles were on."""
     digests: dict[str, str] = Field(default_factory=dict)
-    """By service, the last definition that is known to have run."""
+    """For each service, the digest of the last definition that is known to have run."""
 
 
 def recall(machine: Machine, project: str) -> Record | None:

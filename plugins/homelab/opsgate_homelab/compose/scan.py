@@ -14,7 +14,8 @@ from opsgate_homelab.settings import SYNAPSE_COMPOSE_PATHS, HomelabHost, Homelab
 
 DEPTH = 3
 
-# Three fields a record. Folders that `find` may not enter are mostly containers' data, so its exit code says nothing.
+# It prints records of three NUL-ended fields: a kind, a path, and the lines that may name the project.
+# Folders that `find` may not enter are mostly containers' data, so its exit code is ignored.
 _SCAN = rf"""
 describe='for file do
   d=${{file%/*}}
@@ -70,6 +71,7 @@ async def name_in(engine: Engine, folder: str, files: tuple[str, ...] = ()) -> s
 
 
 async def scanned(engine: Engine, *, fresh: bool = False) -> Scan:
+    """The host's last scan, made anew when it has expired or with `fresh`."""
     machine = engine.machine
     cache = machine.keep(_Cache)
     if fresh or time.monotonic() >= cache.expires:
@@ -91,8 +93,9 @@ async def _scan(engine: Engine) -> Scan:
     except TimedOut:
         return Scan(problems=["the search of compose_paths took too long, as on a hung mount, and was left out."])
     complaints = [line for line in done.error_text.splitlines() if not any(words in line for words in _HARMLESS)]
-    scan.problems += [f"the search of compose_paths is incomplete: {line}" for line in complaints[:1]]
-    naming: dict[str, str] = {}
+    if complaints:
+        scan.problems.append(f"the search of compose_paths is incomplete: {complaints[0]}")
+    name_lines: dict[str, str] = {}
     fields = done.text.split("\0")
     for kind, path, lines in zip(fields[0::3], fields[1::3], fields[2::3], strict=False):
         if kind == "gone":
@@ -102,14 +105,14 @@ async def _scan(engine: Engine) -> Scan:
                 scan.problems.append(f"{path} of compose_paths is missing or cannot be read, and was not searched.")
         else:
             folder = posixpath.normpath(path)
-            naming[folder] = naming.get(folder, "") + lines
-    for folder, lines in sorted(naming.items()):
-        scan.sources.append(Source(name=await _name(engine, folder, lines), folder=folder))
+            name_lines[folder] = name_lines.get(folder, "") + lines
+    for folder, lines in sorted(name_lines.items()):
+        scan.sources.append(Source(name=await _project_name(engine, folder, lines), folder=folder))
     return scan
 
 
-async def _name(engine: Engine, folder: str, lines: str) -> str:
-    """Starting Compose for each folder would be slow, so it is asked only where the name is not plain."""
+async def _project_name(engine: Engine, folder: str, lines: str) -> str:
+    """Starting Compose for each folder would be slow, so it is asked only where `lines` hold no literal name."""
     if plain := _PLAIN_NAME.fullmatch(lines):
         return plain[1]
     try:

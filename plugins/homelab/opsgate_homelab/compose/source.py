@@ -6,7 +6,7 @@ from typing import Self, Unpack
 
 from pydantic import BaseModel, ConfigDict
 
-from opsgate import CommandFailed, Completed, Failed, MissingProgram, NotFound, RunOptions
+from opsgate import CommandFailed, Completed, Failed, MissingProgram, NotFound, RunOptions, flags
 from opsgate_homelab.compose import labels
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.models import ContainerSummary
@@ -27,7 +27,7 @@ class ComposeOperationError(CommandFailed):
 
 
 class Source(BaseModel):
-    """What Compose was given. Undos store this, so a new field needs a default."""
+    """The name, folder and files that Compose was given. Undos store this, so a new field needs a default."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -43,14 +43,16 @@ class Source(BaseModel):
         newest = max(
             containers, key=lambda c: (not labels.is_one_off(c), c.created, len(c.labels.get(labels.FILES, "")))
         )
-        files, env_files = (
-            tuple(filter(None, newest.labels.get(label, "").split(","))) for label in (labels.FILES, labels.ENV_FILES)
-        )
-        return cls(name=name, folder=newest.labels.get(labels.FOLDER, ""), files=files, env_files=env_files)
+
+        def paths(label: str) -> tuple[str, ...]:
+            return tuple(path for path in newest.labels.get(label, "").split(",") if path)
+
+        folder = newest.labels.get(labels.FOLDER, "")
+        return cls(name=name, folder=folder, files=paths(labels.FILES), env_files=paths(labels.ENV_FILES))
 
     def options(self) -> list[str]:
         return [
-            *([f"--project-name={self.name}"] if self.name else []),
+            *flags(project_name=self.name),
             f"--project-directory={self.folder}",
             *(f"--file={file}" for file in self.files),
             *(f"--env-file={file}" for file in self.env_files),
@@ -60,7 +62,10 @@ class Source(BaseModel):
 async def compose(
     engine: Engine, source: Source, words: Sequence[str], profiles: Sequence[str] = (), **options: Unpack[RunOptions]
 ) -> Completed:
-    """Run one Compose command. It never raises a kind of error that would pass for "no such project here"."""
+    """Run one Compose command.
+
+    It never raises `NotFound` or `MissingProgram`, which a search across hosts would read as "no such project here".
+    """
     machine = engine.machine
     argv = ["docker", "compose", "--ansi=never", *source.options(), *(f"--profile={p}" for p in profiles), *words]
     options |= {"cwd": source.folder, "env": {**_ENV, **engine.cli_env, "PWD": source.folder}}

@@ -1,4 +1,4 @@
-"""Finding projects: by their containers' labels, then in the gateway's memory, then under `compose_paths`."""
+"""Finding projects: by their containers' labels, then in the stored records, then under `compose_paths`."""
 
 import posixpath
 from collections import defaultdict
@@ -13,7 +13,8 @@ from opsgate_homelab.compose.source import FILE_NAMES, Source
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.models import ContainerSummary
 
-_LOOK = f"""
+# Prints whether $1 is a "file" or a Compose "folder", and then the real path of each further argument.
+_CLASSIFY_PATH = f"""
 if [ -f "$1" ]; then echo file; fi
 for name in {" ".join(FILE_NAMES)}; do if [ -f "$1/$name" ]; then echo folder; break; fi; done
 shift
@@ -28,7 +29,7 @@ class Stack:
     engine: Engine
     record: Record
     everything: list[ContainerSummary] = field(default_factory=list)
-    """Its containers, with those of `docker compose run`."""
+    """Its containers, including the one-off ones of `docker compose run`."""
 
     @property
     def machine(self) -> Machine:
@@ -55,9 +56,12 @@ class Stack:
 
     def select(self, service: str | None) -> list[ContainerSummary]:
         """The containers of a comma list of services; by default, all."""
-        return self.of(*self.check(service, map(labels.service_of, self.containers))) if service else self.containers
+        if not service:
+            return self.containers
+        return self.of(*self.require_services(service, map(labels.service_of, self.containers)))
 
-    def check(self, services: str, known: Iterable[str]) -> list[str]:
+    def require_services(self, services: str, known: Iterable[str]) -> list[str]:
+        """Split a comma list of services, and refuse any that is not `known`."""
         names, known = split_names(services), set(known)
         for name in names:
             if name not in known:
@@ -70,7 +74,7 @@ class Stack:
         return found or Stack(self.engine, self.record)
 
     def note_running(self, digests: Mapping[str, str]) -> None:
-        """Keep these definitions as ones that have run, so that creating them again needs no approval."""
+        """Store the digests of definitions that have run, so that creating them again needs no approval."""
         self.record = self.record.model_copy(update={"digests": {**self.record.digests, **digests}})
         remember(self.machine, self.record)
 
@@ -80,7 +84,7 @@ def split_names(text: str) -> list[str]:
 
 
 async def with_containers(engine: Engine, name: str | None = None) -> dict[str, Stack]:
-    """The projects that have containers, in one request."""
+    """The projects that have containers, in one request. It brings their stored records up to date."""
     groups = defaultdict(list)
     for container in await engine.containers(label=[f"{labels.PROJECT}={name}" if name else labels.PROJECT]):
         if project := labels.project_of(container):
@@ -131,7 +135,8 @@ async def stack_at(machine: Machine, path: str, name: str | None) -> Stack:
     running = await with_containers(engine)
     past = [Stack(engine, record) for record in recall_all(machine) if record.source.name not in running]
     known = [*running.values(), *past]
-    kind, *folders = (await machine.shell(_LOOK, real, *(stack.source.folder for stack in known))).text.split("\0")
+    done = await machine.shell(_CLASSIFY_PATH, real, *(stack.source.folder for stack in known))
+    kind, *folders = done.text.split("\0")
     if not kind:
         hint = f"Give a Compose file, or a folder that holds one of {', '.join(FILE_NAMES)}."
         raise NotFound(f"There is no Compose file at {real} on {machine.name}.", hint)
@@ -143,8 +148,11 @@ async def stack_at(machine: Machine, path: str, name: str | None) -> Stack:
         and name in (None, stack.name)
         and (not files or posixpath.basename(real) in map(posixpath.basename, stack.source.files))
     ]
-    gone = (await scanned(engine, fresh=True)).gone if any(not stack.everything for stack in here) else set()
-    here = [stack for stack in here if stack.everything] or [s for s in here if main_file(s.source) not in gone]
+    if any(not stack.everything for stack in here):
+        # Projects with containers come first. One that is only on record counts while its file exists.
+        gone = (await scanned(engine, fresh=True)).gone
+        existing = [stack for stack in here if stack.everything]
+        here = existing or [stack for stack in here if main_file(stack.source) not in gone]
     if len(here) > 1:
         names = ", ".join(stack.name for stack in here)
         raise Ambiguous(f"On {machine.name}, {names} were all started from {folder}.", "Say which with `project`.")

@@ -20,7 +20,9 @@ async def _logs(checkup: Checkup, part: Part) -> None:
         raise NotChecked("no journal" if part.missing or part.ok else part.reason)
     if errors := Counter(line for line in part.lines if not line.startswith("-- ")):
         [(commonest, times)] = errors.most_common(1)
-        amount = "at least " * (errors.total() >= MOST_ERRORS) + counted(errors.total(), "error line")
+        amount = counted(errors.total(), "error line")
+        if errors.total() >= MOST_ERRORS:
+            amount = f"at least {amount}"
         evidence = f"{amount} in the last hour; {counted(times, 'time')}: {checkup.quote(commonest)}"
         name = checkup.machine.name
         checkup.add("info", "log_errors", name, evidence, "scout.logs.journal", priority="err", since="1h")
@@ -28,10 +30,13 @@ async def _logs(checkup: Checkup, part: Part) -> None:
 
 async def _processes(checkup: Checkup, _: Part) -> None:
     processes = await list_processes(checkup.machine)
-    signs = [("Z", MANY_ZOMBIES, "zombies", "have ended, and no parent collects them")]
-    signs += [("D", MANY_BLOCKED, "blocked", "wait for a disk or a mount")]
+    signs = [
+        ("Z", MANY_ZOMBIES, "zombies", "have ended, and no parent collects them"),
+        ("D", MANY_BLOCKED, "blocked", "wait for a disk or a mount"),
+    ]
     for state, many, kind, meaning in signs:
-        if len(found := [process for process in processes if process.state.startswith(state)]) >= many:
+        found = [process for process in processes if process.state.startswith(state)]
+        if len(found) >= many:
             evidence = f"{len(found)} processes {meaning}, such as {found[0].pid} {checkup.quote(found[0].command)}"
             checkup.add("warning", kind, checkup.machine.name, evidence, "scout.ps", sort="pid")
 

@@ -1,4 +1,4 @@
-"""Checks of containers and stacks, which tell a fault from a stop that someone meant."""
+"""Checks of containers and stacks. They distinguish a failure from a deliberate stop."""
 
 import re
 import time
@@ -19,11 +19,11 @@ LOOP_RESTARTS = 3
 LOOP_SECONDS = 60
 RECENT_SECONDS = 15 * 60
 FORGOTTEN_SECONDS = 7 * 86400
-"""After this, a failed container that nothing would restart is a leftover and not news."""
+"""After this long, a failed container that nothing would restart is no longer reported."""
 MOST_QUOTED = 10
 
 _STOP_CODES = {0, 130, 137, 143}
-"""What a program ends with after `docker stop`: nothing, or 128 plus SIGINT, SIGKILL or SIGTERM."""
+"""The exit codes that follow `docker stop`: 0, or 128 plus SIGINT, SIGKILL or SIGTERM."""
 _RELOAD_SIGNALS = {"1", "10", "12", "28"}
 _LONGEST_STOP_SECONDS = 120
 
@@ -48,16 +48,19 @@ async def check_containers(checkup: Checkup, engine: Engine, rows: Sequence[Cont
     faulty = [each for each in suspects if each.id in faults]
     logs = await together(last_lines(engine, each.id, 3) for each in faulty[:MOST_QUOTED])
     for number, each in enumerate(faulty):
-        fault, log = faults[each.id], logs[number] if number < len(logs) else []
-        evidence = fault.evidence + (f": {checkup.quote(fault.said, 300)}" if fault.said else "")
-        evidence += f"; last log: {checkup.quote(log[-1])}" if log else ""
+        fault = faults[each.id]
+        evidence = fault.evidence
+        if fault.said:
+            evidence += f": {checkup.quote(fault.said, 300)}"
+        if number < len(logs) and logs[number]:
+            evidence += f"; last log: {checkup.quote(logs[number][-1])}"
         checkup.add(fault.severity, fault.kind, each.name, evidence, "flux.container.logs", container_id=each.name)
     _judge_stacks(checkup, rows, {each.id: each for each in suspects}, set(faults))
     return faulty
 
 
 async def last_lines(engine: Engine, container_id: str, count: int) -> list[str]:
-    """Without the empty ones. None at all if its log driver cannot be read."""
+    """A container's last log lines, without empty ones. There are none if its log driver cannot be read."""
     with suppress(EngineError):
         return [line.message async for line in engine.logs(container_id, tail=count) if line.message.strip()]
     return []
@@ -102,12 +105,16 @@ def _running_fault(container: Container) -> Fault | None:
 
 
 def _has_failed(container: Container) -> bool:
-    """Docker does not say whether a container was stopped by hand, but it would have restarted one that was not."""
+    """Whether a stopped container failed.
+
+    Docker does not record a stop by hand. But if the restart policy is `always` or `unless-stopped`, Docker would have
+    restarted a container that stopped in any other way.
+    """
     state, policy = container.state, restart_policy(container)
     if state.status not in ("exited", "created", "dead"):
         return False
-    is_loose = policy == "no" and PROJECT_LABEL not in container.config.labels
-    if is_loose and min(age(state.finished_at), age(container.created)) > FORGOTTEN_SECONDS:
+    is_unmanaged = policy == "no" and PROJECT_LABEL not in container.config.labels
+    if is_unmanaged and min(age(state.finished_at), age(container.created)) > FORGOTTEN_SECONDS:
         return False
     if state.error or state.status == "dead":
         return True
@@ -117,7 +124,10 @@ def _has_failed(container: Container) -> bool:
 
 
 async def _killed_by_hand(engine: Engine, containers: Sequence[Container]) -> set[str]:
-    """Some programs answer SIGTERM with exit code 1. The engine remembers a stop only among its last 256 events."""
+    """The ids of the containers that ended because someone sent them a signal, according to the engine's events.
+
+    The exit code cannot tell, since some programs answer SIGTERM with 1. The engine keeps only its last 256 events.
+    """
     ended = {each.id: _seconds(each.state.finished_at) for each in containers if not each.state.error}
     ended = {container_id: at for container_id, at in ended.items() if at > 0}
     if not ended:
@@ -134,14 +144,14 @@ async def _killed_by_hand(engine: Engine, containers: Sequence[Container]) -> se
     async with engine.stream("GET", "/events", query | {"stream": False}) as chunks:
         async for event in json_lines(chunks):
             actor, at = event["Actor"], event["timeNano"] / 1e9
-            is_late = at >= max(started.get(actor["ID"], 0), ended.get(actor["ID"], 0) - _LONGEST_STOP_SECONDS)
-            if is_late and actor["Attributes"].get("signal") not in _RELOAD_SIGNALS:
+            earliest = max(started.get(actor["ID"], 0), ended.get(actor["ID"], 0) - _LONGEST_STOP_SECONDS)
+            if at >= earliest and actor["Attributes"].get("signal") not in _RELOAD_SIGNALS:
                 killed.add(actor["ID"])
     return killed
 
 
 def _is_suspect(row: ContainerSummary) -> bool:
-    """Whether the list leaves a doubt that only inspecting it settles."""
+    """Whether the container may be faulty, judging by its row in the list, and so must be inspected."""
     if row.state != "running":
         return row.state != "paused" and (PROJECT_LABEL in row.labels or not row.status.startswith("Exited (0)"))
     if "(unhealthy)" in row.status:
@@ -149,9 +159,11 @@ def _is_suspect(row: ContainerSummary) -> bool:
     up = re.match(r"Up (\d+|Less than a|About a) (second|minute)", row.status)
     if not up:
         return False
-    at_most = ((int(up[1]) if up[1].isdigit() else 1) + 1) * (60 if up[2] == "minute" else 1)
+    count = int(up[1]) if up[1].isdigit() else 1
+    unit_seconds = 60 if up[2] == "minute" else 1
+    longest_uptime = (count + 1) * unit_seconds  # the status is rounded down
     # One that has been up for as long as it has existed cannot be in a loop.
-    return at_most <= RECENT_SECONDS and time.time() - row.created > at_most + 2
+    return longest_uptime <= RECENT_SECONDS and time.time() - row.created > longest_uptime + 2
 
 
 def _judge_stacks(
@@ -168,13 +180,14 @@ def _judge_stacks(
             broken = any(row.id in faulty or row.state == "created" for row in idle)
             names = ", ".join(f"{row.name} ({row.state})" for row in idle[:5])
             evidence = f"{len(running)} of {len(running) + len(idle)} running; not {names}"
-            evidence += "" if broken else "; nothing failed, so this looks intended"
+            if not broken:
+                evidence += "; nothing failed, so this looks intended"
             severity: Severity = "warning" if broken else "info"
             checkup.add(severity, "stack_partial", project, evidence, "flux.compose.status", project=project)
 
 
 def _is_done(container: Container | None) -> bool:
-    """A job, such as a migration, that ran to its end."""
+    """Whether the container is a job, such as a migration, that ran to its end."""
     if container is None or container.state.status != "exited":
         return False
     return container.state.exit_code == 0 and restart_policy(container) in ("no", "on-failure")

@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
 
 from opsgate import HostResult, Machine, Result
 from opsgate_homelab.system.formatting import clipped
@@ -14,18 +14,17 @@ Severity = Literal["critical", "warning", "info"]
 
 
 class Call(Result):
-    """In the form that `gateway.batch` takes."""
+    """The call to make next, in the form that `gateway.batch` takes."""
 
     tool: str
     arguments: dict[str, str]
 
     @classmethod
-    def of(cls, name: str, host: str, **arguments: str) -> "Call":
+    def of(cls, name: str, host: str, **arguments: str) -> Self:
         """`name` is dotted: `flux.container.logs`."""
-        tool, *action = name.split(".")
-        return cls(
-            tool=tool, arguments=dict(zip(("action", "subaction"), action, strict=False), host=host, **arguments)
-        )
+        tool, *path = name.split(".")
+        action = dict(zip(("action", "subaction"), path, strict=False))
+        return cls(tool=tool, arguments={**action, "host": host, **arguments})
 
     def text(self) -> str:
         return " ".join([self.tool, *(f"{name}={shlex.quote(value)}" for name, value in self.arguments.items())])
@@ -44,7 +43,7 @@ class Finding(HostResult):
 
 
 class Detail(HostResult):
-    """What is known about a thing that was asked for by name."""
+    """What is known about a container, stack or unit that was asked for by name."""
 
     kind: Literal["container", "stack", "unit"]
     name: str
@@ -62,6 +61,8 @@ def _indented(*lines: str) -> str:
 
 @dataclass
 class Checkup:
+    """All that the checks of one host have found so far."""
+
     machine: Machine
     findings: list[Finding] = field(default_factory=list)
     details: list[Detail] = field(default_factory=list)
@@ -86,15 +87,18 @@ class Checkup:
 
 
 class NotChecked(Exception):
-    """Its text is the reason. It names no host, so that hosts with the same reason share a line."""
+    """A check could not be made. The text says why, without a host's name, so that one line can cover many hosts."""
 
 
 @dataclass(frozen=True)
 class Check:
-    """A host's checks all run their scripts in one command."""
+    """A script, and the function that judges its output. All of a host's scripts run in one command."""
 
     name: str
     script: str
     judge: Callable[[Checkup, Part], Awaitable[None]]
     with_sudo: str = ""
-    """Takes the script's place on a host that allows sudo."""
+    """Runs instead of `script` on a host that allows sudo."""
+
+    def script_for(self, machine: Machine) -> str:
+        return self.with_sudo if machine.host.sudo and self.with_sudo else self.script

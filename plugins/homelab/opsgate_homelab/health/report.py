@@ -24,16 +24,19 @@ class Gap(Result):
 
 
 class Silence(Problem):
-    """An error that a finding already tells of."""
+    """A host that did not answer. A finding already says so, and so the text shows only the hint."""
 
     def text(self) -> str:
         return f"hint for {self.host}: {self.hint}"
 
 
+OverallHealth = Literal["healthy", "warning", "critical", "unknown"]
+
+
 class Report(Page[Finding]):
-    overall_health: Literal["healthy", "warning", "critical", "unknown"]
+    overall_health: OverallHealth
     hosts: list[str]
-    """Those that answered."""
+    """The hosts that answered."""
     checked: list[str]
     counts: dict[str, int]
     not_checked: list[Gap]
@@ -68,19 +71,25 @@ def report(context: Context, checkups: Iterable[Checkup], problems: Sequence[Pro
             errors.append(Silence(**dict(problem)))
     findings.sort(key=_rank)
     checked = sorted({name for checkup in checkups for name in checkup.checked})
-    worst = findings[0].severity if findings else "info"
     seen = sum((checkup.seen for checkup in checkups), Counter[str]())
     return Report(
         items=findings,
         total=len(findings),
         errors=errors,
-        overall_health=worst if worst != "info" else "healthy" if checked else "unknown",
+        overall_health=_overall_health(findings, checked),
         hosts=[checkup.machine.name for checkup in checkups],
         checked=checked,
         counts={f"{thing}s": number for thing, number in sorted(seen.items())},
         not_checked=[Gap(check=check, reason=reason, hosts=hosts) for (check, reason), hosts in gaps.items()],
         details=[detail for checkup in checkups for detail in checkup.details],
     )
+
+
+def _overall_health(worst_first: Sequence[Finding], checked: Sequence[str]) -> OverallHealth:
+    worst = worst_first[0].severity if worst_first else "info"
+    if worst != "info":
+        return worst
+    return "healthy" if checked else "unknown"
 
 
 def _unreachable(host: str, evidence: str) -> Finding:

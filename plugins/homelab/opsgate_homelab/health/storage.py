@@ -13,7 +13,7 @@ from opsgate_homelab.system.zfs.pools import READ_POOLS, Pool, parse_pools
 
 FULL_WARNING, FULL_CRITICAL = 90, 98
 PLENTY_BYTES = 200 * 2**30
-"""A tenth of a large disk is still a lot of room."""
+"""With this much free, a full disk is one step less severe: a tenth of a large disk is still a lot of room."""
 SCRUB_DAYS = 45
 """Distributions scrub monthly, which leaves gaps of up to five weeks."""
 
@@ -21,17 +21,18 @@ SCRUB_DAYS = 45
 async def _disks(checkup: Checkup, table: Part) -> None:
     disks = distinct(await measure_all(checkup.machine, table))
     checkup.seen["filesystem"] = sum(disk.size_bytes is not None for disk in disks)
-    told: set[str] = set()
+    reported: set[str] = set()
     for disk in sorted(disks, key=lambda disk: -(disk.used_percent or 0)):
-        # A full or hung pool shows in every one of its datasets, so the worst speaks for all.
+        # A full or hung pool shows in every one of its datasets, so only the worst of them is reported.
         group = disk.pool or disk.mount
         if disk.problem == "Permission denied":
             checkup.skipped[disk.mount] = "no rights"
-        elif group not in told and _judge_disk(checkup, disk):
-            told.add(group)
+        elif group not in reported and _judge_disk(checkup, disk):
+            reported.add(group)
 
 
 def _judge_disk(checkup: Checkup, disk: Disk) -> bool:
+    """Add the disk's findings, and say whether there were any."""
     before = len(checkup.findings)
     if disk.problem:
         kind = "mount_hung" if disk.problem == HUNG else "mount_broken"
@@ -70,9 +71,13 @@ async def _pools(checkup: Checkup, part: Part) -> None:
 
 
 async def _judge_pool(checkup: Checkup, pool: Pool) -> None:
-    signs = [device.text() for device in pool.bad_devices[:4]] + ([pool.data_errors] if pool.data_errors else [])
+    signs = [device.text() for device in pool.bad_devices[:4]]
+    if pool.data_errors:
+        signs.append(pool.data_errors)
     if signs or pool.health != "online":
-        evidence = "; ".join([pool.health, *signs, *[pool.scan] * pool.scanning])
+        if pool.scanning:
+            signs.append(pool.scan)
+        evidence = "; ".join([pool.health, *signs])
         kind = "pool_errors" if pool.health == "online" else "pool_degraded"
         severity: Severity = "warning" if pool.health == "online" and not pool.data_errors else "critical"
         checkup.add(severity, kind, pool.name, evidence, "scout.zfs.pools", pool=pool.name)
@@ -87,7 +92,7 @@ async def _judge_pool(checkup: Checkup, pool: Pool) -> None:
 
 
 async def _created(checkup: Checkup, pool: Pool) -> date:
-    """A pool too young to need a scrub is not asked its age again."""
+    """The day the pool was created. It is cached while the pool is too young to need a scrub."""
     known = checkup.machine.keep(_creation_dates)
     if pool.name not in known or _days_since(known[pool.name]) > SCRUB_DAYS:
         [row] = await list_properties(checkup.machine, ["filesystem"], ["creation"], pool.name, depth=0)

@@ -1,4 +1,4 @@
-"""A close look at one container, stack or unit, and at whatever on its host may be the cause."""
+"""Triage by name: a close look at one container, stack or unit, and at its host's disks and memory."""
 
 from contextlib import suppress
 
@@ -18,7 +18,10 @@ SHORT_ID = 12
 
 
 async def examine(machine: Machine, name: str, others: set[str]) -> Checkup:
-    """It has `details` if the host has something of that name. `others` collects the names that it does have."""
+    """The checkup has `details` only if the host has something called `name`.
+
+    The names of the host's containers and stacks are added to `others`, for suggestions.
+    """
     checkup = Checkup(machine)
     await together([run_checks(checkup, []), _in_docker(checkup, name, others), _in_systemd(checkup, name)])
     if checkup.details:
@@ -30,7 +33,8 @@ async def _in_docker(checkup: Checkup, name: str, others: set[str]) -> None:
     async with checking_engine(checkup, "containers"):
         engine = await engine_of(checkup.machine)
         rows = await engine.containers()
-        others.update(filter(None, (word for row in rows for word in (row.name, row.labels.get(PROJECT_LABEL)))))
+        for row in rows:
+            others.update(filter(None, [row.name, row.labels.get(PROJECT_LABEL)]))
         stack = [row for row in rows if row.labels.get(PROJECT_LABEL) == name]
         named = [row for row in rows if row.name == name or (len(name) >= SHORT_ID and row.id.startswith(name))]
         if not (stack or named):
@@ -83,9 +87,12 @@ async def _in_systemd(checkup: Checkup, name: str) -> None:
             system.judge_unit(checkup, unit)
             since = f" since {unit.since:%Y-%m-%d %H:%M:%S} UTC" if unit.since else ""
             facts = [f"{unit.state}{since}; {unit.startup}; {counted(unit.restarts or 0, 'restart')}", unit.path]
-            facts += [f"started by {', '.join(unit.triggered_by)}"] * bool(unit.triggered_by)
-            facts += ["a Condition in its file is not met"] * unit.condition_failed
-            facts += ["its file has changed since systemd read it"] * unit.file_changed
+            if unit.triggered_by:
+                facts.append(f"started by {', '.join(unit.triggered_by)}")
+            if unit.condition_failed:
+                facts.append("a Condition in its file is not met")
+            if unit.file_changed:
+                facts.append("its file has changed since systemd read it")
             log = _shown(checkup, unit.log)
             checkup.details.append(Detail(host=checkup.machine.name, kind="unit", name=unit.unit, facts=facts, log=log))
 

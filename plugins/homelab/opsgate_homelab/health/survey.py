@@ -36,7 +36,10 @@ async def survey(machine: Machine, groups: Sequence[Group]) -> Checkup:
 
 
 async def run_checks(checkup: Checkup, checks: Sequence[Check]) -> None:
-    """Even with no checks it asks the host, which is how a silent one is told from a slow engine."""
+    """Run the checks' scripts, and judge each one's output.
+
+    The host is contacted even when there are no checks. That shows whether the host is down or only its engine is slow.
+    """
 
     async def judge(check: Check, part: Part) -> None:
         async with checking(checkup, check.name):
@@ -45,17 +48,14 @@ async def run_checks(checkup: Checkup, checks: Sequence[Check]) -> None:
             await check.judge(checkup, part)
 
     asked = time.time()
-    sudo = checkup.machine.host.sudo
-    parts = await run_parts(
-        checkup.machine, {c.name: c.with_sudo if sudo and c.with_sudo else c.script for c in checks}
-    )
+    parts = await run_parts(checkup.machine, {check.name: check.script_for(checkup.machine) for check in checks})
     checkup.asked_between = asked, time.time()
     await together(judge(check, parts[check.name]) for check in checks)
 
 
 @asynccontextmanager
 async def checking(checkup: Checkup, name: str) -> AsyncIterator[None]:
-    """Record whether a check was made, or why not. Only a host that cannot be reached ends the others too."""
+    """Record that a check was made, or why it was not. Only `Unreachable` is passed on, to end the other checks too."""
     machine = checkup.machine
     try:
         async with asyncio.timeout(machine.context.settings(HomelabSettings).connect_timeout + 2 * PATIENCE_SECONDS):
@@ -74,6 +74,7 @@ async def checking(checkup: Checkup, name: str) -> AsyncIterator[None]:
 
 @asynccontextmanager
 async def checking_engine(checkup: Checkup, name: str) -> AsyncIterator[None]:
+    """`checking`, for a check that needs Docker."""
     async with checking(checkup, name):
         try:
             yield

@@ -55,9 +55,10 @@ async def _memory(checkup: Checkup, part: Part) -> None:
 async def _clock(checkup: Checkup, part: Part) -> None:
     if not part.text.isdigit():
         raise NotChecked(part.reason)
-    # Only what the link's delay cannot explain counts.
-    theirs, (asked, answered) = int(part.text), checkup.asked_between
-    ahead, behind = theirs - answered, asked - (theirs + 1)
+    # The host read its clock at some moment between our asking and its answer, so only a time outside that is drift.
+    host_time = int(part.text)
+    asked, answered = checkup.asked_between
+    ahead, behind = host_time - answered, asked - (host_time + 1)
     if max(ahead, behind) > DRIFT_SECONDS:
         evidence = f"its clock is {span(max(ahead, behind))} {'ahead of' if ahead > 0 else 'behind'} the gateway's"
         checkup.add("warning", "clock_drift", checkup.machine.name, evidence, "scout.logs.journal", grep="time")

@@ -1,1 +1,1 @@
-"""Reading logs: what containers' and hosts' logs share."""
+"""Reading logs: the journal, syslog files, and what those share with containers' logs."""

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from opsgate_homelab.logs.records import ERR, INFO, WARNING
 
 MAX_EVENTS = 2000
-"""For each host. Past it, the half that would be shown last is dropped."""
+"""The most that are kept for one host. Beyond that, the half that would be shown last is dropped."""
 MAX_SOURCES = 500
-COMPARED = 300
-KEPT = 2000
+COMPARED_CHARACTERS = 300
+KEPT_CHARACTERS = 2000
 ROUTINE_COST = 4
-"""A source gets this many warnings or errors shown for each routine line that another gets."""
+"""When events are chosen, one routine line uses up as much of its source's share as this many warnings or errors."""
 
 _VARYING = re.compile(r"\b[0-9a-f][0-9a-f-]{6,}\b|\d+")
 _ERROR = re.compile(r'\b(?:err(?:or)?|fatal|panic|crit(?:ical)?|traceback|failed|out of memory)\b|exception\b|" 5\d\d ')
@@ -36,13 +36,15 @@ class Event:
 
 
 def priority_of(message: str, stated: int | None) -> int:
-    """All that a container or a service prints is "info" to the system, so then its words decide."""
-    if stated not in (None, INFO):
-        return stated or 0
-    start = message[:COMPARED].lower()
-    if level := _OWN_LEVEL.search(start):
-        start = level[1]
-    return ERR if _ERROR.search(start) else WARNING if _WARNING.search(start) else INFO
+    """The system logs all that a container or a service prints as "info", so such a line is ranked by its words."""
+    if stated is not None and stated != INFO:
+        return stated
+    words = message[:COMPARED_CHARACTERS].lower()
+    if level := _OWN_LEVEL.search(words):
+        words = level[1]
+    if _ERROR.search(words):
+        return ERR
+    return WARNING if _WARNING.search(words) else INFO
 
 
 class Folder:
@@ -52,15 +54,15 @@ class Folder:
         self.host = host
         self.events: dict[tuple[str, int, str], Event] = {}
         self.lines: Counter[str] = Counter()
-        """How many each source had, kept or not."""
+        """How many lines each source had, whether or not they were kept."""
         self.overflowed = False
 
     def add(self, time: float, source: str, message: str, priority: int) -> None:
         if source not in self.lines and len(self.lines) >= MAX_SOURCES:
             source, message = "(others)", f"{source}: {message}"
         self.lines[source] += 1
-        message = message[:KEPT]
-        key = source, priority, _VARYING.sub("0", message[:COMPARED])
+        message = message[:KEPT_CHARACTERS]
+        key = source, priority, _VARYING.sub("0", message[:COMPARED_CHARACTERS])
         if event := self.events.get(key):
             event.count += 1
             event.varied = event.varied or message != event.message
@@ -77,10 +79,18 @@ class Folder:
 
 
 def choose(events: Iterable[Event], most: int) -> list[Event]:
-    """Sources take turns, so that a noisy one hides no other. Each offers its worst, then repeats, then newest."""
+    """Pick the events to show. Sources take turns, so that a noisy one hides no other."""
     turns: Counter[tuple[str, str]] = Counter()
     costs = []
-    for event in sorted(events, key=lambda event: (min(event.priority, WARNING + 1), event.count == 1, -event.last)):
-        turn = turns[event.host, event.source] = turns[event.host, event.source] + 1
-        costs.append((turn if event.priority <= WARNING else turn * ROUTINE_COST, event))
-    return [event for _, event in sorted(costs, key=lambda pair: pair[0])[:most]]
+    for event in sorted(events, key=_importance):
+        turns[event.host, event.source] += 1
+        turn = turns[event.host, event.source]
+        cost = turn if event.priority <= WARNING else turn * ROUTINE_COST
+        costs.append((cost, event))
+    costs.sort(key=lambda pair: pair[0])
+    return [event for _, event in costs[:most]]
+
+
+def _importance(event: Event) -> tuple[int, bool, float]:
+    """Sorts the worst first, then those that repeat, then the newest. All that is milder than a warning ranks alike."""
+    return min(event.priority, WARNING + 1), event.count == 1, -event.last

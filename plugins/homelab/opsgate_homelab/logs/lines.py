@@ -66,7 +66,7 @@ class LogRow(HostResult):
 
 
 def holds(text: str, grep: str | None, mask: Callable[[str], str]) -> bool:
-    """Never true for text inside a secret, which could otherwise be guessed a letter at a time."""
+    """Whether `text` contains `grep`. A match inside a secret does not count, or the secret could be guessed."""
     return grep is None or (grep in text and grep in mask(text))
 
 

@@ -36,7 +36,9 @@ class HostLogRow(LogRow):
 
     def text(self) -> str:
         level = f"[{self.priority}]" if self.priority in PRIORITIES[: WARNING + 1] else ""
-        labels = [self.host * self.names_host, self.source and f"{self.source}:", level]
+        host = self.host if self.names_host else ""
+        source = f"{self.source}:" if self.source else ""
+        labels = [host, source, level]
         return LogRow(timestamp=self.timestamp, source=" ".join(filter(None, labels)), message=self.message).text()
 
 
@@ -50,17 +52,22 @@ def timestamp(time: float | None) -> str:
 
 
 def shortened(context: Context, message: str, most: int) -> str:
-    """Masked before it is cut, so that the cut cannot split a secret."""
-    if len(message) <= most or len(message := context.mask(message)) <= most:
+    """Cut a long message. It is masked first, so that the cut cannot split a secret."""
+    if len(message) <= most:
+        return message
+    message = context.mask(message)
+    if len(message) <= most:
         return message
     return f"{message[:most]} [... the rest of this line is cut]"
 
 
 def fits(context: Context, record: Record, grep: str | None) -> bool:
+    """Whether the record's message or its source contains `grep`."""
     return holds(record.message, grep, context.mask) or (grep or "") in record.source
 
 
 def nothing_read(problems: list[Problem]) -> Failed:
+    """The error for a call in which every log failed."""
     if len(problems) == 1:
         error = Failed(problems[0].message, problems[0].hint)
     else:
@@ -73,7 +80,7 @@ def nothing_read(problems: list[Problem]) -> Failed:
 async def merged(
     context: Context, selector: str | None, read: Callable[[Machine], Awaitable[Iterable[Record]]]
 ) -> Page[HostLogRow]:
-    """Each host's records, oldest first. One host's stay in the order of its log, even if its clock was set back."""
+    """Read every host and merge the records by time. A lone host's keep their order, even if its clock was set back."""
     answers, problems = await context.each(context.hosts(selector), read, need_one=True)
     rows = [
         HostLogRow(

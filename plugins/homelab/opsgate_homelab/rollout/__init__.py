@@ -1,1 +1,1 @@
-"""Moving containers to newer images, with their health watched and a way back."""
+"""Moving containers to newer images, watching their health, and rolling them back."""

@@ -17,12 +17,15 @@ from opsgate_homelab.tools import flux
 
 @flux.undo("container_update")
 class ContainerUpdate(Update):
-    """Its members are the container, then those that live in its namespaces."""
+    """Its members are the container, and then the containers that share its namespaces."""
 
     ids: dict[str, str] = Field(default_factory=dict)
-    """The containers from before, by name."""
+    """The ids of the containers before the update, by name."""
     config: dict[str, Any] = Field(default_factory=dict, repr=False)
-    """Its `Config` from before. The new container no longer tells a setting that its image happens to share."""
+    """The container's `Config` before the update.
+
+    In the new container, a setting that equals the new image's default can no longer be told from that default.
+    """
 
     async def refresh(self, engine: Engine) -> None:
         now = await self.containers(engine)
@@ -37,12 +40,13 @@ class ContainerUpdate(Update):
         await (await Recreation.of(engine, await engine.find(self.name))).run()
 
     async def back(self, engine: Engine, members: Collection[str]) -> None:
-        originals, strays = await self._remains(engine)
+        originals, strays = await self._leftovers(engine)
         for stray in strays:
             await engine.stop(stray)
             await engine.call("DELETE", f"/containers/{stray.id}")
         for name, original in originals.items():
-            if strays:  # the engine goes on with a stop after the gateway has gone, and would end it after our start
+            if strays:
+                # The interrupted update may have left a stop under way. Finish it, or it would undo the start below.
                 await engine.stop(original)
             if original.name != name:
                 await engine.call("POST", f"/containers/{original.id}/rename", {"name": name})
@@ -50,12 +54,13 @@ class ContainerUpdate(Update):
                 await engine.call("POST", f"/containers/{original.id}/start")
         if not originals:
             now = await self.containers(engine)
-            for name in self._moved(now, members):
+            for name in self._on_new_image(now, members):
                 [container] = (await self.containers(engine))[name]
-                await (await Recreation.of(engine, self._as_first_made(container))).run(start=name not in self.may_end)
+                recreation = await Recreation.of(engine, self._with_original_config(container))
+                await recreation.run(start=name not in self.may_end)
 
     async def describe_back(self, engine: Engine) -> Steps:
-        originals, strays = await self._remains(engine)
+        originals, strays = await self._leftovers(engine)
         effects = [f"remove {stray.title}, which the update left behind" for stray in strays]
         effects += [
             f"bring back {original.title} as {name}"
@@ -63,14 +68,17 @@ class ContainerUpdate(Update):
             if strays or original.name != name or not (original.state.running or name in self.may_end)
         ]
         now = await self.containers(engine)
-        for name in [] if originals else self._moved(now, self.members):
-            recreation = await Recreation.of(engine, now[name][0])
-            effects += [f"recreate {recreation.container.title} from its previous image", *recreation.effects]
-        gone = [f"{self.name} has been removed, and stays so."] * (not originals and self.name not in now)
-        return Steps(effects, [f"container:{name}" for name in self.members], gone)
+        warnings = []
+        if not originals:
+            for name in self._on_new_image(now, self.members):
+                recreation = await Recreation.of(engine, now[name][0])
+                effects += [f"recreate {recreation.container.title} from its previous image", *recreation.effects]
+            if self.name not in now:
+                warnings.append(f"{self.name} has been removed, and stays so.")
+        return Steps(effects, [f"container:{name}" for name in self.members], warnings)
 
-    def _moved(self, now: dict[str, list[Container]], members: Collection[str]) -> list[str]:
-        """Those of `members` that have left their previous image, but not for one of another name."""
+    def _on_new_image(self, now: dict[str, list[Container]], members: Collection[str]) -> list[str]:
+        """Those of `members` that still use the same image name, but no longer the previous image."""
         return [
             name
             for name, image in self.members.items()
@@ -78,11 +86,14 @@ class ContainerUpdate(Update):
             if now[name][0].config.image == image and now[name][0].image_id != self.images[image].id
         ]
 
-    async def _remains(self, engine: Engine) -> tuple[dict[str, Container], list[Container]]:
-        """The old containers, if the update was cut short while it had them all, and what must be cleared away."""
+    async def _leftovers(self, engine: Engine) -> tuple[dict[str, Container], list[Container]]:
+        """What an interrupted update left: the original containers by name, and the stray ones to remove.
+
+        The originals are returned only if all of them still exist.
+        """
         rows = await engine.containers()
-        # A recreation's passing names are the container's own, a word, and its old id.
-        passing = {
+        # During a recreation, a container has a temporary name: its own name, a word, and its old id.
+        temporary = {
             row.id
             for row in rows
             for name, id_ in self.ids.items()
@@ -90,11 +101,11 @@ class ContainerUpdate(Update):
         }
         found = {container.id: container for container in await engine.inspect_all(list(self.ids.values()))}
         if len(found) < len(self.ids):
-            return {}, await engine.inspect_all(sorted(passing))
-        strays = (passing | {row.id for row in rows if row.name in self.ids}) - found.keys()
+            return {}, await engine.inspect_all(sorted(temporary))
+        strays = (temporary | {row.id for row in rows if row.name in self.ids}) - found.keys()
         return {name: found[id_] for name, id_ in self.ids.items()}, await engine.inspect_all(sorted(strays))
 
-    def _as_first_made(self, container: Container) -> Container:
+    def _with_original_config(self, container: Container) -> Container:
         if container.name != self.name or not self.config:
             return container
         config = self.config | {"Hostname": container.raw["Config"].get("Hostname")}

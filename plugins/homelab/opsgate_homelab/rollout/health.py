@@ -1,4 +1,4 @@
-"""Watching new containers until it is clear how they are doing."""
+"""Watching new containers until each is known to be healthy, failed or still starting."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from opsgate_homelab.docker.models import Container
 POLL_SECONDS = 0.5
 RECONNECT_SECONDS = 30
 MOST_RESTARTS = 2
-"""For a container with a health check, which may end once or twice while its database comes up."""
+"""How often a container with a health check may restart. It may well end once or twice while its database starts."""
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,11 @@ class Patience:
 @dataclass(frozen=True)
 class Verdict:
     kind: Literal["good", "starting", "bad"]
-    words: str
+    description: str
 
 
 def judge(container: Container, may_end: bool, elapsed: float, patience: Patience) -> Verdict | None:
-    """None while it is too early to say."""
+    """The verdict on a container, or None while it is too early to say."""
     state, restarts = container.state, container.restart_count
     health = state.health.status
     if state.status == "created":
@@ -57,7 +57,10 @@ def judge(container: Container, may_end: bool, elapsed: float, patience: Patienc
 async def watch(
     engine: Engine, names: Mapping[str, str], may_end: Collection[str], patience: Patience
 ) -> dict[str, Verdict]:
-    """A verdict for each container id in `names`, taken when none is in doubt. A broken link is waited out."""
+    """Poll until every container has a verdict. `names` maps their ids to their members.
+
+    A lost connection is retried for `RECONNECT_SECONDS`.
+    """
     start = answered = time.monotonic()
     await engine.machine.context.progress(f"Watching {', '.join(dict.fromkeys(names.values()))}")
     while True:

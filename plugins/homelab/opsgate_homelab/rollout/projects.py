@@ -27,7 +27,7 @@ _PASSING_NAME = re.compile("[0-9a-f]{12}_(.+)")
 class ProjectUpdate(Update):
     source: Source
     digests: dict[str, str] = Field(default_factory=dict)
-    """Of each member's definition, as it was approved."""
+    """The digest of each member's definition, as it was approved."""
 
     async def containers(self, engine: Engine) -> dict[str, list[Container]]:
         stack = await self._stack(engine)
@@ -43,7 +43,7 @@ class ProjectUpdate(Update):
         stack = await self._stack(engine)
         surplus, misnamed = _half_replaced(stack)
         for container in surplus:
-            # The engine goes on stopping the old one after Compose has gone, and would end it after our start.
+            # The engine may still be stopping the old container. Finish that, or it would undo the start below.
             await engine.stop(await engine.find(container.name.partition("_")[2]))
             await engine.call("DELETE", f"/containers/{container.id}")
         for container, name in misnamed:
@@ -66,11 +66,11 @@ class ProjectUpdate(Update):
             *change.effects,
         ]
         edited = self._edited(definition) or set(change.services) - self.members.keys()
-        warnings = [f"The files of {self.name} have been edited since, and are not put back."] * bool(edited)
+        warnings = [f"The files of {self.name} have been edited since, and are not put back."] if edited else []
         return Steps(effects, [stack.lock], [*warnings, *change.warnings], destroys=bool(edited))
 
     async def _stack(self, engine: Engine) -> Stack:
-        """With the files of the update, whatever has been run since."""
+        """The project as it is now, but with the files that the update used, even if others have been used since."""
         now = await Stack(engine, Record(source=self.source)).reread()
         return replace(now, record=now.record.model_copy(update={"source": self.source}))
 
@@ -89,12 +89,19 @@ class ProjectUpdate(Update):
 
 
 def _half_replaced(stack: Stack) -> tuple[list[ContainerSummary], list[tuple[ContainerSummary, str]]]:
-    """Compose creates `ID_name`, removes the old container, then renames the new one. It may be stopped in between."""
+    """What an interrupted `up` left. Compose creates `ID_name`, removes the old container, then renames the new one.
+
+    Returns the new containers whose old one still exists, and then the others, each with the name that it should have.
+    """
     names = {container.name for container in stack.containers}
-    passing = [
-        (c, found[1]) for c in stack.containers if c.state == "created" and (found := _PASSING_NAME.match(c.name))
-    ]
-    return [c for c, name in passing if name in names], [(c, name) for c, name in passing if name not in names]
+    surplus, misnamed = [], []
+    for container in stack.containers:
+        if container.state == "created" and (found := _PASSING_NAME.match(container.name)):
+            if found[1] in names:
+                surplus.append(container)
+            else:
+                misnamed.append((container, found[1]))
+    return surplus, misnamed
 
 
 def by_service(containers: Sequence[Container]) -> dict[str, list[Container]]:
@@ -111,7 +118,7 @@ async def project_candidate(
     engine, definition, groups = stack.engine, await load(stack), by_service(containers)
     running = [name for name in definition.services if any(map(labels.is_up, stack.of(name)))]
     looked_at = [name for name in chosen or definition.with_dependencies(running) if name in groups]
-    stack.check(",".join(looked_at), definition.services)
+    stack.require_services(",".join(looked_at), definition.services)
     update = ProjectUpdate(name=stack.name, source=stack.source)
     candidate = Candidate(engine, update, [stack.lock], groups)
     for name in looked_at:
@@ -122,19 +129,7 @@ async def project_candidate(
 
     changed = await definition.changed()
     stale = [name for name, standing in candidate.standings.items() if standing.needs_pull]
-    scope = definition.with_dependencies(stale)
-    pulled = {definition.image(name) for name in stale}
-    while True:
-        tagged = {name: await engine.image(definition.image(name)) for name in scope}
-        moving = {
-            name
-            for name, image in tagged.items()
-            if definition.image(name) in pulled or any(c.image_id != (image and image.id) for c in stack.of(name))
-        }
-        tied = definition.borrowers(moving) & {*running, *scope}
-        if tied <= set(scope):
-            break
-        scope = definition.with_dependencies([*scope, *tied])
+    scope, moving, tied = await _affected_services(definition, stale, running)
     if unapplied := [name for name in scope if name in changed or (name not in groups and definition.replicas(name))]:
         definition.require_variables(changed & set(scope))
         raise Failed(
@@ -145,7 +140,8 @@ async def project_candidate(
     if changed:
         candidate.warnings.append(f"Edits to {', '.join(sorted(changed))} have not been applied; compose.up does that.")
 
-    for name in sorted(filter(groups.__contains__, scope), key=lambda name: name not in stale):
+    with_containers = [name for name in scope if name in groups]
+    for name in sorted(with_containers, key=lambda name: name not in stale):
         oldest = max(groups[name], key=lambda container: standings[container.id].needs_pull)
         await update.add(engine, name, oldest, moves=name in moving)
         update.digests[name] = definition.digest(name)
@@ -162,3 +158,27 @@ async def project_candidate(
     candidate.warnings += await cut_off(definition, moving | tied)
     candidate.basis += update.digests.values()
     return candidate
+
+
+async def _affected_services(
+    definition: Definition, stale: Sequence[str], running: Sequence[str]
+) -> tuple[list[str], set[str], set[str]]:
+    """What updating the `stale` services involves.
+
+    Returns all the services that Compose will consider, those that get another image, and those that are recreated
+    because they share the network or volumes of one that does.
+    """
+    stack = definition.stack
+    scope = definition.with_dependencies(stale)
+    pulled = {definition.image(name) for name in stale}
+    while True:
+        moving = set()
+        for name in scope:
+            image = await stack.engine.image(definition.image(name))
+            image_id = image.id if image else None
+            if definition.image(name) in pulled or any(c.image_id != image_id for c in stack.of(name)):
+                moving.add(name)
+        tied = definition.borrowers(moving) & {*running, *scope}
+        if tied <= set(scope):
+            return scope, moving, tied
+        scope = definition.with_dependencies([*scope, *tied])

@@ -1,4 +1,4 @@
-"""Whether a container's image is still what its name means in the registry. Nothing is pulled."""
+"""Asking the registry whether a container's image name now points to a newer image. Nothing is pulled."""
 
 import re
 from collections.abc import Sequence
@@ -16,6 +16,8 @@ Status = Literal["outdated", "unknown", "current", "pinned", "local"]
 
 @dataclass(frozen=True)
 class Standing:
+    """How one container's image compares with the registry's."""
+
     status: Status
     digest: str | None = None
     latest: str | None = None
@@ -40,13 +42,16 @@ def digests_of(image: Image | None, name: str) -> list[str]:
 
 
 async def standings(engine: Engine, containers: Sequence[Container]) -> dict[str, Standing]:
-    """By container id. The registry is asked once for each name, by the host's engine and with the host's login."""
+    """Compare each container's image with the registry's, and return the results by container id.
+
+    The registry is asked once for each name, by the host's engine and with the host's login.
+    """
     floating = [container for container in containers if not _is_pinned(container)]
     keys = sorted({key for container in floating for key in (container.image_id, container.config.image)})
     images = dict(zip(keys, await together(map(engine.image, keys)), strict=True))
 
     def is_local(container: Container) -> bool:
-        # What the name means now decides: the containerd store drops the digest of an image whose tag has moved on.
+        # Prefer the image that has the name now: the containerd store drops the digest of one that lost its tag.
         name = container.config.image
         return not digests_of(images[name] or images[container.image_id], name)
 
@@ -70,7 +75,8 @@ async def standings(engine: Engine, containers: Sequence[Container]) -> dict[str
         is_pulled = tagged is not None and latest in digests_of(tagged, name)
         if latest in digests:
             return Standing("current", latest, latest)
-        return Standing("outdated", next(iter(digests), None), latest, "already pulled" * is_pulled)
+        detail = "already pulled" if is_pulled else ""
+        return Standing("outdated", next(iter(digests), None), latest, detail)
 
     return {container.id: standing(container) for container in containers}
 

@@ -1,4 +1,4 @@
-"""What an update answers."""
+"""The result of an update, and of its undo."""
 
 from typing import Literal
 

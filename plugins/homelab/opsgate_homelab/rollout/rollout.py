@@ -19,6 +19,8 @@ OnFailure = Literal["rollback", "keep"] | None
 
 LOG_LINES = 15
 
+_RANK = {"good": 0, "starting": 1, "bad": 2}
+
 
 @dataclass
 class Candidate:
@@ -30,7 +32,7 @@ class Candidate:
     containers: dict[str, list[Container]]
     standings: dict[str, Standing] = field(default_factory=dict)
     effects: list[str] = field(default_factory=list)
-    """Beside pulling and recreating."""
+    """Any beyond pulling and recreating."""
     warnings: list[str] = field(default_factory=list)
     basis: list[str] = field(default_factory=list)
 
@@ -43,18 +45,25 @@ class Terms:
     on_failure: OnFailure
     snapshot: bool
     rejected: set[str] = field(default_factory=set)
-    """Image names that were rolled back. Pulled for another project, they would come back to the first one too."""
+    """Image names that were rolled back. They are not pulled again for another project, which would move the tag."""
 
 
 class Rollout:
+    """Plans and applies the update of one candidate."""
+
     def __init__(self, candidate: Candidate, terms: Terms) -> None:
+        update = candidate.update
         self._candidate = candidate
         self._terms = terms
         self._engine = candidate.engine
-        self._update = update = candidate.update
+        self._update = update
         self._moving = [member for member, name in update.members.items() if name in update.images]
-        self._pulls = sorted({update.members[m] for m, standing in candidate.standings.items() if standing.needs_pull})
-        self._mounts = {m: [path for c in candidate.containers[m] for path in data_mounts(c)] for m in self._moving}
+        stale = [member for member, standing in candidate.standings.items() if standing.needs_pull]
+        self._pulls = sorted({update.members[member] for member in stale})
+        self._mounts = {
+            member: [path for container in candidate.containers[member] for path in data_mounts(container)]
+            for member in self._moving
+        }
         self._datasets: list[str] = []
         self._rows = {member: self._first_row(member) for member in (*candidate.standings, *self._moving)}
         self._result = Updated(name=update.name, services=list(self._rows.values()))
@@ -103,22 +112,28 @@ class Rollout:
 
     def _promise(self) -> str:
         watching = f"watch health for up to {self._terms.patience.health:g} s; on failure"
-        spared = [member for member in self._moving if self._why_kept(member, self._moving, ())]
-        if len(spared) == len(self._moving):
-            why = " (writable mounts)" * (self._terms.on_failure is None)
+        kept = [member for member in self._moving if self._why_kept(member, self._moving, ())]
+        if len(kept) == len(self._moving):
+            why = " (writable mounts)" if self._terms.on_failure is None else ""
             return f"{watching} keep the new images{why}, and leave going back to the undo"
-        return f"{watching} roll back" + f" all but {', '.join(spared)} (writable mounts)" * bool(spared)
+        if kept:
+            return f"{watching} roll back all but {', '.join(kept)} (writable mounts)"
+        return f"{watching} roll back"
 
     async def _choose_datasets(self) -> list[str]:
+        """Find the datasets to snapshot. Returns a warning if some mounts are not on ZFS."""
         if not self._terms.snapshot:
             return []
         paths = sorted({path for paths in self._mounts.values() for path in paths})
         found = await zfs.datasets_under(self._engine.machine, paths) if paths else {}
         self._datasets = sorted({dataset for datasets in found.values() for dataset in datasets})
         elsewhere = [path for path in paths if not found[path]]
-        return [f"Not on ZFS, so there will be no snapshot of: {', '.join(elsewhere)}."] * bool(elsewhere)
+        if not elsewhere:
+            return []
+        return [f"Not on ZFS, so there will be no snapshot of: {', '.join(elsewhere)}."]
 
     async def _shared_names(self) -> list[str]:
+        """Warn if containers outside this update use an image name that it pulls."""
         own = {container.id for member in self._update.members for container in self._candidate.containers[member]}
         names, ids = set(map(canonical, self._pulls)), {self._update.images[name].id for name in self._pulls}
         others = [
@@ -126,13 +141,15 @@ class Rollout:
             for other in await self._engine.containers()
             if other.id not in own and (canonical(other.image) in names or other.image in ids)
         ]
+        if not others:
+            return []
         follows = "A pull or a rollback here decides what it gets when it is next recreated."
-        return [f"{', '.join(others)} uses the same image name. {follows}"] * bool(others)
+        return [f"{', '.join(others)} uses the same image name. {follows}"]
 
     async def _apply(self) -> Updated:
         try:
             return await self._run()
-        except Unreachable as error:  # that kind would say that nothing was done
+        except Unreachable as error:  # `Unreachable` would tell the caller that nothing was done
             raise ConnectionLost(error.message, error.hint) from error
 
     async def _run(self) -> Updated:
@@ -148,42 +165,49 @@ class Rollout:
             raise
         except OpsError as error:
             fault = error
-        now, old = await update.containers(engine), {c.id for group in before.values() for c in group}
+        now = await update.containers(engine)
+        old_ids = {container.id for group in before.values() for container in group}
+        new = [(member, c) for member, group in now.items() for c in group if c.id not in old_ids]
         names = {
             container.id: member
-            for member, group in now.items()
-            for container in group
-            if container.id not in old and not (member in update.may_end and container.state.status == "created")
+            for member, container in new
+            if not (member in update.may_end and container.state.status == "created")
         }
         verdicts = await watch(engine, names, update.may_end, self._terms.patience) if names else {}
-        worst = {names[id_]: v for id_, v in sorted(verdicts.items(), key=lambda item: _RANK[item[1].kind])}
+        worst_last = sorted(verdicts.items(), key=lambda item: _RANK[item[1].kind])
+        worst = {names[id_]: verdict for id_, verdict in worst_last}
         for member, verdict in worst.items():
             if member in self._rows:
-                self._rows[member].health = verdict.words
+                self._rows[member].health = verdict.description
         if fault or any(verdict.kind != "good" for verdict in worst.values()):
             await self._keep_logs({id_: names[id_] for id_, verdict in verdicts.items() if verdict.kind != "good"})
             # One that never started, as when its dependency failed, has not touched its data.
-            ran = {m for m, group in now.items() for c in group if c.id not in old and c.state.status != "created"}
+            ran = {member for member, container in new if container.state.status != "created"}
             await self._fail(moved, ran, worst, fault)
         return self._result
 
     async def _prepare(self, before: dict[str, list[Container]]) -> list[str]:
-        """Pull and snapshot. Returns the members whose image name now means another image."""
+        """Pull and snapshot. Returns the members whose image name now points to another image."""
         engine, update = self._engine, self._update
-        first = await update.tags(engine)
+        tags_before = await update.tags(engine)
         try:
             for name in self._pulls:
                 if canonical(name) not in self._terms.rejected:
                     await engine.pull(name)
             tags = await update.tags(engine)
-            moved = [m for m in self._moving if any(c.image_id != tags[update.members[m]] for c in before.get(m, ()))]
-            label = f"{zfs.snapshot_name()}-{re.sub(r'[^A-Za-z0-9_.-]', '-', update.name)}"
-            for dataset in self._datasets if moved else ():
-                update.snapshots.append(await zfs.take_snapshot(engine.machine, dataset, label))
+            moved = [
+                member
+                for member in self._moving
+                if any(container.image_id != tags[update.members[member]] for container in before.get(member, ()))
+            ]
+            if moved:
+                label = f"{zfs.snapshot_name()}-{re.sub(r'[^A-Za-z0-9_.-]', '-', update.name)}"
+                for dataset in self._datasets:
+                    update.snapshots.append(await zfs.take_snapshot(engine.machine, dataset, label))
         except Unreachable:
             raise
         except OpsError as error:
-            for name, image_id in first.items():
+            for name, image_id in tags_before.items():
                 if image_id:
                     await engine.tag(image_id, name)
             error.message = f"{update.name} was not updated, and runs as before. {error.message}"
@@ -209,11 +233,15 @@ class Rollout:
                 self._engine.machine.context.note(f"No logs of {member}. {error.message}")
 
     def _why_kept(self, member: str, ran: Collection[str], starting: Collection[str]) -> str | None:
-        """Members that share an image name can only go back together."""
+        """Why a member stays on its new image after a failure, or None if it is rolled back.
+
+        Members that share an image name can only go back together.
+        """
         if self._terms.on_failure:
             return "on_failure is keep" if self._terms.on_failure == "keep" else None
         names = self._update.members
-        for other in sorted((m for m in self._moving if names[m] == names[member]), key=lambda m: m != member):
+        same_image = [other for other in self._moving if other != member and names[other] == names[member]]
+        for other in (member, *same_image):
             whose = "it" if other == member else f"{other}, on the same image,"
             if other in starting:
                 return f"{whose} is still starting"
@@ -224,9 +252,10 @@ class Rollout:
     async def _fail(
         self, moved: list[str], ran: set[str], verdicts: dict[str, Verdict], fault: OpsError | None
     ) -> NoReturn:
+        """Roll back the members that may be rolled back, and raise an error that says what became of each."""
         engine, update = self._engine, self._update
         starting = [member for member, verdict in verdicts.items() if verdict.kind == "starting"]
-        causes = [f"{member}: {verdict.words}." for member, verdict in verdicts.items() if verdict.kind != "good"]
+        causes = [f"{member}: {verdict.description}." for member, verdict in verdicts.items() if verdict.kind != "good"]
         is_broken = fault is not None or len(causes) > len(starting)
         replaced = {update.members[member] for member in verdicts}
         back = []
@@ -239,17 +268,19 @@ class Rollout:
             else:
                 back.append(member)
         kept = [member for member in moved if member not in back]
-        told = [f"The update of {update.name} failed.", *causes, *([fault.message] if fault else [])]
+        sentences = [f"The update of {update.name} failed.", *causes]
+        if fault:
+            sentences.append(fault.message)
         if back:
-            told.append(await self._go_back(back))
+            sentences.append(await self._go_back(back))
         if kept:
-            told.append(f"Left on the new image: {', '.join(kept)}.")
+            sentences.append(f"Left on the new image: {', '.join(kept)}.")
         hint = "gateway undo.apply returns to the previous images." if kept else "See the logs before trying again."
         if starting and kept:
             hint = f"It may only need more time, so look at its state again first. {hint}"
         for warning in self._candidate.warnings:  # a failure's answer has no plan, and these matter most now
             engine.machine.context.note(warning)
-        raise Failed(" ".join(told), hint, result=self._result)
+        raise Failed(" ".join(sentences), hint, result=self._result)
 
     async def _go_back(self, members: list[str]) -> str:
         engine, update = self._engine, self._update
@@ -269,6 +300,3 @@ class Rollout:
             row = self._rows[member]
             row.status, row.health = "rolled_back", health.get(member, "no container")
         return f"Rolled back: {', '.join(members)}."
-
-
-_RANK = {"good": 0, "starting": 1, "bad": 2}

@@ -1,7 +1,7 @@
-"""The record of an update. It replaces containers in both directions, and so is also the update's undo.
+"""The stored record of an update. It can recreate containers from the new images or the old, so it is also the undo.
 
-An image's name is the only switch: a pull moves it forward, and going back moves it back before anything is
-recreated. So whatever starts these containers later gets the same image that they were left on.
+Both directions work by moving image tags. A pull points a tag at the new image, and a rollback points it at the old one
+before anything is recreated. So whatever starts these containers later gets the image that they were left on.
 """
 
 from abc import abstractmethod
@@ -18,7 +18,7 @@ from opsgate_homelab.rollout.registry import digests_of
 from opsgate_homelab.rollout.report import ServiceRow, Updated
 
 GOING_BACK = Patience(health=30, steady=2)
-"""These images have run here before, so a short look will do."""
+"""The previous images have run here before, so a rollback watches them only briefly."""
 
 _NOT_DATA = (".sock", "/etc/localtime", "/etc/timezone")
 
@@ -39,44 +39,45 @@ class Previous(BaseModel):
 
 
 class Update(Undo):
-    """A member is a service of a project, or a container on its own."""
+    """An update of one project or container. Its members are the project's services, or single containers."""
 
     name: str
     members: dict[str, str] = Field(default_factory=dict)
-    """Each one's image name."""
+    """Each member's image name."""
     images: dict[str, Previous] = Field(default_factory=dict)
-    """What ran under each name that the update moves."""
+    """For each image name that the update moves, the image that ran before."""
     may_end: list[str] = Field(default_factory=list)
     """Members for which exit code 0 is success."""
     snapshots: list[str] = Field(default_factory=list)
 
     @abstractmethod
     async def containers(self, engine: Engine) -> dict[str, list[Container]]:
-        """As they are now, by member."""
+        """The members' containers as they are now."""
 
     @abstractmethod
     async def forward(self, engine: Engine, members: Collection[str]) -> None:
-        """Recreate these from what their image names mean now."""
+        """Recreate these members from the images that their tags point to now."""
 
     @abstractmethod
     async def back(self, engine: Engine, members: Collection[str]) -> None:
-        """The same, from whatever state an update was left in."""
+        """Recreate these members after their tags were restored, even if the update was interrupted half-way."""
 
     @abstractmethod
     async def describe_back(self, engine: Engine) -> Steps:
-        """What `back` would do for all members, were the names already moved."""
+        """What `back` would do for all members, once their tags are restored."""
 
     async def refresh(self, engine: Engine) -> None:
-        """Take note of what an earlier update in the same call may have replaced, just before this one is saved."""
+        """Read the containers again just before this is saved: an earlier update in the call may have replaced them."""
 
     async def add(self, engine: Engine, member: str, container: Container, *, moves: bool) -> None:
+        """Add a member. `moves` says that its image name will point to another image."""
         name = self.members[member] = container.config.image
         if moves and name not in self.images:
             digests = digests_of(await engine.image(container.image_id), name)
             self.images[name] = Previous(id=container.image_id, digest=next(iter(digests), ""))
 
     async def tags(self, engine: Engine) -> dict[str, str]:
-        """The id that each name has now."""
+        """The id of the image that each name points to now."""
         found = await together(map(engine.image, self.images))
         return {name: image.id if image else "" for name, image in zip(self.images, found, strict=True)}
 
@@ -88,15 +89,15 @@ class Update(Undo):
             await engine.tag(previous.id, name)
 
     async def health(self, engine: Engine, members: Collection[str]) -> dict[str, str]:
-        """How members that have just gone back are doing. Raises nothing for one that is doing badly."""
+        """Describe the health of members that were just rolled back. Bad health is an answer, not an error."""
         now = await self.containers(engine)
         names = {container.id: member for member in members for container in now.get(member, ())}
         verdicts = await watch(engine, names, self.may_end, GOING_BACK)
         worst_last = sorted(verdicts.items(), key=lambda item: item[1].kind != "good")
-        return {names[id_]: verdict.words for id_, verdict in worst_last}
+        return {names[id_]: verdict.description for id_, verdict in worst_last}
 
     async def fingerprint(self, machine: Machine) -> str:
-        """Without container ids, so that an update which rolled itself back leaves no undo."""
+        """It leaves out container ids, so that an update which rolled itself back leaves no undo."""
         engine = await engine_of(machine)
         now = await self.containers(engine)
         states = [
@@ -107,7 +108,9 @@ class Update(Undo):
 
     async def plan(self, machine: Machine, after: str | None) -> Plan:
         engine = await engine_of(machine)
-        tags, now, effects = await self.tags(engine), await self.containers(engine), []
+        tags = await self.tags(engine)
+        now = await self.containers(engine)
+        effects = []
         for name, previous in self.images.items():
             if not await engine.image(previous.id):
                 if not previous.digest:

@@ -10,7 +10,7 @@ from pydantic import ByteSize
 
 from opsgate import Failed, HostResult, Machine, NotFound
 from opsgate_homelab.system.mounts import READ_TABLE, Mount, mount_of, parse_mounts
-from opsgate_homelab.system.parts import Part, run_parts
+from opsgate_homelab.system.parts import Part, run_parts, run_script
 
 HUNG = "hung: it did not answer in time"
 
@@ -59,7 +59,7 @@ class Disk(HostResult):
 
 
 async def read_table(machine: Machine) -> Part:
-    return (await run_parts(machine, {"table": READ_TABLE}))["table"]
+    return await run_script(machine, READ_TABLE)
 
 
 async def measure_all(machine: Machine, table: Part, everything: bool = False) -> list[Disk]:
@@ -68,18 +68,18 @@ async def measure_all(machine: Machine, table: Part, everything: bool = False) -
     groups: dict[str, list[str]] = {}
     for mount in mounts:
         if mount.type != "autofs":  # looking at one would mount it
-            groups.setdefault(_fate(mount), []).append(mount.path)
-    parts = await run_parts(machine, {key: _stat(paths) for key, paths in groups.items()}) if groups else {}
+            groups.setdefault(_hang_group(mount), []).append(mount.path)
+    parts = await run_parts(machine, {key: _stat_script(paths) for key, paths in groups.items()}) if groups else {}
     if not parts or any(part.missing for part in parts.values()):
         disks = await _from_df(machine)
-        return [disk for disk in disks if everything or (disk.size_bytes and _holds_data(_mount(disk)))]
+        return [disk for disk in disks if everything or (disk.size_bytes and _holds_data(_as_mount(disk)))]
     counts = {path: numbers for part in parts.values() for path, numbers in _parse_stat(part).items()}
-    return [_disk(mount, counts.get(mount.path), parts.get(_fate(mount))) for mount in mounts]
+    return [_disk(mount, counts.get(mount.path), parts.get(_hang_group(mount))) for mount in mounts]
 
 
 async def measure_path(machine: Machine, path: str) -> Disk:
     """The filesystem that holds a real path."""
-    parts = await run_parts(machine, {"table": READ_TABLE, "stat": _stat([path])})
+    parts = await run_parts(machine, {"table": READ_TABLE, "stat": _stat_script([path])})
     mount, found = mount_of(path, parse_mounts(parts["table"].lines)), parts["stat"]
     if mount is None or found.missing:
         return (await _from_df(machine, path))[0]
@@ -102,14 +102,14 @@ def _holds_data(mount: Mount) -> bool:
     return mount.type not in _NO_STORAGE | _IMAGES and not _PLUMBING.match(mount.path)
 
 
-def _fate(mount: Mount) -> str:
-    """Mounts that hang together are measured together: local disks, one pool's datasets, or a single share."""
+def _hang_group(mount: Mount) -> str:
+    """Mounts that would hang at the same time share a `stat`: all local disks, one pool's datasets, or one share."""
     if mount.is_zfs:
         return f"pool {mount.source.partition('/')[0]}"
     return "local" if mount.type in _LOCAL | _IMAGES | _NO_STORAGE and "fuse" not in mount.type else mount.path
 
 
-def _stat(paths: Sequence[str]) -> str:
+def _stat_script(paths: Sequence[str]) -> str:
     """Unlike BusyBox's df, stat touches no mount but those that it is asked about."""
     return f"stat -f -c '%S %b %f %a %c %d %n' {shlex.join(paths)}"
 
@@ -137,17 +137,19 @@ def _disk(mount: Mount, counts: list[int] | None, part: Part | None) -> Disk:
 
 async def _from_df(machine: Machine, *paths: str) -> list[Disk]:
     """For a host without Linux's mount table, or without stat."""
-    [found] = (await run_parts(machine, {"df": shlex.join(["df", "-Pk", *paths])})).values()
+    found = await run_script(machine, shlex.join(["df", "-Pk", *paths]))
     disks = []
     for row in filter(None, map(_DF_ROW.fullmatch, found.lines)):
-        disks.append(Disk(mount=row[5], source=row[1]))
-        disks[-1].fill(*(max(int(kibibytes), 0) * 1024 for kibibytes in row.group(2, 3, 4)))
+        size, used, free = (max(int(kibibytes), 0) * 1024 for kibibytes in row.group(2, 3, 4))
+        disk = Disk(mount=row[5], source=row[1])
+        disk.fill(size, used, free)
+        disks.append(disk)
     if not disks:
         raise Failed(f"df failed on {machine.name}: {found.reason}.", "A mount may hang." if found.hung else "")
     return disks
 
 
-def _mount(disk: Disk) -> Mount:
+def _as_mount(disk: Disk) -> Mount:
     return Mount(disk.source, disk.mount, disk.type, ())
 
 

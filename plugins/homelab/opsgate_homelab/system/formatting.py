@@ -1,4 +1,4 @@
-"""Short forms for what a person reads."""
+"""Durations, counts and long text, formatted for a person to read."""
 
 
 def span(seconds: float) -> str:
@@ -10,9 +10,9 @@ def span(seconds: float) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def clipped(text: str, width: int = 200) -> str:
-    """Mask the text first: half of a secret might not be recognised."""
+    """Cut text to `width`. The caller must mask it first, since half of a secret might not be recognised."""
     return text if len(text) <= width else text[:width] + "..."

@@ -1,4 +1,4 @@
-"""Several quick looks at a host in one round trip, side by side, so that one that hangs costs only its own answer."""
+"""Running several short shell scripts on a host, in parallel and in one round trip. One that hangs delays no other."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from opsgate import CommandOutput, Machine, TimedOut
 
 PATIENCE_SECONDS = 5
 
-# Each line is written by itself, after its part's number: a short write to a pipe is never mixed with another.
+# Each line is written by itself, after its script's number: a short write to a pipe is never mixed with another.
 _RUN = """echo started
 n=0
 for part do
@@ -25,6 +25,8 @@ wait"""
 
 @dataclass
 class Part:
+    """What one script printed, and how it ended."""
+
     exit_code: int | None = None
     """None if it had not ended in time."""
     lines: list[str] = field(default_factory=list)
@@ -40,6 +42,7 @@ class Part:
 
     @property
     def missing(self) -> bool:
+        """Whether the shell could not find a program."""
         return self.exit_code == 127
 
     @property
@@ -48,7 +51,7 @@ class Part:
 
     @property
     def reason(self) -> str:
-        """Why it gave no answer."""
+        """Why the script failed, in one line."""
         if self.hung:
             return "no answer in time"
         return self.lines[0][:200] if self.lines else f"exit code {self.exit_code}"
@@ -65,6 +68,7 @@ async def run_parts(machine: Machine, scripts: Mapping[str, str], seconds: float
             raise TimedOut(f"{machine.name} did not answer within {seconds:g} s.", "Check its load.") from error
     parts = {str(number): Part() for number in range(len(scripts))}
     for line in text.split("\n"):
+        # "3 some text" is a line of script 3, and "3=0" is its exit code.
         tag, _, rest = line.partition(" ")
         number, ended, code = tag.partition("=")
         if number in parts and code.isdigit():
@@ -72,3 +76,8 @@ async def run_parts(machine: Machine, scripts: Mapping[str, str], seconds: float
         elif number in parts and not ended:
             parts[number].lines.append(rest)
     return dict(zip(scripts, parts.values(), strict=True))
+
+
+async def run_script(machine: Machine, script: str) -> Part:
+    """`run_scripts`, for a single script."""
+    return (await run_parts(machine, {"script": script}))["script"]

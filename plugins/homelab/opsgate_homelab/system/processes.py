@@ -15,6 +15,8 @@ _FULL = f"echo $$; exec ps -A -ww -o pid -o {_USER} -o pcpu -o pmem -o rss -o ti
 _BUSYBOX = {"ps": f"ps -o pid,{_USER},rss,stat,args", "stat": "cat /proc/[0-9]*/stat", "vitals": READ_VITALS}
 _TICKS = 100
 """/proc counts time in USER_HZ, which is 100 whatever the kernel's own rate."""
+_USER_TIME, _SYSTEM_TIME, _START_TIME = 11, 12, 19
+"""Positions in /proc/PID/stat, counted from the field after the command's name."""
 
 
 class Process(HostResult):
@@ -61,28 +63,40 @@ def _seconds(time: str) -> int:
 
 
 async def _from_busybox(machine: Machine) -> list[Process]:
-    """Its ps knows nothing of CPU use, so that is worked out from /proc as procps does it."""
+    """BusyBox's ps does not report CPU use, so that is worked out from /proc as procps does it."""
     parts = await run_parts(machine, _BUSYBOX, machine.context.limits.timeout)
     if not parts["ps"].ok:
         raise Failed(f"ps does not work on {machine.name}: {parts['ps'].reason}", "Install procps there.")
     vitals = parse_vitals(parts["vitals"])
     stats = {line.partition(" ")[0]: line.rpartition(") ")[2].split() for line in parts["stat"].lines if ") " in line}
     found = []
-    for fields in (line.split(None, 4) for line in parts["ps"].lines[1:]):
-        if len(fields) == 5 and len(stat := stats.get(fields[0], [])) > 19 and _BUSYBOX["ps"] not in fields[4]:
-            pid, user, rss, state, command = fields
-            busy, age = (int(stat[11]) + int(stat[12])) / _TICKS, vitals.uptime_seconds - int(stat[19]) / _TICKS
-            size = int(float(rss.rstrip("mgt")) * 1024 ** (" mgt".find(rss[-1]) + 1 or 1))
-            found.append(
-                Process(
-                    pid=int(pid),
-                    user=user,
-                    cpu_percent=round(100 * busy / max(age, 1), 1),
-                    memory_percent=round(100 * size / vitals.memory_total, 1),
-                    memory_bytes=ByteSize(size),
-                    cpu_seconds=int(busy),
-                    state=state,
-                    command=command,
-                )
+    for line in parts["ps"].lines[1:]:
+        fields = line.split(None, 4)
+        if len(fields) != 5:
+            continue
+        pid, user, rss, state, command = fields
+        stat = stats.get(pid, [])
+        if len(stat) <= _START_TIME or _BUSYBOX["ps"] in command:  # it has ended, or is this listing itself
+            continue
+        busy = (int(stat[_USER_TIME]) + int(stat[_SYSTEM_TIME])) / _TICKS
+        age = vitals.uptime_seconds - int(stat[_START_TIME]) / _TICKS
+        size = _busybox_bytes(rss)
+        found.append(
+            Process(
+                pid=int(pid),
+                user=user,
+                cpu_percent=round(100 * busy / max(age, 1), 1),
+                memory_percent=round(100 * size / vitals.memory_total, 1),
+                memory_bytes=ByteSize(size),
+                cpu_seconds=int(busy),
+                state=state,
+                command=command,
             )
+        )
     return found
+
+
+def _busybox_bytes(size: str) -> int:
+    """BusyBox prints a size in KiB, or with a suffix, as in 1.2g."""
+    unit = {"m": 2**20, "g": 2**30, "t": 2**40}.get(size[-1], 2**10)
+    return int(float(size.rstrip("mgt")) * unit)

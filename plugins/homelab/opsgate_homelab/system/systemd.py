@@ -129,7 +129,7 @@ async def list_units(machine: Machine, *options: str) -> list[UnitRow]:
 
 
 async def unloaded_services(machine: Machine, loaded: Collection[str]) -> list[UnitRow]:
-    """systemd forgets a service that is disabled and stopped, so only its file tells of it."""
+    """Services that are disabled and stopped. systemd unloads those, so only their unit files show them."""
     argv = ["systemctl", "list-unit-files", "--no-legend", "--no-pager", "--full", "--type=service"]
     files = (line.split() for line in (await _ask(machine, argv)).splitlines() if line)
     return [
@@ -172,7 +172,7 @@ async def with_log(machine: Machine, unit: Unit, lines: int = 10) -> UnitStatus:
 
 
 async def control(machine: Machine, verb: Verb, name: str) -> Unit:
-    """Do it, with sudo where the host allows that, and check that what should now be up has stayed up."""
+    """Run `systemctl VERB`, with sudo where the host allows it, and check that a started unit stays up."""
     argv = ["systemctl", verb, "--no-ask-password", "--", name]
     done = await machine.run(argv, sudo=machine.host.sudo, ok=None, timeout=machine.context.limits.job_timeout)
     said = done.error_text.strip().partition("\nSee ")[0]
@@ -185,14 +185,15 @@ async def control(machine: Machine, verb: Verb, name: str) -> Unit:
     starts = verb in ("start", "restart", "reload")
     if starts and not done.exit_code and unit.state == "running":
         await asyncio.sleep(SETTLE_SECONDS)
-        first, [unit] = unit, await show_units(machine, [name])
-        if (unit.restarts or 0) > (first.restarts or 0):
+        restarts_before = unit.restarts or 0
+        [unit] = await show_units(machine, [name])
+        if (unit.restarts or 0) > restarts_before:
             await _fail(machine, unit, f"{name} died after the {verb}, and systemd started it again")
     if done.exit_code:
         await _fail(machine, unit, said or f"systemctl {verb} exited with code {done.exit_code}")
     if starts and unit.is_broken:
         await _fail(machine, unit, f"{name} did not stay up after the {verb}: {unit.failure}")
-    if starts and unit.is_down:  # systemd has by now forgotten which it was
+    if starts and unit.is_down:  # systemd no longer knows which of the two reasons applies
         why = "it ran to its end, or a Condition in its file is not met"
         machine.context.note(f"{name} is not running on {machine.name}: {why}. service.status shows its log.")
     return unit
@@ -226,6 +227,7 @@ async def _fail(machine: Machine, unit: Unit, cause: str) -> NoReturn:
 
 
 def hides_journal(said: str) -> bool:
+    """Whether journalctl said that this user may not see the whole journal."""
     return "insufficient permissions" in said or "not seeing messages" in said
 
 
@@ -241,7 +243,7 @@ def _parse_unit(block: str) -> Unit:
         return [word.strip('"').replace("\\\\", "\\") for name in names for word in values.get(name, "").split()]
 
     result, status = values.get("Result", "success"), number("ExecMainStatus")
-    ways = {"exit-code": f"exit code {status}", "signal": f"signal {status}"} if status else {}
+    failures = {"exit-code": f"exit code {status}", "signal": f"signal {status}"} if status else {}
     changed = re.search(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", values.get("StateChangeTimestamp", ""))
     return Unit(
         unit=values["Id"],
@@ -252,7 +254,7 @@ def _parse_unit(block: str) -> Unit:
         load_state=values["LoadState"],
         startup=values.get("UnitFileState", ""),
         since=datetime.fromisoformat(changed[0]).replace(tzinfo=UTC) if changed else None,
-        failure=None if result == "success" else ways.get(result, result),
+        failure=None if result == "success" else failures.get(result, result),
         pid=number("MainPID"),
         restarts=number("NRestarts"),
         memory_bytes=ByteSize(memory) if (memory := number("MemoryCurrent")) else None,

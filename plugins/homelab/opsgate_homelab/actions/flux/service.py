@@ -14,6 +14,7 @@ _HOST_WIDE = re.compile(
     r".*\.target|(rescue|emergency|debug-shell)\.service"
     r"|systemd-(poweroff|reboot|soft-reboot|halt|kexec|exit|suspend.*|hibernate|hybrid-sleep|factory-reset.*)\.service"
 )
+# Without one of these, the gateway may be unable to reach the host.
 _LIFELINES = re.compile(
     r"(sshd?|dropbear|networking|NetworkManager|systemd-networkd|dhcpcd|wpa_supplicant|iwd|tailscaled|zerotier-one"
     r"|netbird|wg-quick|openvpn(-client|-server)?|dbus(-broker)?)(@.*)?\.(service|socket)|.*\.(target|slice)"
@@ -51,7 +52,7 @@ class UnitsRunning(Undo):
         steps: list[tuple[Verb, Unit]] = [
             ("start" if was_up else "stop", unit)
             for unit, was_up in zip(now, self.units.values(), strict=True)
-            if was_up == unit.is_down
+            if was_up == unit.is_down  # it was up and is down, or the reverse
         ]
         plans = [await _plan(machine, verb, unit) for verb, unit in steps]
 
@@ -182,7 +183,9 @@ async def _plan(machine: Machine, verb: Verb, unit: Unit, undo: Undo | None = No
 async def _linked_file(machine: Machine, unit: Unit) -> str | None:
     """Where the unit's file really is, if systemd knows it only through a link that `disable` removes."""
     real = (await machine.run(["readlink", "-f", "--", unit.path], ok=None)).text.strip()
-    return None if "/systemd/system" in real else real or "its file"
+    if "/systemd/system" in real:
+        return None
+    return real or "its file"
 
 
 async def _dependents(machine: Machine, unit: Unit) -> list[Unit]:
@@ -196,4 +199,6 @@ async def _dependents(machine: Machine, unit: Unit) -> list[Unit]:
 
 
 def _stale_file(unit: Unit) -> list[str]:
-    return [f"{unit.path} has changed; systemd uses the old one until `systemctl daemon-reload`."] * unit.file_changed
+    if not unit.file_changed:
+        return []
+    return [f"{unit.path} has changed; systemd uses the old one until `systemctl daemon-reload`."]

@@ -35,6 +35,7 @@ class NoExactNumbers(Failed):
 
 
 def is_refusal(said: str) -> bool:
+    """Whether ZFS said that this user lacks the rights."""
     return bool(re.search(r"permission denied|must be run as root|insufficient privileges", said, re.IGNORECASE))
 
 
@@ -44,7 +45,7 @@ def is_unloaded(said: str) -> bool:
 
 
 async def read(machine: Machine, argv: Sequence[str]) -> str:
-    """OpenZFS lets anyone look, so sudo is used only after a refusal."""
+    """Run a command that changes nothing. OpenZFS lets anyone do that, so sudo is used only after a refusal."""
     done = await _run(machine, argv, sudo=False)
     if done.exit_code and is_refusal(done.error_text) and machine.host.sudo:
         done = await _run(machine, argv, sudo=True)

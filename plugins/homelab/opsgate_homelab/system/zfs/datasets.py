@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from opsgate import Machine, is_within
+from opsgate import Machine, flags, is_within
 from opsgate_homelab.system.mounts import READ_TABLE, mount_of, parse_mounts
 from opsgate_homelab.system.zfs import commands
 
@@ -35,7 +35,7 @@ def snapshot_name() -> str:
 async def take_snapshot(machine: Machine, dataset: str, name: str | None = None, *, recursive: bool = False) -> str:
     """Returns `dataset@name`."""
     snapshot = f"{dataset}@{name or snapshot_name()}"
-    await commands.change(machine, ["zfs", "snapshot", *["-r"] * recursive, snapshot])
+    await commands.change(machine, ["zfs", "snapshot", *flags(r=recursive), snapshot])
     return snapshot
 
 
@@ -44,7 +44,7 @@ async def list_properties(
 ) -> list[dict[str, str]]:
     """`name`, `type` and the exact values of `properties`, for what is at most `depth` levels below `root`."""
     columns = ["name", "type", *properties]
-    where = ["-r"] if depth is None else ["-d", str(depth)] if depth else []
+    where = _depth_options(depth)
     roots = [root] if root else []
     try:
         argv = ["zfs", "list", "-Hp", "-t", ",".join(types), "-o", ",".join(columns), *where, *roots]
@@ -57,3 +57,9 @@ async def list_properties(
             name, key, value = line.split("\t", 2)
             rows.setdefault(name, {"name": name})[key] = value
         return [row for row in rows.values() if row["type"] in types]
+
+
+def _depth_options(depth: int | None) -> list[str]:
+    if depth is None:
+        return ["-r"]
+    return ["-d", str(depth)] if depth else []

@@ -13,11 +13,11 @@ from opsgate_homelab.system.zfs import commands
 _SIZES = "name,size,allocated,free,capacity"
 
 READ_POOLS = f"$sudo zpool status && echo sizes: && $sudo zpool list -H -o {_SIZES}"
-"""For `parse_pools`, where rounded sizes will do. The script around it sets `sudo`."""
+"""A script whose output `parse_pools` reads. Its sizes are rounded. The caller must set the variable `sudo`."""
 
 _DEVICE = re.compile(r"\s+(\S+) +([A-Z]+)(?: +([\d.]+[KMGT]?) +([\d.]+[KMGT]?) +([\d.]+[KMGT]?))?(?: +(.*))?")
 _CTIME = r" on \w{3} (\w{3} +\d+ [\d:]+ \d{4})"
-_MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 
 
 class Device(Result):
@@ -30,7 +30,9 @@ class Device(Result):
 
     def text(self) -> str:
         counts = {"read": self.read_errors, "write": self.write_errors, "checksum": self.checksum_errors}
-        details = [f"{count} {kind} errors" for kind, count in counts.items() if count] + [self.note] * bool(self.note)
+        details = [f"{count} {kind} errors" for kind, count in counts.items() if count]
+        if self.note:
+            details.append(self.note)
         return f"{self.name} {self.state}" + (f" ({', '.join(details)})" if details else "")
 
 
@@ -50,7 +52,7 @@ class Pool(HostResult):
     data_errors: str | None
     bad_devices: list[Device]
     last_scan: date | None = Field(exclude=True)
-    """A resilver takes the last scrub's place in the status."""
+    """The last scrub or resilver. After a resilver, `zpool status` no longer shows the last scrub."""
 
 
 async def list_pools(machine: Machine, name: str | None = None) -> list[Pool]:
@@ -98,7 +100,7 @@ def _bad_devices(lines: Iterable[str]) -> list[Device]:
     bad = []
     for row, following in zip(rows, [*rows[1:], None], strict=False):
         read, write, checksum = (_number(count or "0") for count in row.group(3, 4, 5))
-        is_disk = following is None or following.start(1) <= row.start(1)
+        is_disk = following is None or following.start(1) <= row.start(1)  # no row is indented below it
         if read or write or checksum or (is_disk and row[2] not in ("ONLINE", "AVAIL", "INUSE")):
             errors = {"read_errors": read, "write_errors": write, "checksum_errors": checksum}
             bad.append(Device(name=row[1], state=row[2].lower(), note=row[6] or "", **errors))
@@ -106,7 +108,7 @@ def _bad_devices(lines: Iterable[str]) -> list[Device]:
 
 
 def _number(text: str) -> int:
-    """Exact, or rounded as in 1.88K."""
+    """Parse a number that is exact, or rounded as in 1.88K."""
     if text.isdigit():
         return int(text)
     return int(float(text[:-1].replace(",", ".")) * 1024 ** "BKMGTPE".index(text[-1]))
@@ -115,4 +117,4 @@ def _number(text: str) -> int:
 def _day(ctime: str) -> date:
     """zpool prints English month names whatever the locale, and strptime would follow ours."""
     month, day, _, year = ctime.split()
-    return date(int(year), _MONTHS.index(month) // 3 + 1, int(day))
+    return date(int(year), _MONTHS.index(month) + 1, int(day))

@@ -72,6 +72,7 @@ async def config(machine: Machine, params: Config) -> ConfigPage:
 
 
 async def _services(definition: Definition) -> dict[str, dict[str, Any]]:
+    """The services' definitions, with their commands as written, before variables were filled in."""
     try:
         written = json.loads((await definition.read("config", "--format=json", "--no-interpolate")).stdout)["services"]
     except ComposeOperationError:  # some releases cannot parse a port or a path that still holds a variable

@@ -20,11 +20,12 @@ class Down(ProjectInput):
 
 @dataclass
 class Leftovers:
-    """What goes after the containers."""
+    """The networks and volumes to remove after the containers."""
 
     networks: dict[str, str] = field(default_factory=dict)
+    """The id of each, by name."""
     volumes: dict[str, str] = field(default_factory=dict)
-    """Both by name, with what tells one from a later namesake."""
+    """The creation time of each, by name. A volume has no id, so this tells it from a later one of the same name."""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -43,7 +44,9 @@ async def down(machine: Machine, params: Down) -> Plan:
         if isinstance(error, Denied) and machine.host.is_local:
             raise
         definition, warnings = None, [f"compose.up will not be able to bring it back. {error.message}"]
-    unchanged = set(stack.record.services) - await definition.changed() if definition and stack.containers else set()
+    unchanged: set[str] = set()
+    if definition and stack.containers:
+        unchanged = set(stack.record.services) - await definition.changed()
     others = [container for container in await engine.containers() if labels.project_of(container) != stack.name]
     rest = await _leftovers(stack, definition, others, params.remove_volumes)
 
@@ -64,7 +67,8 @@ async def down(machine: Machine, params: Down) -> Plan:
         for group in reversed(labels.in_start_order(stack.everything)):
             await machine.context.progress(f"Removing {', '.join(container.name for container in group)}")
             await together(map(remove, group))
-        for path in (*(f"/networks/{id_}" for id_ in rest.networks.values()), *(f"/volumes/{v}" for v in rest.volumes)):
+        paths = [f"/networks/{id_}" for id_ in rest.networks.values()] + [f"/volumes/{name}" for name in rest.volumes]
+        for path in paths:
             with suppress(NotFound):
                 await engine.call("DELETE", path, timeout=seconds)
 
@@ -87,7 +91,7 @@ async def _leftovers(
 ) -> Leftovers:
     rest, model = Leftovers(), definition.model if definition else {}
 
-    def goes(kind: str, name: str, users: list[str]) -> bool:
+    def may_remove(kind: str, name: str, users: list[str]) -> bool:
         if any(entry.get("external") and entry["name"] == name for entry in model.get(f"{kind}s", {}).values()):
             return False
         if users:
@@ -96,14 +100,14 @@ async def _leftovers(
 
     for network in await resources.networks(stack.engine):
         is_own = network.labels.get(labels.PROJECT) == stack.name
-        if is_own and goes("network", network.name, [other.name for other in others if network.serves(other)]):
+        if is_own and may_remove("network", network.name, [other.name for other in others if network.serves(other)]):
             rest.networks[network.name] = network.id
     mounted = {mount.name: (c, mount) for c in stack.everything for mount in c.mounts if mount.type == "volume"}
     for volume in await resources.volumes(stack.engine):
         name = volume.name
         is_anonymous = volume.is_anonymous and name in mounted
         if remove_volumes and (is_anonymous or volume.labels.get(labels.PROJECT) == stack.name):
-            if goes("volume", name, [other.name for other in others if volume.serves(other)]):
+            if may_remove("volume", name, [other.name for other in others if volume.serves(other)]):
                 rest.volumes[name] = volume.created_at
         elif is_anonymous:
             container, mount = mounted[name]

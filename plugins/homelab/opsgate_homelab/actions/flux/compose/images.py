@@ -1,4 +1,4 @@
-from opsgate import Failed, HostResult, Machine, Plan, Result, together
+from opsgate import Failed, HostResult, Machine, Plan, Result, flags, together
 from opsgate_homelab.actions.flux.compose.subject import ServiceInput
 from opsgate_homelab.compose.definition import Definition, load
 from opsgate_homelab.compose.stack import find_stack
@@ -42,9 +42,9 @@ async def build(machine: Machine, params: Build) -> Plan:
     if not services:
         what = params.service or f"any service of {params.project}"
         raise Failed(f"There is no `build` in the definition of {what}.", "compose.pull fetches ready-made images.")
-    how = " without the cache" * params.no_cache
+    how = " without the cache" if params.no_cache else ""
     effects = [f"build {definition.image(s)} from {definition.services[s]['build']['context']}{how}" for s in services]
-    return _plan(definition, services, effects, "build", *["--no-cache"] * params.no_cache)
+    return _plan(definition, services, effects, "build", *flags(no_cache=params.no_cache))
 
 
 def _plan(definition: Definition, services: list[str], effects: list[str], *words: str) -> Plan:

@@ -1,7 +1,8 @@
 from typing import ClassVar
 
 from opsgate import HostInput, HostResult, Machine, Page, Paged
-from opsgate_homelab.actions.flux.compose.subject import ProjectInput, ServiceRow
+from opsgate_homelab.actions.flux.compose.results import ServiceRow
+from opsgate_homelab.actions.flux.compose.subject import ProjectInput
 from opsgate_homelab.compose import labels
 from opsgate_homelab.compose.stack import Stack, all_stacks, find_stack
 from opsgate_homelab.docker.client import engine_of

@@ -1,14 +1,12 @@
-"""How a call names a project, and how a project's state is shown."""
+"""The inputs that the Compose actions share: how a call names a project and its services."""
 
 import re
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from opsgate import HostInput, HostResult, Machine, Result, Word
-from opsgate_homelab.compose import labels
+from opsgate import HostInput, Machine, Word
 from opsgate_homelab.compose.stack import Stack, find_stack, split_names, stack_at
-from opsgate_homelab.docker.models import ContainerSummary, short_id
 
 
 def _project(name: str) -> str:
@@ -56,39 +54,3 @@ class ProjectOrPath(HostInput):
         if self.path:
             return await stack_at(machine, self.path, self.project)
         return await find_stack(machine, self.project or "")
-
-
-class ServiceRow(Result):
-    json_only: ClassVar = ("id", "state")
-
-    service: str
-    name: str
-    id: str
-    state: str
-    status: str
-    image: str
-    ports: list[str]
-
-    @classmethod
-    def of(cls, container: ContainerSummary) -> Self:
-        ports = sorted({(p.public_port, p.private_port, p.type) for p in container.ports if p.public_port})
-        return cls(
-            service=labels.service_of(container),
-            name=container.name,
-            id=short_id(container.id),
-            state=container.state,
-            status=container.status,
-            image=short_id(container.image) if container.image.startswith("sha256:") else container.image,
-            ports=[f"{public}->{private}/{protocol}" for public, private, protocol in ports],
-        )
-
-
-class StackResult(HostResult):
-    project: str
-    status: labels.StackState
-    containers: list[ServiceRow]
-
-    @classmethod
-    def of(cls, stack: Stack) -> Self:
-        rows = [ServiceRow.of(container) for container in stack.containers]
-        return cls(project=stack.name, status=labels.state_of(stack.containers), containers=rows)

@@ -2,8 +2,9 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from opsgate import Failed, Machine, Plan
-from opsgate_homelab.actions.flux.compose.subject import ProjectOrPath, ServiceInput, StackResult
+from opsgate import Failed, Machine, Plan, flags
+from opsgate_homelab.actions.flux.compose.results import StackResult
+from opsgate_homelab.actions.flux.compose.subject import ProjectOrPath, ServiceInput
 from opsgate_homelab.compose.converge import converge
 from opsgate_homelab.compose.definition import Definition, load
 from opsgate_homelab.compose.stack import find_stack, split_names
@@ -22,7 +23,7 @@ async def up(machine: Machine, params: Up) -> Plan:
     """
     stack = await params.stack(machine)
     definition = await load(stack, split_names(params.profile or ""), split_names(params.service or ""))
-    return await _plan(definition, definition.select(params.service), ["--wait"] * (not params.detach))
+    return await _plan(definition, definition.select(params.service), flags(wait=not params.detach))
 
 
 @flux.change("compose", "recreate", destroys=True, scope="find")
@@ -42,7 +43,7 @@ async def _plan(
     digests = {name: definition.digest(name) for name in change.services}
 
     async def apply() -> StackResult:
-        forced = ["--force-recreate"] * (force and bool(change.recreated))
+        forced = flags(force_recreate=force and bool(change.recreated))
         await definition.run("up", *change.options, *options, *forced, services=change.named)
         after = await stack.reread()
         after.note_running(digests)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pydantic import Field
 
 from opsgate import Failed, HostResult, Machine, MissingProgram
-from opsgate_homelab.actions.flux.host.status import EachHost
+from opsgate_homelab.actions.flux.host.inputs import EachHost
 from opsgate_homelab.system.parts import run_parts
 from opsgate_homelab.tools import flux
 
@@ -45,9 +45,7 @@ def parse_ip(links: Iterable[str], addresses: Iterable[str], routes: Iterable[st
     found = {}
     for line in links:
         if link := re.match(r"\d+: ([^@\s]+?)(?:@\S+)?: <(\S*)>", line):
-            flags = link[2].split(",")
-            state = "down" if "UP" not in flags else "no carrier" if "NO-CARRIER" in flags else "up"
-            found[link[1]] = _interface(link[1], state, line)
+            found[link[1]] = _interface(link[1], _link_state(link[2].split(",")), line)
     for line in addresses:
         if (address := re.match(r"\d+: (\S+) +inet6? (\S+)", line)) and address[1] in found:
             found[address[1]].addresses.append(address[2])
@@ -55,6 +53,12 @@ def parse_ip(links: Iterable[str], addresses: Iterable[str], routes: Iterable[st
         if (route := re.match(r"default .*?via (\S+) dev (\S+)", line)) and route[2] in found:
             found[route[2]].gateways.append(route[1])
     return list(found.values())
+
+
+def _link_state(link_flags: list[str]) -> str:
+    if "UP" not in link_flags:
+        return "down"
+    return "no carrier" if "NO-CARRIER" in link_flags else "up"
 
 
 async def _from_ifconfig(machine: Machine) -> list[Interface]:

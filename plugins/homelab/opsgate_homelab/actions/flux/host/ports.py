@@ -56,7 +56,11 @@ async def ports(machine: Machine, params: Ports) -> list[Port]:
     }
     own = [row for row in sockets if (row.port, row.protocol, row.addresses[0]) not in taken]
     wanted = dict(params.filter or Filter(), port=params.port)
-    rows = [row for row in _merged(own + published) if all(v in (None, getattr(row, k)) for k, v in wanted.items())]
+    rows = [
+        row
+        for row in _merged(own + published)
+        if all(value is None or value == getattr(row, key) for key, value in wanted.items())
+    ]
     if not params.sudo and any(row.source == "host" and not row.process for row in rows):
         machine.context.note("Other users' processes are named only with sudo=true.")
     return rows

@@ -32,11 +32,13 @@ async def services(context: Context, params: Services) -> Page[UnitRow]:
 
 
 async def _matching(machine: Machine, params: Services) -> list[UnitRow]:
-    rows = await list_units(machine, "--all", *([] if params.service else ["--type=service"]))
+    options = ["--all"] if params.service else ["--all", "--type=service"]
+    rows = await list_units(machine, *options)
     if params.state == "stopped" or (params.service and params.state == "all"):  # reading every unit file is slow
         rows += await unloaded_services(machine, {row.unit for row in rows})
+    wanted = (params.service or "").lower()
     return [
         row.model_copy(update={"host": machine.name})
         for row in rows
-        if (params.service or "").lower() in row.unit.lower() and row.state in _STATES.get(params.state, (row.state,))
+        if wanted in row.unit.lower() and (params.state == "all" or row.state in _STATES[params.state])
     ]

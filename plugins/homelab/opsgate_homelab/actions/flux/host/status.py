@@ -1,11 +1,8 @@
-from opsgate import Context, HostInput, HostResult, Machine, Offset, OpsError, Page, Unreachable, together
+from opsgate import Context, HostResult, Machine, OpsError, Page, Unreachable, together
+from opsgate_homelab.actions.flux.host.inputs import EachHost
 from opsgate_homelab.docker.client import engine_of
 from opsgate_homelab.system.parts import run_parts
 from opsgate_homelab.tools import flux
-
-
-class EachHost(HostInput, Offset):
-    pass
 
 
 class HostStatus(HostResult):
@@ -36,7 +33,8 @@ async def _status(machine: Machine) -> HostStatus:
     async def count() -> None:
         try:
             engine = await engine_of(machine)
-            row.docker_version = "Podman " * engine.is_podman + (await engine.get("/version"))["Version"]
+            version = (await engine.get("/version"))["Version"]
+            row.docker_version = f"Podman {version}" if engine.is_podman else version
             containers = await engine.containers()
         except Unreachable:
             raise
@@ -48,7 +46,7 @@ async def _status(machine: Machine) -> HostStatus:
             row.unhealthy = sum("(unhealthy)" in each.status for each in containers)
 
     async def ping() -> None:
-        """A host that has gone silent fails this long before a request to its engine gives up."""
+        """On a host that has stopped answering, this fails much sooner than a request to its engine would."""
         await run_parts(machine, {})
 
     await together([ping(), count()])

@@ -1,4 +1,4 @@
-"""What a host is, and how hard it works."""
+"""A host's hardware, uptime, resource use and mounts."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -7,11 +7,11 @@ from typing import ClassVar
 from pydantic import ByteSize
 
 from opsgate import Failed, HostResult, Machine
-from opsgate_homelab.actions.flux.host.status import EachHost
+from opsgate_homelab.actions.flux.host.inputs import EachHost
 from opsgate_homelab.system.disks import Disk, distinct, measure_all, read_table
 from opsgate_homelab.system.formatting import span
 from opsgate_homelab.system.mounts import READ_TABLE
-from opsgate_homelab.system.parts import Part, run_parts
+from opsgate_homelab.system.parts import Part, run_parts, run_script
 from opsgate_homelab.system.vitals import READ_VITALS, Vitals, parse_vitals
 from opsgate_homelab.tools import flux
 
@@ -46,15 +46,15 @@ async def info(machine: Machine, params: EachHost) -> Info:
     if len(parts["uname"].lines) != 4:
         raise Failed(f"uname failed on {machine.name}: {parts['uname'].reason}")
     hostname, system, release, architecture = parts["uname"].lines
-    said = {name: part.text or None if part.ok else None for name, part in parts.items()}
+    answers = {name: part.text for name, part in parts.items() if part.ok and part.text}
     found = Info(
         hostname=hostname,
-        os=said["os"] or system,
+        os=answers.get("os", system),
         kernel=f"{system} {release}",
         architecture=architecture,
-        cpu=said["cpu"],
-        virtualization=said["virtualization"],
-        init=said["init"],
+        cpu=answers.get("cpu"),
+        virtualization=answers.get("virtualization"),
+        init=answers.get("init"),
     )
     if system == "Linux":
         vitals = parse_vitals(parts["vitals"])
@@ -76,7 +76,7 @@ class Uptime(HostResult):
 @flux.read("host", "uptime")
 async def uptime(machine: Machine, params: EachHost) -> Uptime:
     """How long each host has been up, and its load over 1, 5 and 15 minutes."""
-    return _uptime(parse_vitals((await run_parts(machine, {"vitals": READ_VITALS}))["vitals"]))
+    return _uptime(parse_vitals(await run_script(machine, READ_VITALS)))
 
 
 def _uptime(vitals: Vitals) -> Uptime:
@@ -121,7 +121,8 @@ async def resources(machine: Machine, params: EachHost) -> Resources:
     """
     parts = await run_parts(machine, {"vitals": READ_VITALS, "cpu": _CPU_SAMPLES, "table": READ_TABLE})
     vitals = parse_vitals(parts["vitals"])
-    disks = {disk.pool or disk.mount: disk for disk in _emptiest_first(await measure_all(machine, parts["table"]))}
+    measured = await measure_all(machine, parts["table"])
+    disks = {disk.pool or disk.mount: disk for disk in _emptiest_first(measured)}  # a pool's fullest dataset wins
     return Resources(
         **dict(_uptime(vitals)),
         cpu_percent=_cpu_percent(parts["cpu"]),
@@ -140,7 +141,9 @@ def _emptiest_first(disks: list[Disk]) -> list[Disk]:
 
 def _cpu_percent(samples: Part) -> float | None:
     rows = [[int(ticks) for ticks in line.split()[1:9]] for line in samples.lines if re.match(r"cpu +\d", line)]
-    spent = [after - before for before, after in zip(*rows, strict=True)] if len(rows) == 2 else []
+    if len(rows) != 2:
+        return None
+    spent = [after - before for before, after in zip(*rows, strict=True)]
     idle = sum(spent[3:5])  # idle, and waiting for I/O
     return round(100 * (1 - idle / sum(spent)), 1) if sum(spent) else None
 

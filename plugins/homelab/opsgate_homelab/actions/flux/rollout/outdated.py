@@ -66,6 +66,7 @@ async def outdated_projects(machine: Machine, params: OutdatedProjects) -> list[
         )
         for c, row in await _rows(engine, containers)
     ]
+    # A service's replicas share one row, unless they run different images.
     return list({(row.project, row.service, row.digest): row for row in rows}.values())
 
 
@@ -88,10 +89,13 @@ async def _rows(engine: Engine, containers: Sequence[Container]) -> list[tuple[C
     found = await standings(engine, containers)
     rows = []
     for container in sorted(containers, key=lambda container: get_args(Status).index(found[container.id].status)):
-        its = found[container.id]
-        image = container.config.image
+        standing = found[container.id]
         row = OutdatedRow(
-            status=its.status, image=image, digest=its.digest, latest_digest=its.latest, detail=its.detail
+            status=standing.status,
+            image=container.config.image,
+            digest=standing.digest,
+            latest_digest=standing.latest,
+            detail=standing.detail,
         )
         rows.append((container, row))
     return rows

@@ -25,6 +25,7 @@ AT_ONCE = 4
 """Planning a project starts Compose several times, and a small host has few cores."""
 
 Makers = dict[str, Callable[[], Awaitable[Candidate]]]
+"""For each project or container by name, the function that works out what there is to update in it."""
 
 
 class UpdateProjects(UpdateInput):
@@ -69,10 +70,11 @@ async def update_projects(where: Machine | Context, params: UpdateProjects) -> P
         makers: Makers = {}
         for stack in stacks:
             ids = {container.id for container in stack.containers}
-            its = [container for container in containers if container.id in ids]
-            if names or any(found[container.id].status != "current" for container in its):
+            members = [container for container in containers if container.id in ids]
+            if names or any(found[container.id].status != "current" for container in members):
                 services = list(dict.fromkeys(map(labels.service_of, stack.select(params.service))))
-                makers[stack.name] = partial(project_candidate, stack, services if params.service else [], its, found)
+                chosen = services if params.service else []
+                makers[stack.name] = partial(project_candidate, stack, chosen, members, found)
         _note_current(machine, [stack.name for stack in stacks if stack.name not in makers])
         return await _plans(machine, makers, params)
 
@@ -122,10 +124,10 @@ async def _candidate(
 ) -> Candidate:
     stack = next((stack for stack in stacks if any(c.id == container.id for c in stack.containers)), None)
     if stack and found[container.id].needs_pull:
-        its = await engine.inspect_all([row.id for row in stack.containers])
+        members = await engine.inspect_all([row.id for row in stack.containers])
         service = container.config.labels[labels.SERVICE]
         with suppress(FilesMissing):  # as with a stack that Portainer keeps inside its own volume
-            return await project_candidate(stack, [service], its, await standings(engine, its))
+            return await project_candidate(stack, [service], members, await standings(engine, members))
     return await container_candidate(engine, container, found[container.id])
 
 

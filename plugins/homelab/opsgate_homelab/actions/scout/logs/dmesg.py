@@ -3,8 +3,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from opsgate import Context, Denied, Failed, Machine, MissingProgram, Page
-from opsgate_homelab.actions.scout.logs.journal import last_records
-from opsgate_homelab.actions.scout.logs.syslog import LastLines
+from opsgate_homelab.actions.scout.logs.inputs import LastLines
+from opsgate_homelab.logs.journal import last_records
 from opsgate_homelab.logs.records import HostLogRow, Record, fits, merged
 from opsgate_homelab.tools import scout
 
@@ -53,5 +53,6 @@ def parse(text: str, booted: float | None) -> Iterator[Record]:
     time = None
     for found in filter(None, map(_LINE.fullmatch, filter(None, text.split("\n")))):
         level, seconds, message = found.groups()
-        time = booted + float(seconds) if seconds and booted is not None else time
+        if seconds and booted is not None:  # a line without a time gets that of the line before
+            time = booted + float(seconds)
         yield Record(time, "", message, int(level) % 8 if level else None)  # the higher bits are the facility

@@ -15,10 +15,10 @@ from opsgate import (
     Unreachable,
     together,
 )
-from opsgate_homelab.actions.scout.logs.journal import between, scan
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.models import ContainerSummary, short_id
 from opsgate_homelab.logs.folding import Event, Folder, choose, priority_of
+from opsgate_homelab.logs.journal import between, scan
 from opsgate_homelab.logs.lines import TimedLogInput
 from opsgate_homelab.logs.records import (
     PRIORITIES,
@@ -51,9 +51,11 @@ class EventRow(HostLogRow):
     """Whether the repeats differ from `message`, the first of them."""
 
     def text(self) -> str:
-        until = self.last[11:19] if self.last[:10] == self.timestamp[:10] else self.last[:19]
-        repeats = f" ({self.count} {'like this' if self.varied else 'times'}, until {until}Z)"
-        return super().text() + repeats * (self.count > 1)
+        if self.count <= 1:
+            return super().text()
+        same_day = self.last[:10] == self.timestamp[:10]
+        until = self.last[11:19] if same_day else self.last[:19]
+        return f"{super().text()} ({self.count} {'like this' if self.varied else 'times'}, until {until}Z)"
 
 
 class Events(Page[EventRow]):
@@ -64,7 +66,7 @@ class Events(Page[EventRow]):
 
 
 class HostReader:
-    """Feeds one host's journal and container logs into a folder. A log that fails hides no other."""
+    """Folds one host's journal and container logs into events. If one log fails, the others are still read."""
 
     def __init__(self, machine: Machine, params: Timeline, since: datetime, until: datetime) -> None:
         self.folder = Folder(machine.name)
@@ -72,7 +74,7 @@ class HostReader:
         self.logs_read = 0
         self._machine = machine
         self._grep = params.grep
-        self._worst_ignored = PRIORITIES.index(params.priority or "debug") + 1
+        self._mildest_priority = PRIORITIES.index(params.priority or "debug")
         self._since, self._until = since, until
         self._containers: dict[str, ContainerSummary] = {}
 
@@ -118,7 +120,7 @@ class HostReader:
     def _take(self, record: Record) -> None:
         if record.message.strip() and (not self._grep or fits(self._machine.context, record, self._grep)):
             priority = priority_of(record.message, record.priority)
-            if priority < self._worst_ignored:
+            if priority <= self._mildest_priority:
                 self.folder.add(record.time or 0, record.source, record.message, priority)
 
 
@@ -149,6 +151,7 @@ async def timeline(context: Context, params: Timeline) -> Events:
     lines_read = left_out.total()
     for event in shown:
         left_out[event.host, event.source] -= event.count
+    # A Counter's unary plus drops the sources with nothing left out.
     _say_what_is_missing(context, +left_out, any(folder.overflowed for folder in folders))
     return Events(
         items=[_row(context, event) for event in sorted(shown, key=lambda event: event.first)],

@@ -3,7 +3,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from opsgate import Failed, HostInput, HostResult, Machine, NotFound, Plan, suggest
+from opsgate import Failed, HostInput, HostResult, Machine, NotFound, Plan, flags, suggest
 from opsgate_homelab.system.zfs import commands
 from opsgate_homelab.system.zfs.commands import DatasetName, PoolName, SnapshotName
 from opsgate_homelab.system.zfs.datasets import list_properties, take_snapshot
@@ -26,7 +26,7 @@ class SnapshotInput(HostInput):
         return self
 
     @property
-    def of(self) -> str:
+    def dataset_name(self) -> str:
         return self.dataset or (self.snapshot or "").rpartition("@")[0]
 
     @property
@@ -52,18 +52,24 @@ async def snapshot(machine: Machine, params: Take) -> Plan:
 
     Without `snapshot`, it is named `opsgate-` and the time in UTC.
     """
-    rows = await list_properties(machine, ["filesystem", "volume"], [], params.of, None if params.recursive else 0)
+    rows = await list_properties(
+        machine, ["filesystem", "volume"], [], params.dataset_name, None if params.recursive else 0
+    )
     names = [f"{row['name']}@{params.label or 'opsgate-<time>'}" for row in rows]
     if params.label:
-        existing = {found.name for found in await list_snapshots(machine, params.of, None if params.recursive else 1)}
+        existing = {
+            found.name for found in await list_snapshots(machine, params.dataset_name, None if params.recursive else 1)
+        }
         # An older snapshot of that name does not hold today's data, so this is not "already so".
         if taken := sorted(existing.intersection(names)):
             raise Failed(f"{taken[0]} already exists on {machine.name}.", "Choose another name, or leave it out.")
 
     async def apply() -> Taken:
-        return Taken(snapshot=await take_snapshot(machine, params.of, params.label, recursive=params.recursive))
+        return Taken(
+            snapshot=await take_snapshot(machine, params.dataset_name, params.label, recursive=params.recursive)
+        )
 
-    return Plan([f"create {name}" for name in names], apply, locks=[_lock(params.of)])
+    return Plan([f"create {name}" for name in names], apply, locks=[_lock(params.dataset_name)])
 
 
 class Scrub(HostInput):
@@ -100,7 +106,7 @@ async def rollback(machine: Machine, params: Existing) -> Plan:
     async def apply() -> None:
         # -r destroys whatever is newer, so it is passed only when the plan named something.
         try:
-            await commands.change(machine, ["zfs", "rollback", *["-r"] * bool(newer), target.name])
+            await commands.change(machine, ["zfs", "rollback", *flags(r=bool(newer)), target.name])
         except Failed as error:
             # zfs-fuse empties the kernel's cache after it has rolled back, which a container may not do.
             if "drop_caches failed" not in error.message:
@@ -133,11 +139,13 @@ async def delete_snapshot(machine: Machine, params: Existing) -> Plan:
 
 
 async def _find(machine: Machine, params: Existing) -> tuple[Snapshot, list[Snapshot]]:
-    """The snapshot, and all of its dataset's."""
-    listed = await list_snapshots(machine, params.of, depth=1)
-    own = {found.name.partition("@")[2]: found for found in listed if found.dataset == params.of}
+    """The named snapshot, and all snapshots of its dataset."""
+    listed = await list_snapshots(machine, params.dataset_name, depth=1)
+    own = {found.name.partition("@")[2]: found for found in listed if found.dataset == params.dataset_name}
     if params.label not in own:
-        raise NotFound(f"There is no {params.of}@{params.label} on {machine.name}.", suggest(params.label, own, 10))
+        raise NotFound(
+            f"There is no {params.dataset_name}@{params.label} on {machine.name}.", suggest(params.label, own, 10)
+        )
     return own[params.label], list(own.values())
 
 

@@ -21,11 +21,12 @@ async def pools(machine: Machine, params: Pools) -> list[Pool]:
 
     `health: faulted` takes in every pool that cannot be used, so also the unavailable and suspended ones.
     """
-    return [
-        pool
-        for pool in await list_pools(machine, params.pool)
-        if params.health in (None, pool.health if pool.health in ("online", "degraded") else "faulted")
-    ]
+    found = await list_pools(machine, params.pool)
+    return [pool for pool in found if params.health in (None, _health_class(pool))]
+
+
+def _health_class(pool: Pool) -> str:
+    return pool.health if pool.health in ("online", "degraded") else "faulted"
 
 
 class Datasets(HostInput, Offset):

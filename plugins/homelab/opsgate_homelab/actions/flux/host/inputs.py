@@ -1,0 +1,7 @@
+"""The input that several host actions share."""
+
+from opsgate import HostInput, Offset
+
+
+class EachHost(HostInput, Offset):
+    pass

@@ -1,0 +1,8 @@
+"""The input that several log actions share."""
+
+from opsgate import HostInput
+from opsgate_homelab.logs.lines import LogInput
+
+
+class LastLines(HostInput, LogInput):
+    pass
