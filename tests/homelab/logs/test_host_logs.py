@@ -116,7 +116,7 @@ def word(number):
 
 
 def test_repeats_fold_across_numbers_and_ids_but_not_across_priorities():
-    folder = folding.Folder("nas")
+    folder = folding.EventFolder("nas")
     lines = ['"GET /a/7" 200 id=3fa85f64-5717', '"GET /a/8" 200 id=b3fc2c96-3f66', '"GET /a/9" 502 id=b3fc2c96-3f66']
     for time, line in zip((5, 1, 3), lines, strict=True):
         folder.add(time, "web", line, folding.priority_of(line, None))
@@ -140,7 +140,7 @@ def test_words_give_a_priority_only_to_a_line_without_one(message, stated, prior
 
 
 def test_a_flood_of_different_lines_stays_bounded_and_hides_no_other_source():
-    folder = folding.Folder("nas")
+    folder = folding.EventFolder("nas")
     folder.add(0, "cron", "backup began", 6)
     folder.add(1, "noisy", "disk failure", 2)
     for n in range(20_000):

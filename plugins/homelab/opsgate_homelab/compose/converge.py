@@ -12,7 +12,7 @@ from opsgate_homelab.compose import labels
 from opsgate_homelab.compose.definition import Definition
 from opsgate_homelab.docker.models import ContainerSummary
 
-_POWERS = ("privileged", "cap_add", "devices", "network_mode", "pid", "ipc", "userns_mode", "volumes_from")
+_HOST_ACCESS_KEYS = ("privileged", "cap_add", "devices", "network_mode", "pid", "ipc", "userns_mode", "volumes_from")
 
 
 @dataclass
@@ -52,9 +52,9 @@ async def converge(
     def why_recreate(service: str) -> str | None:
         if service in changed:
             return f"its definition changed; {describe(definition, service)}"
-        if any(c.image_id != image_ids.get(definition.image(service)) for c in stack.of(service)):
+        if any(c.image_id != image_ids.get(definition.image(service)) for c in stack.containers_of(service)):
             return f"{definition.image(service)} is now another image"
-        if force and service in services and stack.of(service):
+        if force and service in services and stack.containers_of(service):
             return "as asked"
         return None
 
@@ -68,7 +68,7 @@ async def converge(
         tied = {
             name
             for name in definition.borrowers(reasons)
-            if any(name in scope or labels.is_up(container) for container in stack.of(name))
+            if any(name in scope or labels.is_up(container) for container in stack.containers_of(name))
         }
         reasons = dict.fromkeys(tied, "it shares the network or volumes of a recreated service") | reasons
         if tied <= set(scope):
@@ -87,7 +87,7 @@ async def converge(
     plan.options = flags(detach=True, no_build=not builds, no_recreate=not reasons)
     if keep_scale:
         plan.options += definition.scale_options(scope)
-    plan.warnings += await cut_off(definition, reasons)
+    plan.warnings += await network_loss_warnings(definition, reasons)
     if plan.effects and definition.unset:
         plan.warnings.append(f"These variables are not set, and will be blank: {', '.join(definition.unset)}.")
     if reasons and (pulling := [name for name in scope if definition.always_pulls(name)]):
@@ -101,7 +101,7 @@ def _converge_service(
     plan: Convergence, definition: Definition, service: str, reason: str | None, keep_scale: bool
 ) -> None:
     stack = definition.stack
-    containers = stack.of(service)
+    containers = stack.containers_of(service)
     extra = 0 if keep_scale and containers else definition.replicas(service) - len(containers)
     if reason:
         plan.effects += [f"recreate {container.name}: {reason}" for container in containers]
@@ -130,7 +130,7 @@ def describe(definition: Definition, service: str) -> str:
     mounts += [entry["file"] for entry in (*used["secrets"], *used["configs"]) if "file" in entry]
     mounts += [device for volume in used["volumes"] if (device := volume.get("driver_opts", {}).get("device"))]
     facts = {"image": definition.image(service), "ports": ports, "mounts": mounts}
-    host_access = {key: spec.get(key) for key in _POWERS}
+    host_access = {key: spec.get(key) for key in _HOST_ACCESS_KEYS}
     return ", ".join(_describe_setting(key, value) for key, value in (facts | host_access).items() if value)
 
 
@@ -151,16 +151,16 @@ def _describe_setting(key: str, value: Any) -> str:
     return f"{key} {' '.join(words)}"
 
 
-async def cut_off(definition: Definition, recreated: Collection[str]) -> list[str]:
+async def network_loss_warnings(definition: Definition, recreated: Collection[str]) -> list[str]:
     """Warn about containers outside the project that use the network of a service that will be recreated."""
     if not recreated:
         return []
     stack = definition.stack
     others = [c for c in await stack.engine.containers() if labels.project_of(c) != stack.name]
-    return stranded(stack.of(*recreated), others)
+    return stranded_warnings(stack.containers_of(*recreated), others)
 
 
-def stranded(going: Iterable[ContainerSummary], others: Sequence[ContainerSummary]) -> list[str]:
+def stranded_warnings(going: Iterable[ContainerSummary], others: Sequence[ContainerSummary]) -> list[str]:
     """Warn about each of `others` that uses the network of a container that is going away."""
     return [
         f"{other.name} uses the network of {container.name}, and will have none until it is recreated."

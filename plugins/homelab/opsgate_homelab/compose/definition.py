@@ -106,7 +106,7 @@ class Definition:
         read, and with container ids in place of the services whose namespaces and volumes are shared. So Compose is
         also asked for the hash of the resolved model, and a match with either counts.
         """
-        containers = self.stack.of(*self.services)
+        containers = self.stack.containers_of(*self.services)
         if not containers:
             return set()
         resolved = self.model | {"services": {name: self._as_created(name) for name in self.services}}
@@ -156,14 +156,14 @@ class Definition:
 
     def scale_options(self, services: Iterable[str]) -> list[str]:
         """Options that stop `up` from undoing a `--scale`."""
-        counts = {name: len({c.labels.get(labels.NUMBER) for c in self.stack.of(name)}) for name in services}
+        counts = {name: len({c.labels.get(labels.NUMBER) for c in self.stack.containers_of(name)}) for name in services}
         return [f"--scale={name}={count}" for name, count in counts.items() if count not in (0, self.replicas(name))]
 
     def _as_created(self, service: str) -> dict[str, Any]:
         """A service's definition as `up` hashes it: without `env_file`, and with container ids for shared services."""
 
         def container(name: str) -> str:
-            return next((c.id for c in self.stack.of(name)), name)
+            return next((c.id for c in self.stack.containers_of(name)), name)
 
         spec = {key: value for key, value in self.services[service].items() if key != "env_file"}
         for key in NAMESPACES:

@@ -7,8 +7,8 @@ import time
 from dataclasses import dataclass, field
 
 from opsgate import Executor, Host, TimedOut
-from opsgate_homelab.compose.memory import recall_all
 from opsgate_homelab.compose.source import FILE_NAMES, ComposeOperationError, Source, compose
+from opsgate_homelab.compose.store import load_records
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.settings import SYNAPSE_COMPOSE_PATHS, HomelabHost, HomelabSettings
 
@@ -64,13 +64,13 @@ def main_file(source: Source) -> str:
     return posixpath.join(source.folder, *source.files[:1])
 
 
-async def name_in(engine: Engine, folder: str, files: tuple[str, ...] = ()) -> str:
+async def resolve_project_name(engine: Engine, folder: str, files: tuple[str, ...] = ()) -> str:
     """The name as Compose itself works it out, from the files, `.env` and the folder."""
     done = await compose(engine, Source(name="", folder=folder, files=files), ["config", "--format=json"])
     return str(json.loads(done.stdout)["name"])
 
 
-async def scanned(engine: Engine, *, fresh: bool = False) -> Scan:
+async def cached_scan(engine: Engine, *, fresh: bool = False) -> Scan:
     """The host's last scan, made anew when it has expired or with `fresh`."""
     machine = engine.machine
     cache = machine.keep(_Cache)
@@ -85,7 +85,7 @@ async def scanned(engine: Engine, *, fresh: bool = False) -> Scan:
 async def _scan(engine: Engine) -> Scan:
     machine, scan = engine.machine, Scan()
     paths = machine.host.keys(HomelabHost).compose_paths
-    remembered = [main_file(record.source) for record in recall_all(machine) if record.source.folder]
+    remembered = [main_file(record.source) for record in load_records(machine) if record.source.folder]
     if not (paths or remembered):
         return scan
     try:
@@ -116,6 +116,6 @@ async def _project_name(engine: Engine, folder: str, lines: str) -> str:
     if plain := _PLAIN_NAME.fullmatch(lines):
         return plain[1]
     try:
-        return await name_in(engine, folder) if lines else folder_name(folder)
+        return await resolve_project_name(engine, folder) if lines else folder_name(folder)
     except ComposeOperationError:  # any action on the project will show this error
         return folder_name(folder)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from opsgate import Ambiguous, InvalidInput, Machine, NotFound, suggest
 from opsgate_homelab.compose import labels
-from opsgate_homelab.compose.memory import Record, recall, recall_all, remember
-from opsgate_homelab.compose.scan import main_file, name_in, scanned
+from opsgate_homelab.compose.scan import cached_scan, main_file, resolve_project_name
 from opsgate_homelab.compose.source import FILE_NAMES, Source
+from opsgate_homelab.compose.store import ProjectRecord, load_record, load_records, save_record
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.models import ContainerSummary
 
@@ -27,8 +27,8 @@ class Stack:
     """One project on one host, as it was when it was looked up."""
 
     engine: Engine
-    record: Record
-    everything: list[ContainerSummary] = field(default_factory=list)
+    record: ProjectRecord
+    all_containers: list[ContainerSummary] = field(default_factory=list)
     """Its containers, including the one-off ones of `docker compose run`."""
 
     @property
@@ -49,16 +49,16 @@ class Stack:
 
     @property
     def containers(self) -> list[ContainerSummary]:
-        return [container for container in self.everything if not labels.is_one_off(container)]
+        return [container for container in self.all_containers if not labels.is_one_off(container)]
 
-    def of(self, *services: str) -> list[ContainerSummary]:
+    def containers_of(self, *services: str) -> list[ContainerSummary]:
         return [container for container in self.containers if labels.service_of(container) in services]
 
     def select(self, service: str | None) -> list[ContainerSummary]:
         """The containers of a comma list of services; by default, all."""
         if not service:
             return self.containers
-        return self.of(*self.require_services(service, map(labels.service_of, self.containers)))
+        return self.containers_of(*self.require_services(service, map(labels.service_of, self.containers)))
 
     def require_services(self, services: str, known: Iterable[str]) -> list[str]:
         """Split a comma list of services, and refuse any that is not `known`."""
@@ -73,10 +73,10 @@ class Stack:
         found = (await with_containers(self.engine, self.name)).get(self.name)
         return found or Stack(self.engine, self.record)
 
-    def note_running(self, digests: Mapping[str, str]) -> None:
+    def record_digests(self, digests: Mapping[str, str]) -> None:
         """Store the digests of definitions that have run, so that creating them again needs no approval."""
         self.record = self.record.model_copy(update={"digests": {**self.record.digests, **digests}})
-        remember(self.machine, self.record)
+        save_record(self.machine, self.record)
 
 
 def split_names(text: str) -> list[str]:
@@ -91,25 +91,29 @@ async def with_containers(engine: Engine, name: str | None = None) -> dict[str, 
             groups[project].append(container)
     stacks = {}
     for project, containers in sorted(groups.items()):
-        old = recall(engine.machine, project)
+        old = load_record(engine.machine, project)
         services = sorted({labels.service_of(c) for c in containers if not labels.is_one_off(c)})
-        record = Record(source=Source.of(project, containers), services=services, digests=old.digests if old else {})
+        record = ProjectRecord(
+            source=Source.of(project, containers), services=services, digests=old.digests if old else {}
+        )
         if old and not services:
             record = old
         elif record != old:
-            remember(engine.machine, record)
+            save_record(engine.machine, record)
         stacks[project] = Stack(engine, record, containers)
     return stacks
 
 
 async def all_stacks(engine: Engine, *, fresh: bool = False) -> list[Stack]:
     stacks = await with_containers(engine)
-    scan = await scanned(engine, fresh=fresh)
-    for record in recall_all(engine.machine):
+    scan = await cached_scan(engine, fresh=fresh)
+    for record in load_records(engine.machine):
         if record.source.folder and main_file(record.source) not in scan.gone:
             stacks.setdefault(record.source.name, Stack(engine, record))
     folders = {stack.source.folder for stack in stacks.values()}
-    others = [Stack(engine, Record(source=s)) for s in scan.sources if s.folder not in folders and s.name not in stacks]
+    others = [
+        Stack(engine, ProjectRecord(source=s)) for s in scan.sources if s.folder not in folders and s.name not in stacks
+    ]
     return sorted([*stacks.values(), *others], key=lambda stack: stack.name)
 
 
@@ -133,7 +137,7 @@ async def stack_at(machine: Machine, path: str, name: str | None) -> Stack:
     engine = await engine_of(machine)
     real = await machine.confine(path)
     running = await with_containers(engine)
-    past = [Stack(engine, record) for record in recall_all(machine) if record.source.name not in running]
+    past = [Stack(engine, record) for record in load_records(machine) if record.source.name not in running]
     known = [*running.values(), *past]
     done = await machine.shell(_CLASSIFY_PATH, real, *(stack.source.folder for stack in known))
     kind, *folders = done.text.split("\0")
@@ -148,20 +152,20 @@ async def stack_at(machine: Machine, path: str, name: str | None) -> Stack:
         and name in (None, stack.name)
         and (not files or posixpath.basename(real) in map(posixpath.basename, stack.source.files))
     ]
-    if any(not stack.everything for stack in here):
+    if any(not stack.all_containers for stack in here):
         # Projects with containers come first. One that is only on record counts while its file exists.
-        gone = (await scanned(engine, fresh=True)).gone
-        existing = [stack for stack in here if stack.everything]
+        gone = (await cached_scan(engine, fresh=True)).gone
+        existing = [stack for stack in here if stack.all_containers]
         here = existing or [stack for stack in here if main_file(stack.source) not in gone]
     if len(here) > 1:
         names = ", ".join(stack.name for stack in here)
         raise Ambiguous(f"On {machine.name}, {names} were all started from {folder}.", "Say which with `project`.")
     if here:
         return here[0]
-    name = name or await name_in(engine, folder, files)
+    name = name or await resolve_project_name(engine, folder, files)
     if taken := running.get(name):
         raise Ambiguous(
             f"A project named {name} already runs on {machine.name}, from {main_file(taken.source)}.",
             "Give the new one another name with `project`, or take the old one down first.",
         )
-    return Stack(engine, Record(source=Source(name=name, folder=folder, files=files)))
+    return Stack(engine, ProjectRecord(source=Source(name=name, folder=folder, files=files)))

@@ -13,7 +13,7 @@ from opsgate_homelab.docker.errors import EngineError
 from opsgate_homelab.docker.models import PROJECT_LABEL, Container, ContainerSummary
 from opsgate_homelab.docker.streams import json_lines
 from opsgate_homelab.health.findings import Checkup, Severity
-from opsgate_homelab.system.formatting import counted, span
+from opsgate_homelab.system.formatting import counted, format_duration
 
 LOOP_RESTARTS = 3
 LOOP_SECONDS = 60
@@ -71,14 +71,14 @@ def fault_of(container: Container) -> Fault | None:
     if state.status == "restarting":
         if not state.exit_code and restarts < LOOP_RESTARTS:
             return None
-        return Fault("critical", "crash_loop", f"{counted(restarts, 'restart')}; last run {_ending(container)}")
+        return Fault("critical", "crash_loop", f"{counted(restarts, 'restart')}; last run {_describe_exit(container)}")
     if state.status == "running":
         return _running_fault(container)
     if not _has_failed(container):
         return None
     if state.error or state.status == "dead":
         return Fault("critical", "container_failed", "it cannot start", state.error or "dead")
-    evidence = f"{_ending(container)} {span(age(state.finished_at))} ago"
+    evidence = f"{_describe_exit(container)} {format_duration(age(state.finished_at))} ago"
     return Fault("critical", "oom_killed" if state.oom_killed else "container_failed", evidence)
 
 
@@ -92,7 +92,7 @@ def age(timestamp: str) -> float:
 
 def _running_fault(container: Container) -> Fault | None:
     state, restarts, up = container.state, container.restart_count, age(container.state.started_at)
-    looping = f"{restarts} restarts, the last {span(up)} ago"
+    looping = f"{restarts} restarts, the last {format_duration(up)} ago"
     if restarts >= LOOP_RESTARTS and up < LOOP_SECONDS:
         return Fault("critical", "crash_loop", looping)
     if state.health.status == "unhealthy":
@@ -193,7 +193,7 @@ def _is_done(container: Container | None) -> bool:
     return container.state.exit_code == 0 and restart_policy(container) in ("no", "on-failure")
 
 
-def _ending(container: Container) -> str:
+def _describe_exit(container: Container) -> str:
     if container.state.oom_killed:
         limit = container.raw.get("HostConfig", {}).get("Memory")
         return "killed for lack of memory" + (f" (limit {limit // 2**20} MiB)" if limit else "")

@@ -8,12 +8,12 @@ from typing import Literal, Self
 
 from opsgate import HostResult, Machine, Result
 from opsgate_homelab.system.formatting import clipped
-from opsgate_homelab.system.parts import Part
+from opsgate_homelab.system.scripts import ScriptOutput
 
 Severity = Literal["critical", "warning", "info"]
 
 
-class Call(Result):
+class NextCall(Result):
     """The call to make next, in the form that `gateway.batch` takes."""
 
     tool: str
@@ -35,7 +35,7 @@ class Finding(HostResult):
     kind: str
     subject: str
     evidence: str
-    next: Call
+    next: NextCall
 
     def text(self) -> str:
         where = f"{self.subject} on {self.host}" if self.subject != self.host else self.host
@@ -76,7 +76,7 @@ class Checkup:
 
     def add(self, severity: Severity, kind: str, subject: str, evidence: str, call: str, /, **arguments: str) -> None:
         host = self.machine.name
-        next_call = Call.of(call, host, **arguments)
+        next_call = NextCall.of(call, host, **arguments)
         self.findings.append(
             Finding(host=host, severity=severity, kind=kind, subject=subject, evidence=evidence, next=next_call)
         )
@@ -91,12 +91,12 @@ class NotChecked(Exception):
 
 
 @dataclass(frozen=True)
-class Check:
+class HostCheck:
     """A script, and the function that judges its output. All of a host's scripts run in one command."""
 
     name: str
     script: str
-    judge: Callable[[Checkup, Part], Awaitable[None]]
+    judge: Callable[[Checkup, ScriptOutput], Awaitable[None]]
     with_sudo: str = ""
     """Runs instead of `script` on a host that allows sudo."""
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from opsgate import Context, Page, Problem, Result
-from opsgate_homelab.health.findings import Call, Checkup, Detail, Finding
+from opsgate_homelab.health.findings import Checkup, Detail, Finding, NextCall
 from opsgate_homelab.system.formatting import counted
 
 _SEVERITIES = ("critical", "warning", "info")
@@ -13,7 +13,7 @@ _SEVERITIES = ("critical", "warning", "info")
 _CAUSES = ("unreachable", "pool_degraded", "mount_hung", "mount_broken", "disk_full", "inodes_full", "memory")
 
 
-class Gap(Result):
+class SkippedCheck(Result):
     check: str
     reason: str
     hosts: list[str]
@@ -23,7 +23,7 @@ class Gap(Result):
         return f"Not checked on {', '.join(self.hosts[:10])}{more}: {self.check} ({self.reason})"
 
 
-class Silence(Problem):
+class UnreachableProblem(Problem):
     """A host that did not answer. A finding already says so, and so the text shows only the hint."""
 
     def text(self) -> str:
@@ -33,13 +33,13 @@ class Silence(Problem):
 OverallHealth = Literal["healthy", "warning", "critical", "unknown"]
 
 
-class Report(Page[Finding]):
+class HealthReport(Page[Finding]):
     overall_health: OverallHealth
     hosts: list[str]
     """The hosts that answered."""
     checked: list[str]
     counts: dict[str, int]
-    not_checked: list[Gap]
+    not_checked: list[SkippedCheck]
     details: list[Detail]
 
     def text(self) -> str:
@@ -47,11 +47,11 @@ class Report(Page[Finding]):
         verdict = f"{self.overall_health}: {counted(self.total, 'finding') if self.total else 'no findings'}."
         scope = f"{counted(len(self.hosts), 'host')} answered" + (f" ({counts})" if counts else "")
         checked = f" Checked: {', '.join(self.checked)}." if self.checked else ""
-        rest: list[Finding | Detail | Gap] = [*self.items, *self.details, *self.not_checked]
+        rest: list[Finding | Detail | SkippedCheck] = [*self.items, *self.details, *self.not_checked]
         return "\n".join([f"{verdict} {scope}.{checked}", *(part.text() for part in rest)])
 
 
-def report(context: Context, checkups: Iterable[Checkup], problems: Sequence[Problem]) -> Report:
+def report(context: Context, checkups: Iterable[Checkup], problems: Sequence[Problem]) -> HealthReport:
     checkups = list(checkups)
     findings = [finding for checkup in checkups for finding in checkup.findings]
     gaps: dict[tuple[str, str], list[str]] = {}
@@ -68,11 +68,11 @@ def report(context: Context, checkups: Iterable[Checkup], problems: Sequence[Pro
             gaps.setdefault(("everything", "asleep"), []).append(host)
         else:
             findings.append(_unreachable(host, problem.message))
-            errors.append(Silence(**dict(problem)))
+            errors.append(UnreachableProblem(**dict(problem)))
     findings.sort(key=_rank)
     checked = sorted({name for checkup in checkups for name in checkup.checked})
     seen = sum((checkup.seen for checkup in checkups), Counter[str]())
-    return Report(
+    return HealthReport(
         items=findings,
         total=len(findings),
         errors=errors,
@@ -80,7 +80,7 @@ def report(context: Context, checkups: Iterable[Checkup], problems: Sequence[Pro
         hosts=[checkup.machine.name for checkup in checkups],
         checked=checked,
         counts={f"{thing}s": number for thing, number in sorted(seen.items())},
-        not_checked=[Gap(check=check, reason=reason, hosts=hosts) for (check, reason), hosts in gaps.items()],
+        not_checked=[SkippedCheck(check=check, reason=reason, hosts=hosts) for (check, reason), hosts in gaps.items()],
         details=[detail for checkup in checkups for detail in checkup.details],
     )
 
@@ -93,7 +93,7 @@ def _overall_health(worst_first: Sequence[Finding], checked: Sequence[str]) -> O
 
 
 def _unreachable(host: str, evidence: str) -> Finding:
-    again = Call.of("flux.host.status", host)
+    again = NextCall.of("flux.host.status", host)
     return Finding(host=host, severity="critical", kind="unreachable", subject=host, evidence=evidence, next=again)
 
 

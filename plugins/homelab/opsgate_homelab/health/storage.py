@@ -3,10 +3,10 @@
 from datetime import UTC, date, datetime
 
 from opsgate import Executor, Host
-from opsgate_homelab.health.findings import Check, Checkup, NotChecked, Severity
+from opsgate_homelab.health.findings import Checkup, HostCheck, NotChecked, Severity
 from opsgate_homelab.system.disks import HUNG, Disk, distinct, measure_all
 from opsgate_homelab.system.mounts import READ_TABLE
-from opsgate_homelab.system.parts import Part
+from opsgate_homelab.system.scripts import ScriptOutput
 from opsgate_homelab.system.zfs.commands import is_refusal, is_unloaded
 from opsgate_homelab.system.zfs.datasets import list_properties
 from opsgate_homelab.system.zfs.pools import READ_POOLS, Pool, parse_pools
@@ -18,7 +18,7 @@ SCRUB_DAYS = 45
 """Distributions scrub monthly, which leaves gaps of up to five weeks."""
 
 
-async def _disks(checkup: Checkup, table: Part) -> None:
+async def _disks(checkup: Checkup, table: ScriptOutput) -> None:
     disks = distinct(await measure_all(checkup.machine, table))
     checkup.seen["filesystem"] = sum(disk.size_bytes is not None for disk in disks)
     reported: set[str] = set()
@@ -59,12 +59,12 @@ def _fullness(percent: int | None) -> Severity | None:
     return "critical" if percent >= FULL_CRITICAL else "warning"
 
 
-async def _pools(checkup: Checkup, part: Part) -> None:
-    if not part.ok and is_refusal(part.text) and not checkup.machine.host.sudo:
+async def _pools(checkup: Checkup, output: ScriptOutput) -> None:
+    if not output.ok and is_refusal(output.text) and not checkup.machine.host.sudo:
         raise NotChecked("no rights; needs `sudo: true` on the host")
-    if not part.ok:
-        raise NotChecked("no ZFS" if part.missing or is_unloaded(part.text) else part.reason)
-    pools = parse_pools(part.text)
+    if not output.ok:
+        raise NotChecked("no ZFS" if output.missing or is_unloaded(output.text) else output.reason)
+    pools = parse_pools(output.text)
     checkup.seen["pool"] = len(pools)
     for pool in pools:
         await _judge_pool(checkup, pool)
@@ -108,8 +108,8 @@ def _days_since(day: date) -> int:
     return (datetime.now(UTC).date() - day).days
 
 
-DISKS = Check("disks", READ_TABLE, _disks)
-POOLS = Check(
+DISKS = HostCheck("disks", READ_TABLE, _disks)
+POOLS = HostCheck(
     "pools",
     f"sudo=; {READ_POOLS}",
     _pools,

@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 from pydantic import ByteSize
 
-from opsgate_homelab.health.findings import Check, Checkup, NotChecked
-from opsgate_homelab.system.formatting import counted, span
-from opsgate_homelab.system.parts import Part
+from opsgate_homelab.health.findings import Checkup, HostCheck, NotChecked
+from opsgate_homelab.system.formatting import counted, format_duration
+from opsgate_homelab.system.scripts import ScriptOutput
 from opsgate_homelab.system.systemd import Unit, lacks_systemd, list_command, parse_list, show_units
 from opsgate_homelab.system.vitals import READ_REBOOT, READ_VITALS, parse_vitals
 
@@ -15,10 +15,10 @@ STALL_PERCENT = 20
 DRIFT_SECONDS = 10
 
 
-async def _units(checkup: Checkup, part: Part) -> None:
-    if not part.ok:
-        raise NotChecked("no systemd" if part.missing or lacks_systemd(part.text) else part.reason)
-    if names := [row.unit for row in parse_list(part.lines)]:
+async def _units(checkup: Checkup, output: ScriptOutput) -> None:
+    if not output.ok:
+        raise NotChecked("no systemd" if output.missing or lacks_systemd(output.text) else output.reason)
+    if names := [row.unit for row in parse_list(output.lines)]:
         for unit in await show_units(checkup.machine, names):
             judge_unit(checkup, unit)
 
@@ -31,14 +31,14 @@ def judge_unit(checkup: Checkup, unit: Unit) -> None:
         evidence = f"systemd keeps restarting it ({counted(unit.restarts or 0, 'restart')} so far); last: {cause}"
         checkup.add("critical", "crash_loop", unit.unit, evidence, "flux.service.status", unit=unit.unit)
     else:
-        when = f" {span((datetime.now(UTC) - unit.since).total_seconds())} ago" if unit.since else ""
+        when = f" {format_duration((datetime.now(UTC) - unit.since).total_seconds())} ago" if unit.since else ""
         checkup.add(
             "warning", "unit_failed", unit.unit, f"failed{when}: {cause}", "flux.service.status", unit=unit.unit
         )
 
 
-async def _memory(checkup: Checkup, part: Part) -> None:
-    vitals = parse_vitals(part)
+async def _memory(checkup: Checkup, output: ScriptOutput) -> None:
+    vitals = parse_vitals(output)
     stall = vitals.memory_stall_percent or 0
     if vitals.memory_percent >= MEMORY_WARNING or stall >= STALL_PERCENT:
         free, total = (ByteSize(size).human_readable() for size in (vitals.memory_available, vitals.memory_total))
@@ -52,26 +52,28 @@ async def _memory(checkup: Checkup, part: Part) -> None:
         checkup.add("critical" if critical else "warning", "memory", name, evidence, "scout.ps", sort="mem")
 
 
-async def _clock(checkup: Checkup, part: Part) -> None:
-    if not part.text.isdigit():
-        raise NotChecked(part.reason)
+async def _clock(checkup: Checkup, output: ScriptOutput) -> None:
+    if not output.text.isdigit():
+        raise NotChecked(output.reason)
     # The host read its clock at some moment between our asking and its answer, so only a time outside that is drift.
-    host_time = int(part.text)
+    host_time = int(output.text)
     asked, answered = checkup.asked_between
     ahead, behind = host_time - answered, asked - (host_time + 1)
     if max(ahead, behind) > DRIFT_SECONDS:
-        evidence = f"its clock is {span(max(ahead, behind))} {'ahead of' if ahead > 0 else 'behind'} the gateway's"
+        evidence = (
+            f"its clock is {format_duration(max(ahead, behind))} {'ahead of' if ahead > 0 else 'behind'} the gateway's"
+        )
         checkup.add("warning", "clock_drift", checkup.machine.name, evidence, "scout.logs.journal", grep="time")
 
 
-async def _reboot(checkup: Checkup, part: Part) -> None:
-    if not part.ok:
-        raise NotChecked(part.reason)
-    if part.lines:
-        checkup.add("info", "reboot_pending", checkup.machine.name, part.text, "flux.host.updates")
+async def _reboot(checkup: Checkup, output: ScriptOutput) -> None:
+    if not output.ok:
+        raise NotChecked(output.reason)
+    if output.lines:
+        checkup.add("info", "reboot_pending", checkup.machine.name, output.text, "flux.host.updates")
 
 
-UNITS = Check("units", " ".join(list_command("--state=failed,auto-restart")), _units)
-MEMORY = Check("memory", READ_VITALS, _memory)
-CLOCK = Check("clock", "date +%s", _clock)
-REBOOT = Check("reboot", READ_REBOOT, _reboot)
+UNITS = HostCheck("units", " ".join(list_command("--state=failed,auto-restart")), _units)
+MEMORY = HostCheck("memory", READ_VITALS, _memory)
+CLOCK = HostCheck("clock", "date +%s", _clock)
+REBOOT = HostCheck("reboot", READ_REBOOT, _reboot)

@@ -47,7 +47,7 @@ def priority_of(message: str, stated: int | None) -> int:
     return WARNING if _WARNING.search(words) else INFO
 
 
-class Folder:
+class EventFolder:
     """One host's events. Lines are repeats if they have one source and priority, and differ only in numbers and ids."""
 
     def __init__(self, host: str) -> None:

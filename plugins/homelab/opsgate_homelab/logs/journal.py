@@ -9,7 +9,7 @@ from typing import Any
 
 from opsgate import Denied, Failed, Machine, MissingProgram
 from opsgate_homelab.logs.lines import LogInput
-from opsgate_homelab.logs.records import Record, fits, without_colour
+from opsgate_homelab.logs.records import LogRecord, matches_grep, without_colour
 from opsgate_homelab.system import systemd
 
 MAX_ENTRY = 2**20
@@ -26,36 +26,36 @@ exit 0
 """
 
 
-class _Enough(Exception):
+class _EnoughRecords(Exception):
     """Raised to stop journalctl once enough records have been read."""
 
 
-def between(since: datetime | None, until: datetime | None) -> list[str]:
+def time_options(since: datetime | None, until: datetime | None) -> list[str]:
     """journalctl's options for a time range, in seconds since 1970 so that the host's time zone does not matter."""
     bounds = (("since", since), ("until", until))
     return [f"--{name}=@{time.timestamp():.6f}" for name, time in bounds if time]
 
 
-async def last_records(machine: Machine, params: LogInput, filters: Sequence[str]) -> list[Record]:
+async def last_records(machine: Machine, params: LogInput, filters: Sequence[str]) -> list[LogRecord]:
     """The last `lines` records that match `grep`, oldest first. It reads backwards, and stops when it has enough."""
-    records: list[Record] = []
+    records: list[LogRecord] = []
 
-    def take(record: Record) -> None:
-        if fits(machine.context, record, params.grep):
+    def take(record: LogRecord) -> None:
+        if matches_grep(machine.context, record, params.grep):
             records.append(record)
             if len(records) == params.lines:
-                raise _Enough
+                raise _EnoughRecords
 
     # With --since, --lines counts from the oldest entry in some versions of systemd.
     options = ["--reverse"]
     if not params.grep and not any(option.startswith("--since") for option in filters):
         options.append(f"--lines={params.lines}")
-    with suppress(_Enough):
+    with suppress(_EnoughRecords):
         await scan(machine, [*options, *filters], params.grep, take)
     return records[::-1]
 
 
-async def scan(machine: Machine, options: Sequence[str], grep: str | None, take: Callable[[Record], None]) -> None:
+async def scan(machine: Machine, options: Sequence[str], grep: str | None, take: Callable[[LogRecord], None]) -> None:
     """Pass each entry to `take` as it arrives.
 
     `grep` only saves traffic, by dropping on the host most entries that cannot match. `take` must still check each.
@@ -84,7 +84,7 @@ async def scan(machine: Machine, options: Sequence[str], grep: str | None, take:
     timeout = machine.context.limits.job_timeout
     done = await machine.run(argv, on_stdout=split, max_bytes=4096, sudo=sudo, ok=None, timeout=timeout)
     said = done.error_text.strip()
-    if "Failed to add filter for units: No data available" in said:  # a glob that no unit fits
+    if "Failed to add filter for units: No data available" in said:  # a glob that no unit matches
         return
     if done.exit_code or "journalctl exited" in said:
         raise Failed(f"journalctl failed on {machine.name}: {said[-500:]}")
@@ -108,9 +108,9 @@ async def _needs_sudo(machine: Machine) -> bool:
     return barred
 
 
-def _record(entry: dict[str, Any]) -> Record:
+def _record(entry: dict[str, Any]) -> LogRecord:
     source = entry.get("CONTAINER_NAME") or entry.get("SYSLOG_IDENTIFIER") or entry.get("_COMM")
-    return Record(
+    return LogRecord(
         int(entry["__REALTIME_TIMESTAMP"]) / 1e6,
         _text(source)[:100],
         without_colour(_text(entry.get("MESSAGE"))).rstrip("\r\n"),

@@ -65,7 +65,7 @@ class LogRow(HostResult):
         return " ".join([*filter(None, labels), self.message.replace("\n", "\n  ")])
 
 
-def holds(text: str, grep: str | None, mask: Callable[[str], str]) -> bool:
+def contains(text: str, grep: str | None, mask: Callable[[str], str]) -> bool:
     """Whether `text` contains `grep`. A match inside a secret does not count, or the secret could be guessed."""
     return grep is None or (grep in text and grep in mask(text))
 
@@ -76,6 +76,6 @@ async def last_lines(
     """The last `lines` of those that match `grep`, holding no more than that in memory."""
     kept: deque[LogLine] = deque(maxlen=params.lines)
     async for line in lines:
-        if holds(line.message, params.grep, mask):
+        if contains(line.message, params.grep, mask):
             kept.append(line)
     return [LogRow(source=source, **line._asdict()) for line in kept]

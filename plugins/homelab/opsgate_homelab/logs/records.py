@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, get_args
 from pydantic import Field
 
 from opsgate import Context, Failed, Machine, Page, Problem, Result
-from opsgate_homelab.logs.lines import LogRow, holds
+from opsgate_homelab.logs.lines import LogRow, contains
 
 Priority = Literal["emerg", "alert", "crit", "err", "warning", "notice", "info", "debug"]
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)
@@ -18,7 +18,7 @@ MAX_MESSAGE = 8000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
-class Record(NamedTuple):
+class LogRecord(NamedTuple):
     time: float | None
     """Seconds since 1970."""
     source: str
@@ -32,11 +32,11 @@ class Record(NamedTuple):
 class HostLogRow(LogRow):
     priority: Priority | None = None
     unit: str = ""
-    names_host: bool = Field(False, exclude=True)
+    show_host: bool = Field(False, exclude=True)
 
     def text(self) -> str:
         level = f"[{self.priority}]" if self.priority in PRIORITIES[: WARNING + 1] else ""
-        host = self.host if self.names_host else ""
+        host = self.host if self.show_host else ""
         source = f"{self.source}:" if self.source else ""
         labels = [host, source, level]
         return LogRow(timestamp=self.timestamp, source=" ".join(filter(None, labels)), message=self.message).text()
@@ -61,9 +61,9 @@ def shortened(context: Context, message: str, most: int) -> str:
     return f"{message[:most]} [... the rest of this line is cut]"
 
 
-def fits(context: Context, record: Record, grep: str | None) -> bool:
+def matches_grep(context: Context, record: LogRecord, grep: str | None) -> bool:
     """Whether the record's message or its source contains `grep`."""
-    return holds(record.message, grep, context.mask) or (grep or "") in record.source
+    return contains(record.message, grep, context.mask) or (grep or "") in record.source
 
 
 def nothing_read(problems: list[Problem]) -> Failed:
@@ -77,15 +77,15 @@ def nothing_read(problems: list[Problem]) -> Failed:
     return error
 
 
-async def merged(
-    context: Context, selector: str | None, read: Callable[[Machine], Awaitable[Iterable[Record]]]
+async def read_hosts(
+    context: Context, selector: str | None, read: Callable[[Machine], Awaitable[Iterable[LogRecord]]]
 ) -> Page[HostLogRow]:
     """Read every host and merge the records by time. A lone host's keep their order, even if its clock was set back."""
     answers, problems = await context.each(context.hosts(selector), read, need_one=True)
     rows = [
         HostLogRow(
             host=host,
-            names_host=len(answers) + len(problems) > 1,
+            show_host=len(answers) + len(problems) > 1,
             timestamp=timestamp(record.time),
             source=record.source,
             message=shortened(context, record.message, MAX_MESSAGE),

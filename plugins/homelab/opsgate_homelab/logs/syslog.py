@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from opsgate import Denied, Failed, Machine, MissingProgram
 from opsgate_homelab.logs.journal import last_records
-from opsgate_homelab.logs.lines import LogInput, holds
-from opsgate_homelab.logs.records import Record, without_colour
+from opsgate_homelab.logs.lines import LogInput, contains
+from opsgate_homelab.logs.records import LogRecord, without_colour
 
 
-class Log(NamedTuple):
+class SyslogSource(NamedTuple):
     files: Sequence[str]
     """Debian's name, then that of Red Hat and Alpine."""
     journal_matches: Sequence[str]
@@ -21,8 +21,10 @@ class Log(NamedTuple):
     """Picks its lines from the ring buffer that `logread` prints on OpenWrt and other busybox hosts."""
 
 
-SYSLOG = Log(("/var/log/syslog", "/var/log/messages"), (), "")
-AUTH = Log(("/var/log/auth.log", "/var/log/secure"), ("SYSLOG_FACILITY=4", "SYSLOG_FACILITY=10"), " auth[a-z]*\\.")
+SYSLOG = SyslogSource(("/var/log/syslog", "/var/log/messages"), (), "")
+AUTH = SyslogSource(
+    ("/var/log/auth.log", "/var/log/secure"), ("SYSLOG_FACILITY=4", "SYSLOG_FACILITY=10"), " auth[a-z]*\\."
+)
 
 MISSING, FORBIDDEN = 3, 5
 SPARE_LINES = 500
@@ -57,7 +59,7 @@ _LINE = re.compile(
 )
 
 
-async def read_log(log: Log, params: LogInput, machine: Machine) -> list[Record]:
+async def read_log(log: SyslogSource, params: LogInput, machine: Machine) -> list[LogRecord]:
     """Read the log from its file, or else from the journal, or else from `logread`."""
     context = machine.context
     count = params.lines + SPARE_LINES if params.grep else params.lines
@@ -83,11 +85,11 @@ async def read_log(log: Log, params: LogInput, machine: Machine) -> list[Record]
     if done.stderr:
         raise Failed(f"The log could not be read on {machine.name}: {done.error_text.strip()[-500:]}")
     now, *lines = done.text.removesuffix("\n").split("\n")
-    kept = [line for line in lines if line and holds(line, params.grep, context.mask)][-params.lines :]
+    kept = [line for line in lines if line and contains(line, params.grep, context.mask)][-params.lines :]
     return list(parse(kept, datetime.fromisoformat(now)))
 
 
-def parse(lines: Sequence[str], now: datetime) -> Iterator[Record]:
+def parse(lines: Sequence[str], now: datetime) -> Iterator[LogRecord]:
     """A line in no known form is kept whole, with the time of the one before it."""
     time = None
     for line in lines:
@@ -96,7 +98,7 @@ def parse(lines: Sequence[str], now: datetime) -> Iterator[Record]:
             with suppress(ValueError, OverflowError):
                 time = _time(found, now).timestamp()
                 source, message = found["source"] or "", found["message"]
-        yield Record(time, source, message)
+        yield LogRecord(time, source, message)
 
 
 def _time(found: re.Match[str], now: datetime) -> datetime:

@@ -9,14 +9,14 @@ from opsgate import Failed
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.models import Container, short_id
 from opsgate_homelab.docker.recreation import Recreation
-from opsgate_homelab.rollout.registry import Standing
-from opsgate_homelab.rollout.rollout import Candidate
-from opsgate_homelab.rollout.way_back import Steps, Update
+from opsgate_homelab.rollout.registry import ImageCheck
+from opsgate_homelab.rollout.runner import Candidate
+from opsgate_homelab.rollout.undo import RollbackSteps, UpdateRecord
 from opsgate_homelab.tools import flux
 
 
 @flux.undo("container_update")
-class ContainerUpdate(Update):
+class ContainerUpdate(UpdateRecord):
     """Its members are the container, and then the containers that share its namespaces."""
 
     ids: dict[str, str] = Field(default_factory=dict)
@@ -36,10 +36,10 @@ class ContainerUpdate(Update):
         ids = [row.id for row in await engine.containers() if row.name in self.members]
         return {container.name: [container] for container in await engine.inspect_all(ids)}
 
-    async def forward(self, engine: Engine, members: Collection[str]) -> None:
+    async def roll_forward(self, engine: Engine, members: Collection[str]) -> None:
         await (await Recreation.of(engine, await engine.find(self.name))).run()
 
-    async def back(self, engine: Engine, members: Collection[str]) -> None:
+    async def roll_back(self, engine: Engine, members: Collection[str]) -> None:
         originals, strays = await self._leftovers(engine)
         for stray in strays:
             await engine.stop(stray)
@@ -59,7 +59,7 @@ class ContainerUpdate(Update):
                 recreation = await Recreation.of(engine, self._with_original_config(container))
                 await recreation.run(start=name not in self.may_end)
 
-    async def describe_back(self, engine: Engine) -> Steps:
+    async def describe_rollback(self, engine: Engine) -> RollbackSteps:
         originals, strays = await self._leftovers(engine)
         effects = [f"remove {stray.title}, which the update left behind" for stray in strays]
         effects += [
@@ -75,7 +75,7 @@ class ContainerUpdate(Update):
                 effects += [f"recreate {recreation.container.title} from its previous image", *recreation.effects]
             if self.name not in now:
                 warnings.append(f"{self.name} has been removed, and stays so.")
-        return Steps(effects, [f"container:{name}" for name in self.members], warnings)
+        return RollbackSteps(effects, [f"container:{name}" for name in self.members], warnings)
 
     def _on_new_image(self, now: dict[str, list[Container]], members: Collection[str]) -> list[str]:
         """Those of `members` that still use the same image name, but no longer the previous image."""
@@ -112,11 +112,11 @@ class ContainerUpdate(Update):
         return Container.of(container.raw | {"Config": config, "Image": self.images[container.config.image].id})
 
 
-async def container_candidate(engine: Engine, container: Container, standing: Standing) -> Candidate:
+async def container_candidate(engine: Engine, container: Container, image_check: ImageCheck) -> Candidate:
     name = container.name
     update = ContainerUpdate(name=name)
-    candidate = Candidate(engine, update, container.locks, {name: [container]}, {name: standing})
-    if not standing.needs_pull:
+    candidate = Candidate(engine, update, container.locks, {name: [container]}, {name: image_check})
+    if not image_check.needs_pull:
         return candidate
     if not container.state.running or container.state.paused:
         raise Failed(f"{name} is {container.state.status}.", "container.recreate pulls its image and starts it anew.")

@@ -8,38 +8,38 @@ from pydantic import Field
 
 from opsgate import Failed
 from opsgate_homelab.compose import labels
-from opsgate_homelab.compose.converge import converge, cut_off
+from opsgate_homelab.compose.converge import converge, network_loss_warnings
 from opsgate_homelab.compose.definition import Definition, load
-from opsgate_homelab.compose.memory import Record
 from opsgate_homelab.compose.source import Source
 from opsgate_homelab.compose.stack import Stack
+from opsgate_homelab.compose.store import ProjectRecord
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.models import Container, ContainerSummary
-from opsgate_homelab.rollout.registry import Standing
-from opsgate_homelab.rollout.rollout import Candidate
-from opsgate_homelab.rollout.way_back import Steps, Update
+from opsgate_homelab.rollout.registry import ImageCheck
+from opsgate_homelab.rollout.runner import Candidate
+from opsgate_homelab.rollout.undo import RollbackSteps, UpdateRecord
 from opsgate_homelab.tools import flux
 
-_PASSING_NAME = re.compile("[0-9a-f]{12}_(.+)")
+_TEMPORARY_NAME = re.compile("[0-9a-f]{12}_(.+)")
 
 
 @flux.undo("compose_update")
-class ProjectUpdate(Update):
+class ProjectUpdate(UpdateRecord):
     source: Source
     digests: dict[str, str] = Field(default_factory=dict)
     """The digest of each member's definition, as it was approved."""
 
     async def containers(self, engine: Engine) -> dict[str, list[Container]]:
         stack = await self._stack(engine)
-        return by_service(await engine.inspect_all([container.id for container in stack.of(*self.members)]))
+        return by_service(await engine.inspect_all([container.id for container in stack.containers_of(*self.members)]))
 
-    async def forward(self, engine: Engine, members: Collection[str]) -> None:
+    async def roll_forward(self, engine: Engine, members: Collection[str]) -> None:
         definition = await load(await self._stack(engine))
         if self._edited(definition):
             raise Failed(f"The definition of {self.name} changed after the plan was made.", "Call again.")
         await self._up(definition, members)
 
-    async def back(self, engine: Engine, members: Collection[str]) -> None:
+    async def roll_back(self, engine: Engine, members: Collection[str]) -> None:
         stack = await self._stack(engine)
         surplus, misnamed = _half_replaced(stack)
         for container in surplus:
@@ -49,15 +49,15 @@ class ProjectUpdate(Update):
         for container, name in misnamed:
             await engine.call("POST", f"/containers/{container.id}/rename", {"name": name})
         stack = await self._stack(engine)
-        if stack.of(*members):
+        if stack.containers_of(*members):
             await self._up(await load(stack), members)
 
-    async def describe_back(self, engine: Engine) -> Steps:
+    async def describe_rollback(self, engine: Engine) -> RollbackSteps:
         stack = await self._stack(engine)
-        if not stack.of(*self.members):
-            return Steps([], [stack.lock], [f"{self.name} is down, and stays so."])
+        if not stack.containers_of(*self.members):
+            return RollbackSteps([], [stack.lock], [f"{self.name} is down, and stays so."])
         surplus, misnamed = _half_replaced(stack)
-        definition = await load(replace(stack, everything=[c for c in stack.everything if c not in surplus]))
+        definition = await load(replace(stack, all_containers=[c for c in stack.all_containers if c not in surplus]))
         tags = {name: previous.id for name, previous in self.images.items()}
         change = await converge(definition, self._present(definition, self.members), keep_scale=True, tags=tags)
         effects = [
@@ -67,11 +67,11 @@ class ProjectUpdate(Update):
         ]
         edited = self._edited(definition) or set(change.services) - self.members.keys()
         warnings = [f"The files of {self.name} have been edited since, and are not put back."] if edited else []
-        return Steps(effects, [stack.lock], [*warnings, *change.warnings], destroys=bool(edited))
+        return RollbackSteps(effects, [stack.lock], [*warnings, *change.warnings], destroys=bool(edited))
 
     async def _stack(self, engine: Engine) -> Stack:
         """The project as it is now, but with the files that the update used, even if others have been used since."""
-        now = await Stack(engine, Record(source=self.source)).reread()
+        now = await Stack(engine, ProjectRecord(source=self.source)).reread()
         return replace(now, record=now.record.model_copy(update={"source": self.source}))
 
     def _edited(self, definition: Definition) -> list[str]:
@@ -79,7 +79,7 @@ class ProjectUpdate(Update):
         return [name for name, digest in self.digests.items() if now.get(name) != digest]
 
     def _present(self, definition: Definition, members: Collection[str]) -> list[str]:
-        return [name for name in members if name in definition.services and definition.stack.of(name)]
+        return [name for name in members if name in definition.services and definition.stack.containers_of(name)]
 
     async def _up(self, definition: Definition, members: Collection[str]) -> None:
         # Not --no-deps: some releases then hash the service differently, and the next plain `up` recreates it.
@@ -96,7 +96,7 @@ def _half_replaced(stack: Stack) -> tuple[list[ContainerSummary], list[tuple[Con
     names = {container.name for container in stack.containers}
     surplus, misnamed = [], []
     for container in stack.containers:
-        if container.state == "created" and (found := _PASSING_NAME.match(container.name)):
+        if container.state == "created" and (found := _TEMPORARY_NAME.match(container.name)):
             if found[1] in names:
                 surplus.append(container)
             else:
@@ -112,23 +112,23 @@ def by_service(containers: Sequence[Container]) -> dict[str, list[Container]]:
 
 
 async def project_candidate(
-    stack: Stack, chosen: Sequence[str], containers: Sequence[Container], standings: Mapping[str, Standing]
+    stack: Stack, chosen: Sequence[str], containers: Sequence[Container], image_checks: Mapping[str, ImageCheck]
 ) -> Candidate:
     """An update of the `chosen` services or, without any, of those that run and of all that they depend on."""
     engine, definition, groups = stack.engine, await load(stack), by_service(containers)
-    running = [name for name in definition.services if any(map(labels.is_up, stack.of(name)))]
+    running = [name for name in definition.services if any(map(labels.is_up, stack.containers_of(name)))]
     looked_at = [name for name in chosen or definition.with_dependencies(running) if name in groups]
     stack.require_services(",".join(looked_at), definition.services)
     update = ProjectUpdate(name=stack.name, source=stack.source)
     candidate = Candidate(engine, update, [stack.lock], groups)
     for name in looked_at:
-        worst = max((standings[container.id] for container in groups[name]), key=lambda found: found.needs_pull)
-        candidate.standings[name] = worst if definition.is_pulled(name) else Standing("local")
+        worst = max((image_checks[container.id] for container in groups[name]), key=lambda found: found.needs_pull)
+        candidate.image_checks[name] = worst if definition.is_pulled(name) else ImageCheck("local")
     if chosen and (stopped := [n for n in chosen if n not in definition.with_dependencies(running)]):
         raise Failed(f"{stopped[0]} of {stack.name} is not running.", "Use compose.pull, then compose.up.")
 
     changed = await definition.changed()
-    stale = [name for name, standing in candidate.standings.items() if standing.needs_pull]
+    stale = [name for name, image_check in candidate.image_checks.items() if image_check.needs_pull]
     scope, moving, tied = await _affected_services(definition, stale, running)
     if unapplied := [name for name in scope if name in changed or (name not in groups and definition.replicas(name))]:
         definition.require_variables(changed & set(scope))
@@ -142,7 +142,7 @@ async def project_candidate(
 
     with_containers = [name for name in scope if name in groups]
     for name in sorted(with_containers, key=lambda name: name not in stale):
-        oldest = max(groups[name], key=lambda container: standings[container.id].needs_pull)
+        oldest = max(groups[name], key=lambda container: image_checks[container.id].needs_pull)
         await update.add(engine, name, oldest, moves=name in moving)
         update.digests[name] = definition.digest(name)
         if name in tied - moving:
@@ -155,7 +155,7 @@ async def project_candidate(
                 " after a rollback. Pinning a digest in the file prevents that."
             )
     update.may_end = [name for name in update.members if name not in running or name in labels.jobs(stack.containers)]
-    candidate.warnings += await cut_off(definition, moving | tied)
+    candidate.warnings += await network_loss_warnings(definition, moving | tied)
     candidate.basis += update.digests.values()
     return candidate
 
@@ -176,7 +176,7 @@ async def _affected_services(
         for name in scope:
             image = await stack.engine.image(definition.image(name))
             image_id = image.id if image else None
-            if definition.image(name) in pulled or any(c.image_id != image_id for c in stack.of(name)):
+            if definition.image(name) in pulled or any(c.image_id != image_id for c in stack.containers_of(name)):
                 moving.add(name)
         tied = definition.borrowers(moving) & {*running, *scope}
         if tied <= set(scope):

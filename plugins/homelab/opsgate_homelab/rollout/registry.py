@@ -11,14 +11,14 @@ from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.errors import EngineError
 from opsgate_homelab.docker.models import Container, Image, Reference
 
-Status = Literal["outdated", "unknown", "current", "pinned", "local"]
+ImageStatus = Literal["outdated", "unknown", "current", "pinned", "local"]
 
 
 @dataclass(frozen=True)
-class Standing:
+class ImageCheck:
     """How one container's image compares with the registry's."""
 
-    status: Status
+    status: ImageStatus
     digest: str | None = None
     latest: str | None = None
     detail: str = ""
@@ -41,7 +41,7 @@ def digests_of(image: Image | None, name: str) -> list[str]:
     return [Reference.parse(entry).digest for entry in known if _repository(entry) == _repository(name)]
 
 
-async def standings(engine: Engine, containers: Sequence[Container]) -> dict[str, Standing]:
+async def check_images(engine: Engine, containers: Sequence[Container]) -> dict[str, ImageCheck]:
     """Compare each container's image with the registry's, and return the results by container id.
 
     The registry is asked once for each name, by the host's engine and with the host's login.
@@ -58,27 +58,27 @@ async def standings(engine: Engine, containers: Sequence[Container]) -> dict[str
     names = sorted({container.config.image for container in floating if not is_local(container)})
     answers = dict(zip(names, await together(_latest(engine, name) for name in names), strict=True))
 
-    def standing(container: Container) -> Standing:
+    def image_check(container: Container) -> ImageCheck:
         name = container.config.image
         if _is_pinned(container):
-            return Standing("pinned", Reference.parse(name).digest or None)
+            return ImageCheck("pinned", Reference.parse(name).digest or None)
         if is_local(container):
-            return Standing("local")
+            return ImageCheck("local")
         image, latest, tagged = images[container.image_id], answers[name], images[name]
         digests = digests_of(image, name)
         if isinstance(latest, OpsError):
             # The containerd store gives a digest to an image built on the host too.
             if image and labels.PROJECT in image.config.labels and re.search("denied|not found", latest.message):
-                return Standing("local")
+                return ImageCheck("local")
             reason = latest.reason if isinstance(latest, EngineError) else latest.message
-            return Standing("unknown", next(iter(digests), None), detail=" ".join(reason.split())[:200])
+            return ImageCheck("unknown", next(iter(digests), None), detail=" ".join(reason.split())[:200])
         is_pulled = tagged is not None and latest in digests_of(tagged, name)
         if latest in digests:
-            return Standing("current", latest, latest)
+            return ImageCheck("current", latest, latest)
         detail = "already pulled" if is_pulled else ""
-        return Standing("outdated", next(iter(digests), None), latest, detail)
+        return ImageCheck("outdated", next(iter(digests), None), latest, detail)
 
-    return {container.id: standing(container) for container in containers}
+    return {container.id: image_check(container) for container in containers}
 
 
 def _is_pinned(container: Container) -> bool:

@@ -9,8 +9,8 @@ from typing import ClassVar
 from pydantic import ByteSize
 
 from opsgate import Failed, HostResult, Machine, NotFound
-from opsgate_homelab.system.mounts import READ_TABLE, Mount, mount_of, parse_mounts
-from opsgate_homelab.system.parts import Part, run_parts, run_script
+from opsgate_homelab.system.mounts import READ_TABLE, HostMount, mount_of, parse_mounts
+from opsgate_homelab.system.scripts import ScriptOutput, run_script, run_scripts
 
 HUNG = "hung: it did not answer in time"
 
@@ -58,29 +58,29 @@ class Disk(HostResult):
         self.used_percent = _percent(used, free)
 
 
-async def read_table(machine: Machine) -> Part:
+async def read_mount_table(machine: Machine) -> ScriptOutput:
     return await run_script(machine, READ_TABLE)
 
 
-async def measure_all(machine: Machine, table: Part, everything: bool = False) -> list[Disk]:
+async def measure_all(machine: Machine, table: ScriptOutput, everything: bool = False) -> list[Disk]:
     """The filesystems that hold the user's data, or `everything` that is mounted."""
     mounts = [mount for mount in parse_mounts(table.lines) if everything or _holds_data(mount)]
     groups: dict[str, list[str]] = {}
     for mount in mounts:
         if mount.type != "autofs":  # looking at one would mount it
             groups.setdefault(_hang_group(mount), []).append(mount.path)
-    parts = await run_parts(machine, {key: _stat_script(paths) for key, paths in groups.items()}) if groups else {}
-    if not parts or any(part.missing for part in parts.values()):
+    outputs = await run_scripts(machine, {key: _stat_script(paths) for key, paths in groups.items()}) if groups else {}
+    if not outputs or any(output.missing for output in outputs.values()):
         disks = await _from_df(machine)
         return [disk for disk in disks if everything or (disk.size_bytes and _holds_data(_as_mount(disk)))]
-    counts = {path: numbers for part in parts.values() for path, numbers in _parse_stat(part).items()}
-    return [_disk(mount, counts.get(mount.path), parts.get(_hang_group(mount))) for mount in mounts]
+    counts = {path: numbers for output in outputs.values() for path, numbers in _parse_stat(output).items()}
+    return [_disk(mount, counts.get(mount.path), outputs.get(_hang_group(mount))) for mount in mounts]
 
 
 async def measure_path(machine: Machine, path: str) -> Disk:
     """The filesystem that holds a real path."""
-    parts = await run_parts(machine, {"table": READ_TABLE, "stat": _stat_script([path])})
-    mount, found = mount_of(path, parse_mounts(parts["table"].lines)), parts["stat"]
+    outputs = await run_scripts(machine, {"table": READ_TABLE, "stat": _stat_script([path])})
+    mount, found = mount_of(path, parse_mounts(outputs["table"].lines)), outputs["stat"]
     if mount is None or found.missing:
         return (await _from_df(machine, path))[0]
     if "No such file" in found.text:
@@ -98,11 +98,11 @@ def distinct(disks: Sequence[Disk]) -> list[Disk]:
     return sorted(kept.values(), key=lambda disk: disk.mount)
 
 
-def _holds_data(mount: Mount) -> bool:
+def _holds_data(mount: HostMount) -> bool:
     return mount.type not in _NO_STORAGE | _IMAGES and not _PLUMBING.match(mount.path)
 
 
-def _hang_group(mount: Mount) -> str:
+def _hang_group(mount: HostMount) -> str:
     """Mounts that would hang at the same time share a `stat`: all local disks, one pool's datasets, or one share."""
     if mount.is_zfs:
         return f"pool {mount.source.partition('/')[0]}"
@@ -114,12 +114,12 @@ def _stat_script(paths: Sequence[str]) -> str:
     return f"stat -f -c '%S %b %f %a %c %d %n' {shlex.join(paths)}"
 
 
-def _parse_stat(part: Part) -> dict[str, list[int]]:
-    rows = filter(None, map(_STAT_ROW.fullmatch, part.lines))
+def _parse_stat(output: ScriptOutput) -> dict[str, list[int]]:
+    rows = filter(None, map(_STAT_ROW.fullmatch, output.lines))
     return {row[2]: [max(int(number), 0) for number in row[1].split()] for row in rows}
 
 
-def _disk(mount: Mount, counts: list[int] | None, part: Part | None) -> Disk:
+def _disk(mount: HostMount, counts: list[int] | None, output: ScriptOutput | None) -> Disk:
     disk = Disk(mount=mount.path, source=mount.source, type=mount.type, options=",".join(mount.options)[:200])
     if counts:
         block, blocks, unused, free, inodes, free_inodes = counts
@@ -127,11 +127,11 @@ def _disk(mount: Mount, counts: list[int] | None, part: Part | None) -> Disk:
         disk.inodes_percent = _percent(inodes - free_inodes, free_inodes) if inodes >= free_inodes else None
     elif mount.type == "autofs":
         disk.problem = "not mounted until it is used"
-    elif part and part.hung:
+    elif output and output.hung:
         disk.problem = HUNG
-    elif part:
-        errors = (line for line in part.lines if f"{mount.path}': " in line)
-        disk.problem = next(errors, part.reason).rpartition(": ")[2]
+    elif output:
+        errors = (line for line in output.lines if f"{mount.path}': " in line)
+        disk.problem = next(errors, output.reason).rpartition(": ")[2]
     return disk
 
 
@@ -149,8 +149,8 @@ async def _from_df(machine: Machine, *paths: str) -> list[Disk]:
     return disks
 
 
-def _as_mount(disk: Disk) -> Mount:
-    return Mount(disk.source, disk.mount, disk.type, ())
+def _as_mount(disk: Disk) -> HostMount:
+    return HostMount(disk.source, disk.mount, disk.type, ())
 
 
 def _percent(used: int, free: int) -> int | None:

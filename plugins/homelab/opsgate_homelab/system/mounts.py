@@ -11,7 +11,7 @@ READ_TABLE = "cut -c 1-2000 /proc/mounts"
 
 
 @dataclass(frozen=True)
-class Mount:
+class HostMount:
     source: str
     path: str
     type: str
@@ -22,17 +22,17 @@ class Mount:
         return self.type in ("zfs", "fuse.zfs")
 
 
-def parse_mounts(lines: Iterable[str]) -> list[Mount]:
+def parse_mounts(lines: Iterable[str]) -> list[HostMount]:
     """Where several are stacked on one path, only the top one counts."""
     mounts = {}
     for fields in (line.split(" ") for line in lines):
         if len(fields) >= 4 and fields[1].startswith("/"):
             source, path = map(_unescape, fields[:2])
-            mounts[path] = Mount(source, path, fields[2], tuple(fields[3].split(",")))
+            mounts[path] = HostMount(source, path, fields[2], tuple(fields[3].split(",")))
     return list(mounts.values())
 
 
-def mount_of(path: str, mounts: Iterable[Mount]) -> Mount | None:
+def mount_of(path: str, mounts: Iterable[HostMount]) -> HostMount | None:
     """The mount that holds a real path."""
     return max((mount for mount in mounts if is_within(path, mount.path)), key=lambda m: len(m.path), default=None)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from opsgate import Failed, HostResult, Machine
-from opsgate_homelab.system.parts import Part, run_parts
+from opsgate_homelab.system.scripts import ScriptOutput, run_scripts
 
 
 @dataclass(frozen=True)
@@ -84,13 +84,13 @@ async def list_pending(machine: Machine, manager_name: str) -> PendingPackages:
     manager = MANAGERS[manager_name]
     # A list's modification time is the server's, and its change time is when it was fetched.
     scripts = {"list": manager.list_command, "fetched": f"stat -c %Z {manager.list_files}"}
-    parts = await run_parts(machine, scripts, machine.context.limits.timeout)
-    listed = parts["list"]
+    outputs = await run_scripts(machine, scripts, machine.context.limits.timeout)
+    listed = outputs["list"]
     if listed.exit_code not in manager.ok_codes or listed.text.startswith("error:"):
         cause = listed.lines[-1] if listed.lines else listed.reason
         hint = f"The user can run `{manager.refresh_command}` there."
         raise Failed(f"{manager_name} failed on {machine.name}: {cause}", hint)
-    return PendingPackages(parse_packages(manager_name, listed.lines, machine.name), _age_days(parts["fetched"]))
+    return PendingPackages(parse_packages(manager_name, listed.lines, machine.name), _age_days(outputs["fetched"]))
 
 
 def parse_packages(manager_name: str, lines: Iterable[str], host: str) -> list[Package]:
@@ -112,6 +112,6 @@ def parse_packages(manager_name: str, lines: Iterable[str], host: str) -> list[P
     return found
 
 
-def _age_days(fetched: Part) -> int | None:
+def _age_days(fetched: ScriptOutput) -> int | None:
     times = [int(line) for line in fetched.lines if line.isdigit()]
     return max(int(time.time() - max(times)) // 86400, 0) if times else None

@@ -6,7 +6,7 @@ from typing import ClassVar
 from pydantic import ByteSize
 
 from opsgate import Failed, HostResult, Machine
-from opsgate_homelab.system.parts import run_parts
+from opsgate_homelab.system.scripts import run_scripts
 from opsgate_homelab.system.vitals import READ_VITALS, parse_vitals
 
 # The one portable way to widen a column is a long heading.
@@ -64,13 +64,13 @@ def _seconds(time: str) -> int:
 
 async def _from_busybox(machine: Machine) -> list[Process]:
     """BusyBox's ps does not report CPU use, so that is worked out from /proc as procps does it."""
-    parts = await run_parts(machine, _BUSYBOX, machine.context.limits.timeout)
-    if not parts["ps"].ok:
-        raise Failed(f"ps does not work on {machine.name}: {parts['ps'].reason}", "Install procps there.")
-    vitals = parse_vitals(parts["vitals"])
-    stats = {line.partition(" ")[0]: line.rpartition(") ")[2].split() for line in parts["stat"].lines if ") " in line}
+    outputs = await run_scripts(machine, _BUSYBOX, machine.context.limits.timeout)
+    if not outputs["ps"].ok:
+        raise Failed(f"ps does not work on {machine.name}: {outputs['ps'].reason}", "Install procps there.")
+    vitals = parse_vitals(outputs["vitals"])
+    stats = {line.partition(" ")[0]: line.rpartition(") ")[2].split() for line in outputs["stat"].lines if ") " in line}
     found = []
-    for line in parts["ps"].lines[1:]:
+    for line in outputs["ps"].lines[1:]:
         fields = line.split(None, 4)
         if len(fields) != 5:
             continue

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, ByteSize, Field
 from opsgate import CommandFailed, Denied, Failed, HostResult, Machine, MissingProgram, NotFound, suggest
 
 Verb = Literal["start", "stop", "restart", "reload", "enable", "disable"]
-State = Literal["running", "active", "starting", "restarting", "stopping", "stopped", "failed"]
+UnitState = Literal["running", "active", "starting", "restarting", "stopping", "stopped", "failed"]
 
 SETTLE_SECONDS = 1
 """`systemctl start` succeeds as soon as a simple service has forked, even if it dies a moment later."""
@@ -45,7 +45,7 @@ class Unit(HostResult):
 
     unit: str
     description: str
-    state: State
+    state: UnitState
     active_state: str
     sub_state: str
     load_state: str
@@ -93,18 +93,18 @@ class UnitRow(HostResult):
     json_only: ClassVar = ("active_state", "sub_state")
 
     unit: str
-    state: State
+    state: UnitState
     active_state: str
     sub_state: str
     description: str
 
 
-def state_of(active: str, sub: str) -> State:
+def state_of(active: str, sub: str) -> UnitState:
     if sub.startswith("auto-restart"):
         return "restarting"
     if active in ("active", "reloading", "refreshing"):
         return "active" if active == "active" and sub != "running" else "running"
-    states: dict[str, State] = {"failed": "failed", "activating": "starting", "deactivating": "stopping"}
+    states: dict[str, UnitState] = {"failed": "failed", "activating": "starting", "deactivating": "stopping"}
     return states.get(active, "stopped")
 
 
@@ -125,13 +125,13 @@ def parse_list(lines: Iterable[str]) -> list[UnitRow]:
 
 
 async def list_units(machine: Machine, *options: str) -> list[UnitRow]:
-    return parse_list((await _ask(machine, list_command(*options))).splitlines())
+    return parse_list((await _query(machine, list_command(*options))).splitlines())
 
 
 async def unloaded_services(machine: Machine, loaded: Collection[str]) -> list[UnitRow]:
     """Services that are disabled and stopped. systemd unloads those, so only their unit files show them."""
     argv = ["systemctl", "list-unit-files", "--no-legend", "--no-pager", "--full", "--type=service"]
-    files = (line.split() for line in (await _ask(machine, argv)).splitlines() if line)
+    files = (line.split() for line in (await _query(machine, argv)).splitlines() if line)
     return [
         UnitRow(unit=name, state="stopped", active_state="inactive", sub_state="dead", description=f"({startup})")
         for name, startup, *_ in files
@@ -140,7 +140,7 @@ async def unloaded_services(machine: Machine, loaded: Collection[str]) -> list[U
 
 
 async def show_units(machine: Machine, names: Sequence[str]) -> list[Unit]:
-    shown = await _ask(machine, ["systemctl", "show", f"--property={_PROPERTIES}", "--", *names])
+    shown = await _query(machine, ["systemctl", "show", f"--property={_PROPERTIES}", "--", *names])
     return [_parse_unit(block) for block in shown.strip().split("\n\n")]
 
 
@@ -208,7 +208,7 @@ def lacks_systemd(said: str) -> bool:
     return "not been booted with systemd" in said
 
 
-async def _ask(machine: Machine, argv: list[str]) -> str:
+async def _query(machine: Machine, argv: list[str]) -> str:
     missing = MissingProgram(f"{machine.name} does not run systemd.", "scout ps lists its processes.")
     try:
         return (await machine.run(argv, env=_ENV)).text

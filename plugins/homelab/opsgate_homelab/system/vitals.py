@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from opsgate import Failed
-from opsgate_homelab.system.parts import Part
+from opsgate_homelab.system.scripts import ScriptOutput
 
 READ_VITALS = (
     "grep -s '' /proc/uptime /proc/loadavg /proc/meminfo /proc/pressure/memory;"
@@ -43,9 +43,9 @@ class Vitals:
         return round(100 * (1 - self.memory_available / self.memory_total))
 
 
-def parse_vitals(part: Part) -> Vitals:
+def parse_vitals(output: ScriptOutput) -> Vitals:
     def find(pattern: str) -> str:
-        found = re.search(pattern, part.text, re.MULTILINE)
+        found = re.search(pattern, output.text, re.MULTILINE)
         return found[1] if found else ""
 
     def memory(name: str) -> int:
@@ -55,7 +55,7 @@ def parse_vitals(part: Part) -> Vitals:
         return int(find(rf"arcstats:{name} +\d+ +(\d+)") or 0)
 
     if not (total := memory("MemTotal")):
-        raise Failed(part.reason if part.hung else "This needs Linux's /proc, which the host lacks.")
+        raise Failed(output.reason if output.hung else "This needs Linux's /proc, which the host lacks.")
     # ZFS gives its cache back on demand, yet the kernel does not count it as available.
     available = memory("MemAvailable") or memory("MemFree") + memory("Buffers") + memory("Cached")
     stall = find(r"^/proc/pressure/memory:some .*avg60=([\d.]+)")

@@ -15,7 +15,7 @@ _HOST_WIDE = re.compile(
     r"|systemd-(poweroff|reboot|soft-reboot|halt|kexec|exit|suspend.*|hibernate|hybrid-sleep|factory-reset.*)\.service"
 )
 # Without one of these, the gateway may be unable to reach the host.
-_LIFELINES = re.compile(
+_CONNECTIVITY_UNITS = re.compile(
     r"(sshd?|dropbear|networking|NetworkManager|systemd-networkd|dhcpcd|wpa_supplicant|iwd|tailscaled|zerotier-one"
     r"|netbird|wg-quick|openvpn(-client|-server)?|dbus(-broker)?)(@.*)?\.(service|socket)|.*\.(target|slice)"
 )
@@ -25,15 +25,15 @@ class UnitInput(HostInput):
     unit: UnitName
 
 
-class Status(UnitInput):
+class UnitStatusInput(UnitInput):
     lines: int = Field(10, ge=0, le=500)
 
 
 @flux.read("service", "status", scope="find")
-async def status(machine: Machine, params: Status) -> UnitStatus:
+async def status(machine: Machine, params: UnitStatusInput) -> UnitStatus:
     """A systemd unit's state, and the last `lines` of its journal. A bare name means NAME.service."""
     unit = await find_unit(machine, params.unit)
-    for warning in _stale_file(unit):
+    for warning in _stale_file_warnings(unit):
         machine.context.note(warning)
     return await with_log(machine, unit, params.lines)
 
@@ -163,9 +163,9 @@ async def _plan(machine: Machine, verb: Verb, unit: Unit, undo: Undo | None = No
     dangers = []
     if verb in ("start", "restart", "enable") and any(map(_HOST_WIDE.fullmatch, unit.names)):
         dangers.append(f"{unit.unit} can shut down {machine.name}, or change all that runs there.")
-    if verb in ("stop", "disable") and (lifelines := list(filter(_LIFELINES.fullmatch, names))):
-        dangers.append(f"Without {lifelines[0]}, {machine.name} may be out of reach, for an undo too.")
-    warnings = dangers + _stale_file(unit)
+    if verb in ("stop", "disable") and (needed := list(filter(_CONNECTIVITY_UNITS.fullmatch, names))):
+        dangers.append(f"Without {needed[0]}, {machine.name} may be out of reach, for an undo too.")
+    warnings = dangers + _stale_file_warnings(unit)
     if verb == "stop" and unit.triggered_by:
         warnings.append(f"{', '.join(unit.triggered_by)} can start it again.")
     effects = [f"{verb} {unit.unit} (now {unit.startup if verb in ('enable', 'disable') else unit.state})"]
@@ -198,7 +198,7 @@ async def _dependents(machine: Machine, unit: Unit) -> list[Unit]:
     return found
 
 
-def _stale_file(unit: Unit) -> list[str]:
+def _stale_file_warnings(unit: Unit) -> list[str]:
     if not unit.file_changed:
         return []
     return [f"{unit.path} has changed; systemd uses the old one until `systemctl daemon-reload`."]

@@ -11,7 +11,7 @@ from opsgate_homelab.tools import scout
 _SORT_KEYS = {"cpu": "cpu_percent", "mem": "memory_bytes", "pid": "pid", "time": "cpu_seconds"}
 
 
-class Ps(HostInput, Paged):
+class PsInput(HostInput, Paged):
     grep: str | None = Field(None, max_length=500)
     user: Word | None = None
     sort: Literal["cpu", "mem", "pid", "time"] = "cpu"
@@ -19,7 +19,7 @@ class Ps(HostInput, Paged):
 
 
 @scout.read("ps", scope="fleet")
-async def ps(context: Context, params: Ps) -> Page[Process]:
+async def ps(context: Context, params: PsInput) -> Page[Process]:
     """Processes, the busiest first.
 
     `grep` is a case-sensitive part of the command line. As in ps, `cpu_percent` is the average over the process's

@@ -1,18 +1,18 @@
 from functools import partial
 
 from opsgate import Context, HostInput, NotFound, Paged, Word, suggest
-from opsgate_homelab.health.report import Report, report
-from opsgate_homelab.health.subject import examine
-from opsgate_homelab.health.survey import survey
+from opsgate_homelab.health.by_name import check_by_name
+from opsgate_homelab.health.report import HealthReport, report
+from opsgate_homelab.health.runner import check_host
 from opsgate_homelab.tools import scout
 
 
-class Triage(HostInput, Paged):
+class TriageInput(HostInput, Paged):
     name: Word | None = None
 
 
 @scout.read("triage", scope="fleet")
-async def triage(context: Context, params: Triage) -> Report:
+async def triage(context: Context, params: TriageInput) -> HealthReport:
     """What is wrong on all hosts, the worst first, each with evidence and the next call. Start here.
 
     It checks that hosts answer; containers, stacks and systemd units; disks, mounts and ZFS pools; memory, the
@@ -21,10 +21,12 @@ async def triage(context: Context, params: Triage) -> Report:
     """
     hosts = context.hosts(params.host)
     if params.name is None:
-        checkups, problems = await context.each(hosts, partial(survey, groups=["containers", "services", "resources"]))
+        checkups, problems = await context.each(
+            hosts, partial(check_host, groups=["containers", "services", "resources"])
+        )
         return report(context, checkups.values(), problems)
-    others: set[str] = set()
-    checkups, problems = await context.each(hosts, partial(examine, name=params.name, others=others))
+    known_names: set[str] = set()
+    checkups, problems = await context.each(hosts, partial(check_by_name, name=params.name, known_names=known_names))
     found = report(context, checkups.values(), problems)
     if found.details or not checkups:
         return found
@@ -34,5 +36,5 @@ async def triage(context: Context, params: Triage) -> Report:
         context.note(f"{problem.host} was not searched: {problem.message}")
     raise NotFound(
         f"No container, stack or unit is named {params.name} on {', '.join(checkups)}.",
-        suggest(params.name, others, 10) if others else "Without `name`, triage checks everything.",
+        suggest(params.name, known_names, 10) if known_names else "Without `name`, triage checks everything.",
     )

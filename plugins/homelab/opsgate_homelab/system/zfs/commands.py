@@ -16,7 +16,7 @@ _POOL = r"[A-Za-z][A-Za-z0-9_.: -]*"
 _DATASET = rf"{_POOL}(/{_PART})*"
 
 
-def _shaped(pattern: str, example: str) -> AfterValidator:
+def _name_validator(pattern: str, example: str) -> AfterValidator:
     def check(name: str) -> str:
         if not re.fullmatch(pattern, name):
             raise ValueError(f"must be one name, such as {example}, of letters, digits and _ . : -")
@@ -25,9 +25,9 @@ def _shaped(pattern: str, example: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-PoolName = Annotated[str, Field(max_length=255), _shaped(_POOL, "tank")]
-DatasetName = Annotated[str, Field(max_length=255), _shaped(_DATASET, "tank/media")]
-SnapshotName = Annotated[str, Field(max_length=255), _shaped(rf"(({_DATASET})?@)?{_PART}", "tank/media@monday")]
+PoolName = Annotated[str, Field(max_length=255), _name_validator(_POOL, "tank")]
+DatasetName = Annotated[str, Field(max_length=255), _name_validator(_DATASET, "tank/media")]
+SnapshotName = Annotated[str, Field(max_length=255), _name_validator(rf"(({_DATASET})?@)?{_PART}", "tank/media@monday")]
 
 
 class NoExactNumbers(Failed):
@@ -49,11 +49,13 @@ async def read(machine: Machine, argv: Sequence[str]) -> str:
     done = await _run(machine, argv, sudo=False)
     if done.exit_code and is_refusal(done.error_text) and machine.host.sudo:
         done = await _run(machine, argv, sudo=True)
-    return _checked(machine, done)
+    return _output_or_raise(machine, done)
 
 
 async def change(machine: Machine, argv: Sequence[str]) -> None:
-    _checked(machine, await _run(machine, argv, sudo=machine.host.sudo, timeout=machine.context.limits.job_timeout))
+    _output_or_raise(
+        machine, await _run(machine, argv, sudo=machine.host.sudo, timeout=machine.context.limits.job_timeout)
+    )
 
 
 async def _run(machine: Machine, argv: Sequence[str], sudo: bool, timeout: float | None = None) -> Completed:
@@ -71,7 +73,7 @@ def _no_zfs(machine: Machine) -> MissingProgram:
     return MissingProgram(f"{machine.name} has no ZFS.", "scout df lists its filesystems.")
 
 
-def _checked(machine: Machine, done: Completed) -> str:
+def _output_or_raise(machine: Machine, done: Completed) -> str:
     if not done.exit_code:
         return done.text
     said = " ".join(done.error_text.partition("usage:")[0].split())[:500]

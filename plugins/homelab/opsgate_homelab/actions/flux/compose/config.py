@@ -3,7 +3,7 @@ import json
 from typing import Any, ClassVar
 
 from opsgate import MASK, HostResult, Machine, Offset, Page, Result
-from opsgate_homelab.actions.flux.compose.subject import ProjectOrPath
+from opsgate_homelab.actions.flux.compose.inputs import ProjectOrPathInput
 from opsgate_homelab.compose.definition import Definition, load
 from opsgate_homelab.compose.source import ComposeOperationError
 from opsgate_homelab.compose.stack import split_names
@@ -13,11 +13,11 @@ _SECTIONS = ("services", "networks", "volumes", "secrets", "configs")
 _COMMANDS = ("command", "entrypoint", "healthcheck", "post_start", "pre_stop")
 
 
-class Config(ProjectOrPath, Offset):
+class ComposeConfigInput(ProjectOrPathInput, Offset):
     pass
 
 
-class Entry(Result):
+class ConfigEntry(Result):
     section: str
     name: str
     definition: dict[str, Any]
@@ -31,7 +31,7 @@ class Entry(Result):
         return out.getvalue().rstrip()
 
 
-class ConfigPage(Page[Entry], HostResult):
+class ConfigPage(Page[ConfigEntry], HostResult):
     json_only: ClassVar = ("path",)
 
     project: str
@@ -42,7 +42,7 @@ class ConfigPage(Page[Entry], HostResult):
 
 
 @flux.read("compose", "config", scope="find")
-async def config(machine: Machine, params: Config) -> ConfigPage:
+async def config(machine: Machine, params: ComposeConfigInput) -> ConfigPage:
     """A project's definition, with its files merged, variables filled in and secrets masked.
 
     Commands and health checks keep their `${VARIABLES}`, since a password in one has no name to be known by.
@@ -59,7 +59,7 @@ async def config(machine: Machine, params: Config) -> ConfigPage:
         model = {"services": {name: model["services"][name] for name in definition.select(params.service)}}
     return ConfigPage(
         items=[
-            Entry(section=section, name=name, definition={k: v for k, v in spec.items() if v not in (None, {})})
+            ConfigEntry(section=section, name=name, definition={k: v for k, v in spec.items() if v not in (None, {})})
             for section in _SECTIONS
             for name, spec in model.get(section, {}).items()
         ],

@@ -2,9 +2,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from opsgate import Denied, Failed, Machine, NotFound, Plan, together
-from opsgate_homelab.actions.flux.compose.subject import ProjectInput
+from opsgate_homelab.actions.flux.compose.inputs import ProjectInput
 from opsgate_homelab.compose import labels
-from opsgate_homelab.compose.converge import stranded
+from opsgate_homelab.compose.converge import stranded_warnings
 from opsgate_homelab.compose.definition import Definition, load
 from opsgate_homelab.compose.stack import Stack, find_stack
 from opsgate_homelab.docker import resources
@@ -13,7 +13,7 @@ from opsgate_homelab.docker.models import ContainerSummary
 from opsgate_homelab.tools import flux
 
 
-class Down(ProjectInput):
+class DownInput(ProjectInput):
     remove_volumes: bool = False
     force: bool = False
 
@@ -30,7 +30,7 @@ class Leftovers:
 
 
 @flux.change("compose", "down", destroys=True, scope="find")
-async def down(machine: Machine, params: Down) -> Plan:
+async def down(machine: Machine, params: DownInput) -> Plan:
     """Remove a project's containers and networks, and with `remove_volumes` its data.
 
     The plan names everything that will go. What is external, or in use outside the project, stays. compose.up
@@ -48,7 +48,7 @@ async def down(machine: Machine, params: Down) -> Plan:
     if definition and stack.containers:
         unchanged = set(stack.record.services) - await definition.changed()
     others = [container for container in await engine.containers() if labels.project_of(container) != stack.name]
-    rest = await _leftovers(stack, definition, others, params.remove_volumes)
+    leftovers = await _leftovers(stack, definition, others, params.remove_volumes)
 
     async def remove(container: ContainerSummary) -> None:
         with suppress(NotFound):  # one started with --rm goes as it stops
@@ -61,58 +61,64 @@ async def down(machine: Machine, params: Down) -> Plan:
 
     async def apply() -> None:
         if definition:
-            stack.note_running({name: definition.digest(name) for name in definition.services if name in unchanged})
+            stack.record_digests({name: definition.digest(name) for name in definition.services if name in unchanged})
             if any("pre_stop" in spec for spec in definition.services.values()):  # only Compose runs these hooks
                 await definition.run("stop", services=[])
-        for group in reversed(labels.in_start_order(stack.everything)):
+        for group in reversed(labels.in_start_order(stack.all_containers)):
             await machine.context.progress(f"Removing {', '.join(container.name for container in group)}")
             await together(map(remove, group))
-        paths = [f"/networks/{id_}" for id_ in rest.networks.values()] + [f"/volumes/{name}" for name in rest.volumes]
+        paths = [f"/networks/{id_}" for id_ in leftovers.networks.values()] + [
+            f"/volumes/{name}" for name in leftovers.volumes
+        ]
         for path in paths:
             with suppress(NotFound):
                 await engine.call("DELETE", path, timeout=seconds)
 
     effects = [
-        *(f"remove container {container.name} ({container.state})" for container in stack.everything),
-        *(f"remove network {name}" for name in rest.networks),
-        *(f"remove volume {name} and its data" for name in rest.volumes),
+        *(f"remove container {container.name} ({container.state})" for container in stack.all_containers),
+        *(f"remove network {name}" for name in leftovers.networks),
+        *(f"remove volume {name} and its data" for name in leftovers.volumes),
     ]
     return Plan(
         effects,
         apply,
-        basis=[*(c.id for c in stack.everything), *rest.networks.values(), *map(" ".join, rest.volumes.items())],
+        basis=[
+            *(c.id for c in stack.all_containers),
+            *leftovers.networks.values(),
+            *map(" ".join, leftovers.volumes.items()),
+        ],
         locks=[stack.lock],
-        warnings=[*warnings, *rest.warnings, *stranded(stack.everything, others)] if effects else [],
+        warnings=[*warnings, *leftovers.warnings, *stranded_warnings(stack.all_containers, others)] if effects else [],
     )
 
 
 async def _leftovers(
     stack: Stack, definition: Definition | None, others: list[ContainerSummary], remove_volumes: bool
 ) -> Leftovers:
-    rest, model = Leftovers(), definition.model if definition else {}
+    leftovers, model = Leftovers(), definition.model if definition else {}
 
     def may_remove(kind: str, name: str, users: list[str]) -> bool:
         if any(entry.get("external") and entry["name"] == name for entry in model.get(f"{kind}s", {}).values()):
             return False
         if users:
-            rest.warnings.append(f"The {kind} {name} stays, since {', '.join(users)} uses it.")
+            leftovers.warnings.append(f"The {kind} {name} stays, since {', '.join(users)} uses it.")
         return not users
 
     for network in await resources.networks(stack.engine):
         is_own = network.labels.get(labels.PROJECT) == stack.name
         if is_own and may_remove("network", network.name, [other.name for other in others if network.serves(other)]):
-            rest.networks[network.name] = network.id
-    mounted = {mount.name: (c, mount) for c in stack.everything for mount in c.mounts if mount.type == "volume"}
+            leftovers.networks[network.name] = network.id
+    mounted = {mount.name: (c, mount) for c in stack.all_containers for mount in c.mounts if mount.type == "volume"}
     for volume in await resources.volumes(stack.engine):
         name = volume.name
         is_anonymous = volume.is_anonymous and name in mounted
         if remove_volumes and (is_anonymous or volume.labels.get(labels.PROJECT) == stack.name):
             if may_remove("volume", name, [other.name for other in others if volume.serves(other)]):
-                rest.volumes[name] = volume.created_at
+                leftovers.volumes[name] = volume.created_at
         elif is_anonymous:
             container, mount = mounted[name]
-            rest.warnings.append(
+            leftovers.warnings.append(
                 f"{container.name} keeps {mount.destination} in the unnamed volume {name[:12]}. It stays, but a new"
                 " container will start with an empty one."
             )
-    return rest
+    return leftovers

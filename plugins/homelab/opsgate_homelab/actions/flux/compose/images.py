@@ -1,21 +1,21 @@
 from opsgate import Failed, HostResult, Machine, Plan, Result, flags, together
-from opsgate_homelab.actions.flux.compose.subject import ServiceInput
+from opsgate_homelab.actions.flux.compose.inputs import ServiceInput
 from opsgate_homelab.compose.definition import Definition, load
 from opsgate_homelab.compose.stack import find_stack
 from opsgate_homelab.docker.models import short_id
 from opsgate_homelab.tools import flux
 
 
-class ImageRow(Result):
+class ServiceImageRow(Result):
     service: str
     image: str
     id: str
     changed: bool
 
 
-class Images(HostResult):
+class ProjectImages(HostResult):
     project: str
-    images: list[ImageRow]
+    images: list[ServiceImageRow]
 
 
 @flux.change("compose", "pull", scope="find")
@@ -30,12 +30,12 @@ async def pull(machine: Machine, params: ServiceInput) -> Plan:
     return _plan(definition, services, effects, "pull")
 
 
-class Build(ServiceInput):
+class ComposeBuildInput(ServiceInput):
     no_cache: bool = False
 
 
 @flux.change("compose", "build", destroys=True, scope="find")
-async def build(machine: Machine, params: Build) -> Plan:
+async def build(machine: Machine, params: ComposeBuildInput) -> Plan:
     """Build a project's images. Its containers stay as they are until compose.up."""
     definition = await load(await find_stack(machine, params.project), services=params.services)
     services = [name for name in definition.select(params.service) if definition.is_built(name)]
@@ -54,13 +54,13 @@ def _plan(definition: Definition, services: list[str], effects: list[str], *word
         images = await together(stack.engine.image(definition.image(name)) for name in services)
         return [short_id(image.id) if image else "" for image in images]
 
-    async def apply() -> Images:
+    async def apply() -> ProjectImages:
         before = await ids()
         await definition.run(*words, services=services)
         rows = [
-            ImageRow(service=name, image=definition.image(name), id=new, changed=new != old)
+            ServiceImageRow(service=name, image=definition.image(name), id=new, changed=new != old)
             for name, old, new in zip(services, before, await ids(), strict=True)
         ]
-        return Images(project=stack.name, images=rows)
+        return ProjectImages(project=stack.name, images=rows)
 
     return Plan(effects, apply, basis=[*effects, *map(definition.digest, services)], locks=[stack.lock])

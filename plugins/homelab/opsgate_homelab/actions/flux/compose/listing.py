@@ -1,19 +1,19 @@
 from typing import ClassVar
 
 from opsgate import HostInput, HostResult, Machine, Page, Paged
-from opsgate_homelab.actions.flux.compose.results import ServiceRow
-from opsgate_homelab.actions.flux.compose.subject import ProjectInput
+from opsgate_homelab.actions.flux.compose.inputs import ProjectInput
+from opsgate_homelab.actions.flux.compose.results import ServiceContainerRow
 from opsgate_homelab.compose import labels
 from opsgate_homelab.compose.stack import Stack, all_stacks, find_stack
 from opsgate_homelab.docker.client import engine_of
 from opsgate_homelab.tools import flux
 
 
-class ListProjects(HostInput, Paged):
+class ListProjectsInput(HostInput, Paged):
     name_filter: str | None = None
 
 
-class Refresh(HostInput, Paged):
+class RefreshInput(HostInput, Paged):
     pass
 
 
@@ -40,7 +40,7 @@ def _row(stack: Stack) -> ProjectRow:
 
 
 @flux.read("compose", "list")
-async def list_projects(machine: Machine, params: ListProjects) -> list[ProjectRow]:
+async def list_projects(machine: Machine, params: ListProjectsInput) -> list[ProjectRow]:
     """List Compose projects: running, partial or stopped.
 
     Those without containers are the ones that were seen running before, and the ones under `compose_paths`.
@@ -50,16 +50,16 @@ async def list_projects(machine: Machine, params: ListProjects) -> list[ProjectR
 
 
 @flux.read("compose", "refresh")
-async def refresh(machine: Machine, params: Refresh) -> list[ProjectRow]:
+async def refresh(machine: Machine, params: RefreshInput) -> list[ProjectRow]:
     """Search `compose_paths` again, and list the projects."""
     return [_row(stack) for stack in await all_stacks(await engine_of(machine), fresh=True)]
 
 
-class Status(ProjectInput, Paged):
+class ProjectStatusInput(ProjectInput, Paged):
     service_filter: str | None = None
 
 
-class StatusPage(Page[ServiceRow], HostResult):
+class ProjectStatusPage(Page[ServiceContainerRow], HostResult):
     json_only: ClassVar = ("config_files", "env_files")
 
     project: str
@@ -70,12 +70,12 @@ class StatusPage(Page[ServiceRow], HostResult):
 
 
 @flux.read("compose", "status", scope="find")
-async def status(machine: Machine, params: Status) -> StatusPage:
+async def status(machine: Machine, params: ProjectStatusInput) -> ProjectStatusPage:
     """A project's containers, with their state, health and ports."""
     stack = await find_stack(machine, params.project)
     wanted = (params.service_filter or "").lower()
-    return StatusPage(
-        items=[ServiceRow.of(c) for c in stack.containers if wanted in labels.service_of(c).lower()],
+    return ProjectStatusPage(
+        items=[ServiceContainerRow.of(c) for c in stack.containers if wanted in labels.service_of(c).lower()],
         project=stack.name,
         status=labels.state_of(stack.containers),
         path=stack.source.folder,

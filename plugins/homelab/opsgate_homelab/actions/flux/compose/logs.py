@@ -1,5 +1,5 @@
 from opsgate import Machine, NotFound, Page, together
-from opsgate_homelab.actions.flux.compose.subject import ServiceInput
+from opsgate_homelab.actions.flux.compose.inputs import ServiceInput
 from opsgate_homelab.compose import labels
 from opsgate_homelab.compose.stack import find_stack
 from opsgate_homelab.docker.errors import EngineError
@@ -8,12 +8,12 @@ from opsgate_homelab.logs.lines import LogRow, TimedLogInput
 from opsgate_homelab.tools import flux
 
 
-class Logs(ServiceInput, TimedLogInput):
+class ComposeLogsInput(ServiceInput, TimedLogInput):
     pass
 
 
 @flux.read("compose", "logs", scope="find")
-async def logs(machine: Machine, params: Logs) -> Page[LogRow]:
+async def logs(machine: Machine, params: ComposeLogsInput) -> Page[LogRow]:
     """The last lines of a project's containers, merged by time. `grep` searches the whole logs first."""
     stack = await find_stack(machine, params.project)
     if not stack.containers:
@@ -21,7 +21,7 @@ async def logs(machine: Machine, params: Logs) -> Page[LogRow]:
 
     async def read(container: ContainerSummary) -> list[LogRow]:
         service = labels.service_of(container)
-        source = service if len(stack.of(service)) == 1 else container.name
+        source = service if len(stack.containers_of(service)) == 1 else container.name
         try:
             return await stack.engine.last_logs(container.id, params, source=source)
         except (EngineError, NotFound) as error:

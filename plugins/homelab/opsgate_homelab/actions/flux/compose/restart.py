@@ -1,6 +1,6 @@
 from opsgate import Failed, Machine, Plan, together
+from opsgate_homelab.actions.flux.compose.inputs import ServiceInput
 from opsgate_homelab.actions.flux.compose.results import StackResult
-from opsgate_homelab.actions.flux.compose.subject import ServiceInput
 from opsgate_homelab.compose import labels
 from opsgate_homelab.compose.stack import find_stack
 from opsgate_homelab.tools import flux

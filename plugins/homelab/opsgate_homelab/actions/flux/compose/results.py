@@ -8,7 +8,7 @@ from opsgate_homelab.compose.stack import Stack
 from opsgate_homelab.docker.models import ContainerSummary, short_id
 
 
-class ServiceRow(Result):
+class ServiceContainerRow(Result):
     json_only: ClassVar = ("id", "state")
 
     service: str
@@ -36,9 +36,9 @@ class ServiceRow(Result):
 class StackResult(HostResult):
     project: str
     status: labels.StackState
-    containers: list[ServiceRow]
+    containers: list[ServiceContainerRow]
 
     @classmethod
     def of(cls, stack: Stack) -> Self:
-        rows = [ServiceRow.of(container) for container in stack.containers]
+        rows = [ServiceContainerRow.of(container) for container in stack.containers]
         return cls(project=stack.name, status=labels.state_of(stack.containers), containers=rows)

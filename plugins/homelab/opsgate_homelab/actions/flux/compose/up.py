@@ -3,20 +3,20 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from opsgate import Failed, Machine, Plan, flags
+from opsgate_homelab.actions.flux.compose.inputs import ProjectOrPathInput, ServiceInput
 from opsgate_homelab.actions.flux.compose.results import StackResult
-from opsgate_homelab.actions.flux.compose.subject import ProjectOrPath, ServiceInput
 from opsgate_homelab.compose.converge import converge
 from opsgate_homelab.compose.definition import Definition, load
 from opsgate_homelab.compose.stack import find_stack, split_names
 from opsgate_homelab.tools import flux
 
 
-class Up(ProjectOrPath):
+class UpInput(ProjectOrPathInput):
     detach: bool = Field(True, description="false waits until the services are healthy")
 
 
 @flux.change("compose", "up", scope="find")
-async def up(machine: Machine, params: Up) -> Plan:
+async def up(machine: Machine, params: UpInput) -> Plan:
     """Start a project as it was started before, or a new stack at `path`.
 
     It is destroy when it builds, recreates a container, or creates one from a definition that has not run yet.
@@ -46,14 +46,18 @@ async def _plan(
         forced = flags(force_recreate=force and bool(change.recreated))
         await definition.run("up", *change.options, *options, *forced, services=change.named)
         after = await stack.reread()
-        after.note_running(digests)
+        after.record_digests(digests)
         return StackResult.of(after)
 
     return Plan(
         change.effects,
         apply,
         destroys=change.destroys,
-        basis=[*change.effects, *digests.values(), *(container.id for container in stack.of(*change.services))],
+        basis=[
+            *change.effects,
+            *digests.values(),
+            *(container.id for container in stack.containers_of(*change.services)),
+        ],
         locks=[stack.lock],
         warnings=change.warnings,
         result=None if change.effects else StackResult.of(stack),

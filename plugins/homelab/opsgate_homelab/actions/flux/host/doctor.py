@@ -2,22 +2,22 @@ from functools import partial
 from typing import get_args
 
 from opsgate import Context, HostInput, Paged
-from opsgate_homelab.health.report import Report, report
-from opsgate_homelab.health.survey import Group, survey
+from opsgate_homelab.health.report import HealthReport, report
+from opsgate_homelab.health.runner import CheckGroup, check_host
 from opsgate_homelab.tools import flux
 
 
-class Doctor(HostInput, Paged):
-    checks: list[Group] | None = None
+class DoctorInput(HostInput, Paged):
+    checks: list[CheckGroup] | None = None
 
 
 @flux.read("host", "doctor", scope="fleet")
-async def doctor(context: Context, params: Doctor) -> Report:
+async def doctor(context: Context, params: DoctorInput) -> HealthReport:
     """The checks of scout triage, and also journal errors, stuck processes and network set-up.
 
     `checks` picks some of them. `resources` covers disks, mounts, ZFS pools, memory, the clock and a pending reboot,
     and `docker` only whether the engine answers.
     """
-    work = partial(survey, groups=params.checks or get_args(Group))
+    work = partial(check_host, groups=params.checks or get_args(CheckGroup))
     checkups, problems = await context.each(context.hosts(params.host), work)
     return report(context, checkups.values(), problems)

@@ -3,5 +3,5 @@
 from opsgate import HostInput, Offset
 
 
-class EachHost(HostInput, Offset):
+class EachHostInput(HostInput, Offset):
     pass

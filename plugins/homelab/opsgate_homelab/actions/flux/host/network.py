@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from pydantic import Field
 
 from opsgate import Failed, HostResult, Machine, MissingProgram
-from opsgate_homelab.actions.flux.host.inputs import EachHost
-from opsgate_homelab.system.parts import run_parts
+from opsgate_homelab.actions.flux.host.inputs import EachHostInput
+from opsgate_homelab.system.scripts import run_scripts
 from opsgate_homelab.tools import flux
 
 # BusyBox's ip has no JSON, but its one-line form is the same as iproute2's.
 _IP = {"links": "ip -o link", "addresses": "ip -o addr", "routes": "ip route; ip -6 route"}
 
 
-class Network(EachHost):
+class HostNetworkInput(EachHostInput):
     all: bool = False
 
 
@@ -26,18 +26,18 @@ class Interface(HostResult):
 
 
 @flux.read("host", "network")
-async def network(machine: Machine, params: Network) -> list[Interface]:
+async def network(machine: Machine, params: HostNetworkInput) -> list[Interface]:
     """Network interfaces, with their addresses and default gateways.
 
     Containers' veth ends are listed only with `all`.
     """
-    parts = await run_parts(machine, _IP)
-    if parts["links"].ok:
-        found = parse_ip(parts["links"].lines, parts["addresses"].lines, parts["routes"].lines)
-    elif parts["links"].missing:
+    outputs = await run_scripts(machine, _IP)
+    if outputs["links"].ok:
+        found = parse_ip(outputs["links"].lines, outputs["addresses"].lines, outputs["routes"].lines)
+    elif outputs["links"].missing:
         found = await _from_ifconfig(machine)
     else:
-        raise Failed(f"ip failed on {machine.name}: {parts['links'].reason}")
+        raise Failed(f"ip failed on {machine.name}: {outputs['links'].reason}")
     return [interface for interface in found if params.all or not interface.name.startswith("veth")]
 
 

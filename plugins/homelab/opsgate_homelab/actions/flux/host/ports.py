@@ -10,32 +10,33 @@ from opsgate_homelab.docker.models import PROJECT_LABEL, Container, ContainerSum
 from opsgate_homelab.tools import flux
 
 Protocol = Literal["tcp", "udp"]
-State = Literal["listening", "bound", "reserved"]
-Source = Literal["host", "docker", "compose"]
+PortState = Literal["listening", "bound", "reserved"]
+PortSource = Literal["host", "docker", "compose"]
 
 _ANY = ("", "*", "0.0.0.0", "::")
 _SOCKET = re.compile(r"(tcp|udp)(?:4|6|46)? +(?:([A-Z-]+) +)?\d+ +\d+ +(\S*)[:.](\d+) +\S*[:.]\* *(.*)")
 
 
+# The name of this class appears in validation errors.
 class Filter(Input):
     protocol: Protocol | None = None
-    state: State | None = None
-    source: Source | None = None
+    state: PortState | None = None
+    source: PortSource | None = None
 
 
-class Ports(HostInput, Paged):
+class PortsInput(HostInput, Paged):
     filter: Filter | None = None
     port: int | None = Field(None, ge=1, le=65535)
     sudo: bool = False
     limit: int = Field(100, ge=1, le=1000)
 
 
-class Port(HostResult):
+class PortRow(HostResult):
     port: int
     protocol: str
     addresses: list[str]
-    state: State
-    source: Source = "host"
+    state: PortState
+    source: PortSource = "host"
     process: str | None = None
     container: str | None = None
     container_port: int | None = None
@@ -43,13 +44,13 @@ class Port(HostResult):
 
 
 @flux.read("host", "ports")
-async def ports(machine: Machine, params: Ports) -> list[Port]:
+async def ports(machine: Machine, params: PortsInput) -> list[PortRow]:
     """The ports in use on each host, and the process or container behind each.
 
     A TCP port is `listening` and a UDP port `bound`. `reserved` is one that a stopped container will take when it
     starts. Other users' processes are named only with `sudo`.
     """
-    sockets, published = await together([_sockets(machine, params.sudo), _published(machine)])
+    sockets, published = await together([_host_ports(machine, params.sudo), _container_ports(machine)])
     # Docker's proxy holds a socket for each published port.
     taken = {
         (row.port, row.protocol, address) for row in published if row.state != "reserved" for address in row.addresses
@@ -66,7 +67,7 @@ async def ports(machine: Machine, params: Ports) -> list[Port]:
     return rows
 
 
-def parse_sockets(text: str) -> list[Port]:
+def parse_sockets(text: str) -> list[PortRow]:
     """What `ss -tulnp` or any `netstat -an` prints."""
     rows = []
     for found in filter(None, (_SOCKET.fullmatch(line.strip()) for line in text.split("\n"))):
@@ -78,7 +79,7 @@ def parse_sockets(text: str) -> list[Port]:
     return rows
 
 
-async def _sockets(machine: Machine, sudo: bool) -> list[Port]:
+async def _host_ports(machine: Machine, sudo: bool) -> list[PortRow]:
     for argv in (["ss", "-tulnp"], ["netstat", "-an"]):
         try:
             return parse_sockets((await machine.run(argv, sudo=sudo)).text)
@@ -87,7 +88,7 @@ async def _sockets(machine: Machine, sudo: bool) -> list[Port]:
     raise MissingProgram(f"{machine.name} has neither ss nor netstat.", "Install iproute2 there.")
 
 
-async def _published(machine: Machine) -> list[Port]:
+async def _container_ports(machine: Machine) -> list[PortRow]:
     try:
         engine = await engine_of(machine)
         rows = await engine.containers()
@@ -99,39 +100,42 @@ async def _published(machine: Machine) -> list[Port]:
     except OpsError as error:
         machine.context.note(f"Containers' ports were not looked up. {error.message}")
         return []
-    return [*(port for row in rows for port in _open(row)), *(port for each in stopped for port in _reserved(each))]
+    return [
+        *(port for row in rows for port in _published_ports(row)),
+        *(port for each in stopped for port in _reserved_ports(each)),
+    ]
 
 
-def _open(row: ContainerSummary) -> Iterator[Port]:
+def _published_ports(row: ContainerSummary) -> Iterator[PortRow]:
     for each in row.ports:
         if each.public_port and row.state in ("running", "paused"):
-            yield _owned(_port(each.public_port, each.type, each.ip), row.name, each.private_port, row.labels)
+            yield _with_container(_port(each.public_port, each.type, each.ip), row.name, each.private_port, row.labels)
 
 
-def _reserved(container: Container) -> Iterator[Port]:
+def _reserved_ports(container: Container) -> Iterator[PortRow]:
     for inner, bindings in (container.raw["HostConfig"].get("PortBindings") or {}).items():
         number, _, protocol = inner.partition("/")
         for binding in bindings or ():
             if binding["HostPort"].isdigit() and int(binding["HostPort"]):  # else Docker picks one at each start
                 port = _port(int(binding["HostPort"]), protocol or "tcp", binding["HostIp"])
                 port.state = "reserved"
-                yield _owned(port, container.name, int(number), container.config.labels)
+                yield _with_container(port, container.name, int(number), container.config.labels)
 
 
-def _port(number: int, protocol: str, address: str) -> Port:
-    state: State = "bound" if protocol == "udp" else "listening"
-    return Port(port=number, protocol=protocol, addresses=["*" if address in _ANY else address], state=state)
+def _port(number: int, protocol: str, address: str) -> PortRow:
+    state: PortState = "bound" if protocol == "udp" else "listening"
+    return PortRow(port=number, protocol=protocol, addresses=["*" if address in _ANY else address], state=state)
 
 
-def _owned(port: Port, container: str, inner: int, labels: dict[str, str]) -> Port:
+def _with_container(port: PortRow, container: str, inner: int, labels: dict[str, str]) -> PortRow:
     port.container, port.container_port, port.project = container, inner, labels.get(PROJECT_LABEL)
     port.source = "compose" if port.project else "docker"
     return port
 
 
-def _merged(rows: list[Port]) -> list[Port]:
+def _merged(rows: list[PortRow]) -> list[PortRow]:
     """One row for each port and owner, with all of its addresses."""
-    merged: dict[tuple[int, str, str, str], Port] = {}
+    merged: dict[tuple[int, str, str, str], PortRow] = {}
     for row in rows:
         kept = merged.setdefault((row.port, row.protocol, row.container or "", row.process or ""), row)
         kept.addresses = sorted({*kept.addresses, *row.addresses})

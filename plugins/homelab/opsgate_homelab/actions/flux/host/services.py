@@ -9,14 +9,14 @@ from opsgate_homelab.tools import flux
 _STATES = {"running": ("running",), "stopped": ("stopped",), "failed": ("failed", "restarting")}
 
 
-class Services(HostInput, Paged):
+class ServicesInput(HostInput, Paged):
     service: Word | None = None
     state: Literal["all", "running", "stopped", "failed"] = "all"
     limit: int = Field(50, ge=1, le=1000)
 
 
 @flux.read("host", "services", scope="fleet")
-async def services(context: Context, params: Services) -> Page[UnitRow]:
+async def services(context: Context, params: ServicesInput) -> Page[UnitRow]:
     """systemd services, the failed ones first.
 
     `service` is a part of the name, in any case, and also finds timers, sockets and other units. `active` is a unit
@@ -31,7 +31,7 @@ async def services(context: Context, params: Services) -> Page[UnitRow]:
     return Page(items=rows, errors=errors)
 
 
-async def _matching(machine: Machine, params: Services) -> list[UnitRow]:
+async def _matching(machine: Machine, params: ServicesInput) -> list[UnitRow]:
     options = ["--all"] if params.service else ["--all", "--type=service"]
     rows = await list_units(machine, *options)
     if params.state == "stopped" or (params.service and params.state == "all"):  # reading every unit file is slow

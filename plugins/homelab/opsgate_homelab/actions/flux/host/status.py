@@ -1,7 +1,7 @@
 from opsgate import Context, HostResult, Machine, OpsError, Page, Unreachable, together
-from opsgate_homelab.actions.flux.host.inputs import EachHost
+from opsgate_homelab.actions.flux.host.inputs import EachHostInput
 from opsgate_homelab.docker.client import engine_of
-from opsgate_homelab.system.parts import run_parts
+from opsgate_homelab.system.scripts import run_scripts
 from opsgate_homelab.tools import flux
 
 
@@ -16,7 +16,7 @@ class HostStatus(HostResult):
 
 
 @flux.read("host", "status", scope="fleet")
-async def status(context: Context, params: EachHost) -> Page[HostStatus]:
+async def status(context: Context, params: EachHostInput) -> Page[HostStatus]:
     """Whether each host answers, with its Docker version and container counts."""
     hosts = context.hosts(params.host)
     rows, errors = await context.each(hosts, _status)
@@ -47,7 +47,7 @@ async def _status(machine: Machine) -> HostStatus:
 
     async def ping() -> None:
         """On a host that has stopped answering, this fails much sooner than a request to its engine would."""
-        await run_parts(machine, {})
+        await run_scripts(machine, {})
 
     await together([ping(), count()])
     return row

@@ -7,11 +7,11 @@ from typing import ClassVar
 from pydantic import ByteSize
 
 from opsgate import Failed, HostResult, Machine
-from opsgate_homelab.actions.flux.host.inputs import EachHost
-from opsgate_homelab.system.disks import Disk, distinct, measure_all, read_table
-from opsgate_homelab.system.formatting import span
+from opsgate_homelab.actions.flux.host.inputs import EachHostInput
+from opsgate_homelab.system.disks import Disk, distinct, measure_all, read_mount_table
+from opsgate_homelab.system.formatting import format_duration
 from opsgate_homelab.system.mounts import READ_TABLE
-from opsgate_homelab.system.parts import Part, run_parts, run_script
+from opsgate_homelab.system.scripts import ScriptOutput, run_script, run_scripts
 from opsgate_homelab.system.vitals import READ_VITALS, Vitals, parse_vitals
 from opsgate_homelab.tools import flux
 
@@ -27,7 +27,7 @@ _INFO = {
 _CPU_SAMPLES = "head -n 1 /proc/stat; sleep 0.25 2>/dev/null || sleep 1; head -n 1 /proc/stat"
 
 
-class Info(HostResult):
+class HostInfo(HostResult):
     hostname: str
     os: str
     kernel: str
@@ -40,14 +40,14 @@ class Info(HostResult):
 
 
 @flux.read("host", "info")
-async def info(machine: Machine, params: EachHost) -> Info:
+async def info(machine: Machine, params: EachHostInput) -> HostInfo:
     """Each host's operating system, kernel and hardware."""
-    parts = await run_parts(machine, _INFO)
-    if len(parts["uname"].lines) != 4:
-        raise Failed(f"uname failed on {machine.name}: {parts['uname'].reason}")
-    hostname, system, release, architecture = parts["uname"].lines
-    answers = {name: part.text for name, part in parts.items() if part.ok and part.text}
-    found = Info(
+    outputs = await run_scripts(machine, _INFO)
+    if len(outputs["uname"].lines) != 4:
+        raise Failed(f"uname failed on {machine.name}: {outputs['uname'].reason}")
+    hostname, system, release, architecture = outputs["uname"].lines
+    answers = {name: output.text for name, output in outputs.items() if output.ok and output.text}
+    found = HostInfo(
         hostname=hostname,
         os=answers.get("os", system),
         kernel=f"{system} {release}",
@@ -57,7 +57,7 @@ async def info(machine: Machine, params: EachHost) -> Info:
         init=answers.get("init"),
     )
     if system == "Linux":
-        vitals = parse_vitals(parts["vitals"])
+        vitals = parse_vitals(outputs["vitals"])
         found.cpus, found.memory_bytes = vitals.cpus, ByteSize(vitals.memory_total)
     return found
 
@@ -74,14 +74,14 @@ class Uptime(HostResult):
 
 
 @flux.read("host", "uptime")
-async def uptime(machine: Machine, params: EachHost) -> Uptime:
+async def uptime(machine: Machine, params: EachHostInput) -> Uptime:
     """How long each host has been up, and its load over 1, 5 and 15 minutes."""
     return _uptime(parse_vitals(await run_script(machine, READ_VITALS)))
 
 
 def _uptime(vitals: Vitals) -> Uptime:
     return Uptime(
-        uptime=span(vitals.uptime_seconds),
+        uptime=format_duration(vitals.uptime_seconds),
         uptime_seconds=vitals.uptime_seconds,
         booted=datetime.now(UTC).replace(microsecond=0) - timedelta(seconds=vitals.uptime_seconds),
         load=list(vitals.load),
@@ -89,7 +89,7 @@ def _uptime(vitals: Vitals) -> Uptime:
     )
 
 
-class Resources(Uptime):
+class HostResources(Uptime):
     cpu_percent: float | None
     memory_percent: int
     memory_total_bytes: ByteSize
@@ -113,19 +113,19 @@ class Resources(Uptime):
 
 
 @flux.read("host", "resources")
-async def resources(machine: Machine, params: EachHost) -> Resources:
+async def resources(machine: Machine, params: EachHostInput) -> HostResources:
     """Each host's CPU, load, memory and disk use.
 
     CPU use is sampled for a quarter of a second. Memory that ZFS's cache would give back counts as available. Of a
     ZFS pool only the fullest dataset is listed; scout df has them all.
     """
-    parts = await run_parts(machine, {"vitals": READ_VITALS, "cpu": _CPU_SAMPLES, "table": READ_TABLE})
-    vitals = parse_vitals(parts["vitals"])
-    measured = await measure_all(machine, parts["table"])
+    outputs = await run_scripts(machine, {"vitals": READ_VITALS, "cpu": _CPU_SAMPLES, "table": READ_TABLE})
+    vitals = parse_vitals(outputs["vitals"])
+    measured = await measure_all(machine, outputs["table"])
     disks = {disk.pool or disk.mount: disk for disk in _emptiest_first(measured)}  # a pool's fullest dataset wins
-    return Resources(
+    return HostResources(
         **dict(_uptime(vitals)),
-        cpu_percent=_cpu_percent(parts["cpu"]),
+        cpu_percent=_cpu_percent(outputs["cpu"]),
         memory_percent=vitals.memory_percent,
         memory_total_bytes=ByteSize(vitals.memory_total),
         memory_available_bytes=ByteSize(vitals.memory_available),
@@ -139,7 +139,7 @@ def _emptiest_first(disks: list[Disk]) -> list[Disk]:
     return sorted(distinct(disks), key=lambda disk: disk.used_bytes or 0)
 
 
-def _cpu_percent(samples: Part) -> float | None:
+def _cpu_percent(samples: ScriptOutput) -> float | None:
     rows = [[int(ticks) for ticks in line.split()[1:9]] for line in samples.lines if re.match(r"cpu +\d", line)]
     if len(rows) != 2:
         return None
@@ -148,21 +148,21 @@ def _cpu_percent(samples: Part) -> float | None:
     return round(100 * (1 - idle / sum(spent)), 1) if sum(spent) else None
 
 
-class Mounts(EachHost):
+class MountsInput(EachHostInput):
     all: bool = False
 
 
-class Mounted(Disk):
+class MountRow(Disk):
     json_only: ClassVar = ("options", "inodes_percent", "used_bytes")
 
     mode: str
 
 
 @flux.read("host", "mounts")
-async def mounts(machine: Machine, params: Mounts) -> list[Mounted]:
+async def mounts(machine: Machine, params: MountsInput) -> list[MountRow]:
     """What is mounted where, how full it is, and whether it answers.
 
     The kernel's own filesystems and those inside containers are listed only with `all`.
     """
-    disks = await measure_all(machine, await read_table(machine), everything=params.all)
-    return [Mounted(**dict(disk), mode=disk.options[:2]) for disk in disks]
+    disks = await measure_all(machine, await read_mount_table(machine), everything=params.all)
+    return [MountRow(**dict(disk), mode=disk.options[:2]) for disk in disks]

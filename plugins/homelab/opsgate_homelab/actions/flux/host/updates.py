@@ -2,7 +2,7 @@ from pydantic import Field
 
 from opsgate import Context, HostInput, HostResult, Machine, Page, Paged
 from opsgate_homelab.system.packages import FIND_MANAGER, MANAGERS, Package, list_pending
-from opsgate_homelab.system.parts import run_parts
+from opsgate_homelab.system.scripts import run_scripts
 from opsgate_homelab.system.vitals import READ_REBOOT
 from opsgate_homelab.tools import flux
 
@@ -13,7 +13,7 @@ class UpdatesInput(HostInput, Paged):
     limit: int = Field(50, ge=1, le=1000)
 
 
-class HostUpdates(HostResult):
+class HostPackageSummary(HostResult):
     manager: str | None = None
     pending: int | None = None
     security: int | None = None
@@ -23,15 +23,15 @@ class HostUpdates(HostResult):
     note: str | None = None
 
 
-class Updates(Page[Package]):
-    hosts: list[HostUpdates]
+class PendingPackagesPage(Page[Package]):
+    hosts: list[HostPackageSummary]
 
     def text(self) -> str | None:
         return None if self.total else "\n".join(map(_summary, self.hosts))
 
 
 @flux.read("host", "updates", scope="fleet")
-async def updates(context: Context, params: UpdatesInput) -> Updates:
+async def updates(context: Context, params: UpdatesInput) -> PendingPackagesPage:
     """Pending package updates, security ones first, and whether a reboot is needed.
 
     It asks apt, dnf, zypper, apk or pacman what they already know. It fetches no package lists, and says how old
@@ -39,13 +39,13 @@ async def updates(context: Context, params: UpdatesInput) -> Updates:
     """
     answers, errors = await context.each(context.hosts(params.host), _pending, need_one=True)
     packages = sorted((row for _, rows in answers.values() for row in rows), key=lambda row: not row.security)
-    return Updates(items=packages, hosts=[summary for summary, _ in answers.values()], errors=errors)
+    return PendingPackagesPage(items=packages, hosts=[summary for summary, _ in answers.values()], errors=errors)
 
 
-async def _pending(machine: Machine) -> tuple[HostUpdates, list[Package]]:
-    parts = await run_parts(machine, {"manager": FIND_MANAGER, "reboot": READ_REBOOT})
-    name, reboot = parts["manager"].text, parts["reboot"]
-    summary = HostUpdates(host=machine.name, reboot_needed=None, reboot_reason=None)
+async def _pending(machine: Machine) -> tuple[HostPackageSummary, list[Package]]:
+    outputs = await run_scripts(machine, {"manager": FIND_MANAGER, "reboot": READ_REBOOT})
+    name, reboot = outputs["manager"].text, outputs["reboot"]
+    summary = HostPackageSummary(host=machine.name, reboot_needed=None, reboot_reason=None)
     if reboot.ok:
         summary.reboot_needed = bool(reboot.text)
         summary.reboot_reason = reboot.text or None
@@ -67,7 +67,7 @@ async def _pending(machine: Machine) -> tuple[HostUpdates, list[Package]]:
     return summary, pending.packages
 
 
-def _summary(host: HostUpdates) -> str:
+def _summary(host: HostPackageSummary) -> str:
     packages = host.note or f"No updates are pending, by package lists that are {host.lists_age_days} days old."
     reboot = f" A reboot is needed: {host.reboot_reason}." if host.reboot_needed else ""
     return f"{host.host}: {packages}{reboot}"

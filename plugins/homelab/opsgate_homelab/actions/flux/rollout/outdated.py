@@ -4,49 +4,49 @@ from typing import ClassVar, get_args
 from pydantic import Field
 
 from opsgate import HostInput, HostResult, Machine, Paged, Word
-from opsgate_homelab.actions.flux.compose.subject import ProjectName
+from opsgate_homelab.actions.flux.compose.inputs import ProjectName
 from opsgate_homelab.actions.flux.container.subject import CONTAINER_ID
 from opsgate_homelab.compose import labels
 from opsgate_homelab.compose.stack import find_stack, with_containers
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.models import Container
-from opsgate_homelab.rollout.registry import Status, standings
+from opsgate_homelab.rollout.registry import ImageStatus, check_images
 from opsgate_homelab.tools import flux
 
 
-class Outdated(HostInput, Paged):
+class OutdatedInput(HostInput, Paged):
     limit: int = Field(100, ge=1, le=100, description=Paged.model_fields["limit"].description)
 
 
-class OutdatedProjects(Outdated):
+class OutdatedProjectsInput(OutdatedInput):
     project: ProjectName | None = None
 
 
-class OutdatedContainers(Outdated):
+class OutdatedContainersInput(OutdatedInput):
     container_id: Word | None = Field(None, description=CONTAINER_ID)
 
 
 class OutdatedRow(HostResult):
     json_only: ClassVar = ("digest", "latest_digest")
 
-    status: Status
+    status: ImageStatus
     image: str
     digest: str | None
     latest_digest: str | None
     detail: str
 
 
-class ServiceRow(OutdatedRow):
+class OutdatedServiceRow(OutdatedRow):
     project: str
     service: str
 
 
-class ContainerRow(OutdatedRow):
+class OutdatedContainerRow(OutdatedRow):
     name: str
 
 
 @flux.read("compose", "outdated", scope=lambda params: "find" if params.project else "each")
-async def outdated_projects(machine: Machine, params: OutdatedProjects) -> list[ServiceRow]:
+async def outdated_projects(machine: Machine, params: OutdatedProjectsInput) -> list[OutdatedServiceRow]:
     """Which services have a newer image in their registry. It pulls nothing.
 
     `status` is outdated, current, pinned (to a digest), local (built on the host) or unknown. Without `project`, it
@@ -61,7 +61,7 @@ async def outdated_projects(machine: Machine, params: OutdatedProjects) -> list[
         ]
     containers = await engine.inspect_all([container.id for stack in stacks for container in stack.containers])
     rows = [
-        ServiceRow(
+        OutdatedServiceRow(
             project=c.config.labels[labels.PROJECT], service=c.config.labels.get(labels.SERVICE, ""), **dict(row)
         )
         for c, row in await _rows(engine, containers)
@@ -71,7 +71,7 @@ async def outdated_projects(machine: Machine, params: OutdatedProjects) -> list[
 
 
 @flux.read("container", "outdated", scope=lambda params: "find" if params.container_id else "each")
-async def outdated_containers(machine: Machine, params: OutdatedContainers) -> list[ContainerRow]:
+async def outdated_containers(machine: Machine, params: OutdatedContainersInput) -> list[OutdatedContainerRow]:
     """Which running containers have a newer image in their registry. It pulls nothing.
 
     `status` is outdated, current, pinned (to a digest), local (built on the host) or unknown.
@@ -81,21 +81,23 @@ async def outdated_containers(machine: Machine, params: OutdatedContainers) -> l
         containers = [await engine.find(params.container_id)]
     else:
         containers = await engine.inspect_all([row.id for row in await engine.containers() if labels.is_up(row)])
-    return [ContainerRow(name=container.name, **dict(row)) for container, row in await _rows(engine, containers)]
+    return [
+        OutdatedContainerRow(name=container.name, **dict(row)) for container, row in await _rows(engine, containers)
+    ]
 
 
 async def _rows(engine: Engine, containers: Sequence[Container]) -> list[tuple[Container, OutdatedRow]]:
     """The outdated ones first."""
-    found = await standings(engine, containers)
+    found = await check_images(engine, containers)
     rows = []
-    for container in sorted(containers, key=lambda container: get_args(Status).index(found[container.id].status)):
-        standing = found[container.id]
+    for container in sorted(containers, key=lambda container: get_args(ImageStatus).index(found[container.id].status)):
+        image_check = found[container.id]
         row = OutdatedRow(
-            status=standing.status,
+            status=image_check.status,
             image=container.config.image,
-            digest=standing.digest,
-            latest_digest=standing.latest,
-            detail=standing.detail,
+            digest=image_check.digest,
+            latest_digest=image_check.latest,
+            detail=image_check.detail,
         )
         rows.append((container, row))
     return rows

@@ -18,8 +18,8 @@ from opsgate import (
     together,
 )
 from opsgate_homelab.compose.stack import split_names
-from opsgate_homelab.rollout.health import Patience
-from opsgate_homelab.rollout.rollout import Terms
+from opsgate_homelab.rollout.runner import RolloutOptions
+from opsgate_homelab.rollout.watch import WatchTimeouts
 from opsgate_homelab.settings import HomelabHost
 
 HEALTH_SECONDS = 60
@@ -56,9 +56,9 @@ class UpdateInput(HostInput):
     def scope(self) -> Literal["each", "find", "fleet"]:
         return "each" if not self.names else "find" if len(self.names) == 1 else "fleet"
 
-    def terms(self) -> Terms:
-        patience = Patience(self.wait_seconds or HEALTH_SECONDS, self.wait_seconds or STEADY_SECONDS)
-        return Terms(patience, self.on_failure, self.snapshot)
+    def terms(self) -> RolloutOptions:
+        patience = WatchTimeouts(self.wait_seconds or HEALTH_SECONDS, self.wait_seconds or STEADY_SECONDS)
+        return RolloutOptions(patience, self.on_failure, self.snapshot)
 
 
 async def plans_for(where: Machine | Context, params: UpdateInput, plan: Planner, find: Finder) -> Plan | list[Plan]:

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 from pydantic import model_validator
 
 from opsgate import Context, Denied, Failed, InvalidInput, Machine, NotFound, Plan, together
-from opsgate_homelab.actions.flux.compose.subject import Names
+from opsgate_homelab.actions.flux.compose.inputs import Names
 from opsgate_homelab.actions.flux.rollout.selection import UpdateInput, plans_for
 from opsgate_homelab.compose import labels
 from opsgate_homelab.compose.definition import FilesMissing
@@ -16,19 +16,19 @@ from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.models import Container
 from opsgate_homelab.rollout.containers import container_candidate
 from opsgate_homelab.rollout.projects import project_candidate
-from opsgate_homelab.rollout.registry import Standing, standings
-from opsgate_homelab.rollout.report import Updated
-from opsgate_homelab.rollout.rollout import Candidate, Rollout
+from opsgate_homelab.rollout.registry import ImageCheck, check_images
+from opsgate_homelab.rollout.results import UpdateResult
+from opsgate_homelab.rollout.runner import Candidate, Rollout
 from opsgate_homelab.tools import flux
 
 AT_ONCE = 4
 """Planning a project starts Compose several times, and a small host has few cores."""
 
-Makers = dict[str, Callable[[], Awaitable[Candidate]]]
+CandidateFactories = dict[str, Callable[[], Awaitable[Candidate]]]
 """For each project or container by name, the function that works out what there is to update in it."""
 
 
-class UpdateProjects(UpdateInput):
+class UpdateProjectsInput(UpdateInput):
     naming: ClassVar = "project"
 
     project: Names | None = None
@@ -41,14 +41,14 @@ class UpdateProjects(UpdateInput):
         return self
 
 
-class UpdateContainers(UpdateInput):
+class UpdateContainersInput(UpdateInput):
     naming: ClassVar = "container_id"
 
     container_id: Names | None = None
 
 
 @flux.change("compose", "update", destroys=True, scope=UpdateInput.scope)
-async def update_projects(where: Machine | Context, params: UpdateProjects) -> Plan | list[Plan]:
+async def update_projects(where: Machine | Context, params: UpdateProjectsInput) -> Plan | list[Plan]:
     """Update one project, a comma list or `all`: pull, recreate what changed, watch health, roll back on failure.
 
     Projects go in turn under one approval, and `all` on every host needs host=all too. A health check has
@@ -66,17 +66,17 @@ async def update_projects(where: Machine | Context, params: UpdateProjects) -> P
             machine.context.note(f"On {machine.name}, stopped and left alone: {', '.join(stopped)}.")
         stacks = [stack for stack in stacks if stack.name not in stopped]
         containers = await engine.inspect_all([container.id for stack in stacks for container in stack.containers])
-        found = await standings(engine, containers)
-        makers: Makers = {}
+        found = await check_images(engine, containers)
+        factories: CandidateFactories = {}
         for stack in stacks:
             ids = {container.id for container in stack.containers}
             members = [container for container in containers if container.id in ids]
             if names or any(found[container.id].status != "current" for container in members):
                 services = list(dict.fromkeys(map(labels.service_of, stack.select(params.service))))
                 chosen = services if params.service else []
-                makers[stack.name] = partial(project_candidate, stack, chosen, members, found)
-        _note_current(machine, [stack.name for stack in stacks if stack.name not in makers])
-        return await _plans(machine, makers, params)
+                factories[stack.name] = partial(project_candidate, stack, chosen, members, found)
+        _note_current(machine, [stack.name for stack in stacks if stack.name not in factories])
+        return await _plans(machine, factories, params)
 
     async def find(machine: Machine, names: list[str]) -> set[str]:
         return (await with_containers(await engine_of(machine))).keys() & names
@@ -85,7 +85,7 @@ async def update_projects(where: Machine | Context, params: UpdateProjects) -> P
 
 
 @flux.change("container", "update", destroys=True, scope=UpdateInput.scope)
-async def update_containers(where: Machine | Context, params: UpdateContainers) -> Plan | list[Plan]:
+async def update_containers(where: Machine | Context, params: UpdateContainersInput) -> Plan | list[Plan]:
     """Update one container, a comma list or `all`: pull, recreate if changed, watch health, roll back on failure.
 
     It works as compose.update does. `all` is the running containers that are in no Compose project. One that is
@@ -100,13 +100,13 @@ async def update_containers(where: Machine | Context, params: UpdateContainers) 
             rows = [row for row in await engine.containers() if labels.is_up(row) and not labels.project_of(row)]
             containers = await engine.inspect_all([row.id for row in rows])
         stacks = list((await with_containers(engine)).values()) if names else []
-        found = await standings(engine, containers)
+        found = await check_images(engine, containers)
         current = [c.name for c in containers if not names and found[c.id].status == "current"]
         _note_current(machine, current)
-        makers: Makers = {
+        factories: CandidateFactories = {
             c.name: partial(_candidate, engine, c, stacks, found) for c in containers if c.name not in current
         }
-        return await _plans(machine, makers, params)
+        return await _plans(machine, factories, params)
 
     async def find(machine: Machine, names: list[str]) -> list[str]:
         engine, present = await engine_of(machine), []
@@ -120,14 +120,14 @@ async def update_containers(where: Machine | Context, params: UpdateContainers) 
 
 
 async def _candidate(
-    engine: Engine, container: Container, stacks: list[Stack], found: Mapping[str, Standing]
+    engine: Engine, container: Container, stacks: list[Stack], found: Mapping[str, ImageCheck]
 ) -> Candidate:
     stack = next((stack for stack in stacks if any(c.id == container.id for c in stack.containers)), None)
     if stack and found[container.id].needs_pull:
         members = await engine.inspect_all([row.id for row in stack.containers])
         service = container.config.labels[labels.SERVICE]
         with suppress(FilesMissing):  # as with a stack that Portainer keeps inside its own volume
-            return await project_candidate(stack, [service], members, await standings(engine, members))
+            return await project_candidate(stack, [service], members, await check_images(engine, members))
     return await container_candidate(engine, container, found[container.id])
 
 
@@ -136,17 +136,17 @@ def _note_current(machine: Machine, names: list[str]) -> None:
         machine.context.note(f"On {machine.name}, already current: {', '.join(names)}.")
 
 
-async def _plans(machine: Machine, makers: Makers, params: UpdateInput) -> list[Plan]:
+async def _plans(machine: Machine, factories: CandidateFactories, params: UpdateInput) -> list[Plan]:
     terms, slots = params.terms(), asyncio.Semaphore(AT_ONCE)
 
     async def plan(name: str) -> Plan:
         async with slots:
             try:
-                return await Rollout(await makers[name](), terms).plan()
+                return await Rollout(await factories[name](), terms).plan()
             except (Failed, Denied, InvalidInput) as error:
                 if params.names:
                     raise
                 warning = f"Cannot be updated. {error.message} {error.hint}"
-                return Plan(warnings=[warning], result=Updated(name=name, services=[]))
+                return Plan(warnings=[warning], result=UpdateResult(name=name, services=[]))
 
-    return await together(map(plan, makers))
+    return await together(map(plan, factories))

@@ -3,9 +3,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from opsgate import Context, Denied, Failed, Machine, MissingProgram, Page
-from opsgate_homelab.actions.scout.logs.inputs import LastLines
+from opsgate_homelab.actions.scout.logs.inputs import LastLinesInput
 from opsgate_homelab.logs.journal import last_records
-from opsgate_homelab.logs.records import HostLogRow, Record, fits, merged
+from opsgate_homelab.logs.records import HostLogRow, LogRecord, matches_grep, read_hosts
 from opsgate_homelab.tools import scout
 
 _LINE = re.compile(r"(?:<(\d+)>)?(?:\[ *(\d+\.\d+)\] ?)?(.*)")
@@ -13,16 +13,16 @@ _REFUSED = re.compile("not permitted|Permission denied")
 
 
 @scout.read("logs", "dmesg", scope="fleet")
-async def dmesg(context: Context, params: LastLines) -> Page[HostLogRow]:
+async def dmesg(context: Context, params: LastLinesInput) -> Page[HostLogRow]:
     """Read the kernel's last messages.
 
     `grep` applies to the whole buffer, and then each host's last `lines` are taken. Times are reckoned from the
     boot, so they are early on a host that has been suspended.
     """
-    return await merged(context, params.host, partial(_read, params))
+    return await read_hosts(context, params.host, partial(_read, params))
 
 
-async def _read(params: LastLines, machine: Machine) -> list[Record]:
+async def _read(params: LastLinesInput, machine: Machine) -> list[LogRecord]:
     argv = ["dmesg", "-r"]  # the one form that util-linux and busybox share
     done = await machine.run(argv, env={"LC_ALL": "C"}, ok=None)
     if done.exit_code and _REFUSED.search(done.error_text):
@@ -33,10 +33,10 @@ async def _read(params: LastLines, machine: Machine) -> list[Record]:
         raise Failed(f"dmesg failed on {machine.name}: {done.error_text.strip()[-500:]}")
     booted = await machine.run(["grep", "^btime ", "/proc/stat"], ok=None)
     records = parse(done.text, None if booted.exit_code else int(booted.text.split()[1]))
-    return [record for record in records if fits(machine.context, record, params.grep)][-params.lines :]
+    return [record for record in records if matches_grep(machine.context, record, params.grep)][-params.lines :]
 
 
-async def _from_journal(params: LastLines, machine: Machine) -> list[Record]:
+async def _from_journal(params: LastLinesInput, machine: Machine) -> list[LogRecord]:
     try:
         records = await last_records(machine, params, ["--dmesg"])
     except (Denied, MissingProgram):
@@ -49,10 +49,10 @@ async def _from_journal(params: LastLines, machine: Machine) -> list[Record]:
     return records
 
 
-def parse(text: str, booted: float | None) -> Iterator[Record]:
+def parse(text: str, booted: float | None) -> Iterator[LogRecord]:
     time = None
     for found in filter(None, map(_LINE.fullmatch, filter(None, text.split("\n")))):
         level, seconds, message = found.groups()
         if seconds and booted is not None:  # a line without a time gets that of the line before
             time = booted + float(seconds)
-        yield Record(time, "", message, int(level) % 8 if level else None)  # the higher bits are the facility
+        yield LogRecord(time, "", message, int(level) % 8 if level else None)  # the higher bits are the facility

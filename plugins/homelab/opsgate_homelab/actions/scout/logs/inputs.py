@@ -4,5 +4,5 @@ from opsgate import HostInput
 from opsgate_homelab.logs.lines import LogInput
 
 
-class LastLines(HostInput, LogInput):
+class LastLinesInput(HostInput, LogInput):
     pass

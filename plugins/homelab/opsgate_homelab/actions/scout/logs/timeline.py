@@ -17,15 +17,15 @@ from opsgate import (
 )
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.models import ContainerSummary, short_id
-from opsgate_homelab.logs.folding import Event, Folder, choose, priority_of
-from opsgate_homelab.logs.journal import between, scan
+from opsgate_homelab.logs.folding import Event, EventFolder, choose, priority_of
+from opsgate_homelab.logs.journal import scan, time_options
 from opsgate_homelab.logs.lines import TimedLogInput
 from opsgate_homelab.logs.records import (
     PRIORITIES,
     HostLogRow,
+    LogRecord,
     Priority,
-    Record,
-    fits,
+    matches_grep,
     nothing_read,
     shortened,
     timestamp,
@@ -39,7 +39,7 @@ SHOWN_CHARACTERS = 300
 NAMED_SOURCES = 5
 
 
-class Timeline(HostInput, TimedLogInput):
+class TimelineInput(HostInput, TimedLogInput):
     priority: Priority | None = None
 
 
@@ -58,7 +58,7 @@ class EventRow(HostLogRow):
         return f"{super().text()} ({self.count} {'like this' if self.varied else 'times'}, until {until}Z)"
 
 
-class Events(Page[EventRow]):
+class TimelinePage(Page[EventRow]):
     since: str
     until: str
     lines_read: int
@@ -68,8 +68,8 @@ class Events(Page[EventRow]):
 class HostReader:
     """Folds one host's journal and container logs into events. If one log fails, the others are still read."""
 
-    def __init__(self, machine: Machine, params: Timeline, since: datetime, until: datetime) -> None:
-        self.folder = Folder(machine.name)
+    def __init__(self, machine: Machine, params: TimelineInput, since: datetime, until: datetime) -> None:
+        self.folder = EventFolder(machine.name)
         self.problems: list[Problem] = []
         self.logs_read = 0
         self._machine = machine
@@ -87,7 +87,7 @@ class HostReader:
                 logs = [self._attempt(self._container(engine, row), row.name) for row in self._containers.values()]
         except OpsError as error:
             self._report(error, "Containers")
-        journal = scan(self._machine, between(self._since, self._until), self._grep, self._from_journal)
+        journal = scan(self._machine, time_options(self._since, self._until), self._grep, self._from_journal)
         await together([self._attempt(journal, "The journal"), *logs])
         return self
 
@@ -111,21 +111,21 @@ class HostReader:
                 time = datetime.fromisoformat(line.timestamp).timestamp()
             except ValueError:  # the engine reports a damaged log in a line with no time
                 raise Failed(f"Docker says: {line.timestamp} {line.message[:200]}") from None
-            self._take(Record(time, name, without_colour(line.message)))
+            self._take(LogRecord(time, name, without_colour(line.message)))
 
-    def _from_journal(self, record: Record) -> None:
+    def _from_journal(self, record: LogRecord) -> None:
         if record.container not in self._containers:  # or it would count twice
             self._take(record)
 
-    def _take(self, record: Record) -> None:
-        if record.message.strip() and (not self._grep or fits(self._machine.context, record, self._grep)):
+    def _take(self, record: LogRecord) -> None:
+        if record.message.strip() and (not self._grep or matches_grep(self._machine.context, record, self._grep)):
             priority = priority_of(record.message, record.priority)
             if priority <= self._mildest_priority:
                 self.folder.add(record.time or 0, record.source, record.message, priority)
 
 
 @scout.read("logs", "timeline", scope="fleet")
-async def timeline(context: Context, params: Timeline) -> Events:
+async def timeline(context: Context, params: TimelineInput) -> TimelinePage:
     """What happened: the journals and container logs of many hosts, merged by time, with repeats folded.
 
     `since` defaults to an hour before `until`, and that to now. Times are shown in UTC. At most `lines` events are
@@ -153,7 +153,7 @@ async def timeline(context: Context, params: Timeline) -> Events:
         left_out[event.host, event.source] -= event.count
     # A Counter's unary plus drops the sources with nothing left out.
     _say_what_is_missing(context, +left_out, any(folder.overflowed for folder in folders))
-    return Events(
+    return TimelinePage(
         items=[_row(context, event) for event in sorted(shown, key=lambda event: event.first)],
         errors=[problem for problem in problems if problem.kind != MissingProgram.kind],
         from_end=True,
@@ -178,7 +178,7 @@ def _say_what_is_missing(context: Context, left_out: Counter[tuple[str, str]], o
 def _row(context: Context, event: Event) -> EventRow:
     return EventRow(
         host=event.host,
-        names_host=True,
+        show_host=True,
         timestamp=timestamp(event.first),
         source=event.source,
         message=shortened(context, event.message, SHOWN_CHARACTERS),

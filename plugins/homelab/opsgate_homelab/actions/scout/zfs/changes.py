@@ -34,20 +34,20 @@ class SnapshotInput(HostInput):
         return (self.snapshot or "").rpartition("@")[2]
 
 
-class Take(SnapshotInput):
+class TakeSnapshotInput(SnapshotInput):
     recursive: bool = False
 
 
-class Existing(SnapshotInput):
+class ExistingSnapshotInput(SnapshotInput):
     snapshot: SnapshotName = Field(description="dataset@name, or a name on `dataset`")
 
 
-class Taken(HostResult):
+class TakenSnapshot(HostResult):
     snapshot: str
 
 
 @scout.change("zfs", "snapshot", scope="find")
-async def snapshot(machine: Machine, params: Take) -> Plan:
+async def snapshot(machine: Machine, params: TakeSnapshotInput) -> Plan:
     """Take a snapshot of `dataset`, and with `recursive` of those below it too.
 
     Without `snapshot`, it is named `opsgate-` and the time in UTC.
@@ -64,20 +64,20 @@ async def snapshot(machine: Machine, params: Take) -> Plan:
         if taken := sorted(existing.intersection(names)):
             raise Failed(f"{taken[0]} already exists on {machine.name}.", "Choose another name, or leave it out.")
 
-    async def apply() -> Taken:
-        return Taken(
+    async def apply() -> TakenSnapshot:
+        return TakenSnapshot(
             snapshot=await take_snapshot(machine, params.dataset_name, params.label, recursive=params.recursive)
         )
 
     return Plan([f"create {name}" for name in names], apply, locks=[_lock(params.dataset_name)])
 
 
-class Scrub(HostInput):
+class ScrubInput(HostInput):
     pool: PoolName
 
 
 @scout.change("zfs", "scrub", scope="find")
-async def scrub(machine: Machine, params: Scrub) -> Plan:
+async def scrub(machine: Machine, params: ScrubInput) -> Plan:
     """Start checking all of a pool's data. It goes on in the background, and zfs.pools shows how far it is."""
     [pool] = await list_pools(machine, params.pool)
     if pool.scanning and pool.scan.startswith("scrub"):
@@ -93,7 +93,7 @@ async def scrub(machine: Machine, params: Scrub) -> Plan:
 
 
 @scout.change("zfs", "rollback", destroys=True, scope="find")
-async def rollback(machine: Machine, params: Existing) -> Plan:
+async def rollback(machine: Machine, params: ExistingSnapshotInput) -> Plan:
     """Return a dataset to a snapshot, losing all later changes and snapshots.
 
     The plan names each newer snapshot that would be destroyed. Datasets below it are left as they are. Stop
@@ -126,7 +126,7 @@ async def rollback(machine: Machine, params: Existing) -> Plan:
 
 
 @scout.change("zfs", "delete_snapshot", destroys=True, scope="find")
-async def delete_snapshot(machine: Machine, params: Existing) -> Plan:
+async def delete_snapshot(machine: Machine, params: ExistingSnapshotInput) -> Plan:
     """Destroy one snapshot. It is refused if a hold or a clone depends on it."""
     target, _ = await _find(machine, params)
     _refuse_held(machine, [target])
@@ -138,7 +138,7 @@ async def delete_snapshot(machine: Machine, params: Existing) -> Plan:
     )
 
 
-async def _find(machine: Machine, params: Existing) -> tuple[Snapshot, list[Snapshot]]:
+async def _find(machine: Machine, params: ExistingSnapshotInput) -> tuple[Snapshot, list[Snapshot]]:
     """The named snapshot, and all snapshots of its dataset."""
     listed = await list_snapshots(machine, params.dataset_name, depth=1)
     own = {found.name.partition("@")[2]: found for found in listed if found.dataset == params.dataset_name}

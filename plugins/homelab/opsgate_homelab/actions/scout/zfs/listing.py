@@ -10,13 +10,13 @@ from opsgate_homelab.system.zfs.snapshots import Snapshot, list_snapshots
 from opsgate_homelab.tools import scout
 
 
-class Pools(HostInput, Offset):
+class PoolsInput(HostInput, Offset):
     pool: PoolName | None = None
     health: Literal["online", "degraded", "faulted"] | None = None
 
 
 @scout.read("zfs", "pools")
-async def pools(machine: Machine, params: Pools) -> list[Pool]:
+async def pools(machine: Machine, params: PoolsInput) -> list[Pool]:
     """ZFS pools: health, space, the last scrub and any failing disks.
 
     `health: faulted` takes in every pool that cannot be used, so also the unavailable and suspended ones.
@@ -29,7 +29,7 @@ def _health_class(pool: Pool) -> str:
     return pool.health if pool.health in ("online", "degraded") else "faulted"
 
 
-class Datasets(HostInput, Offset):
+class DatasetsInput(HostInput, Offset):
     pool: DatasetName | None = None
     type: Literal["filesystem", "volume"] | None = None
     recursive: bool = False
@@ -45,7 +45,7 @@ class Dataset(HostResult):
 
 
 @scout.read("zfs", "datasets")
-async def datasets(machine: Machine, params: Datasets) -> list[Dataset]:
+async def datasets(machine: Machine, params: DatasetsInput) -> list[Dataset]:
     """ZFS filesystems and volumes, with their space and mount points.
 
     `pool` is a pool or a dataset. Everything below it is always listed, so `recursive` changes nothing.
@@ -64,13 +64,13 @@ async def datasets(machine: Machine, params: Datasets) -> list[Dataset]:
     ]
 
 
-class Snapshots(HostInput, Paged):
+class SnapshotsInput(HostInput, Paged):
     pool: DatasetName | None = None
     dataset: DatasetName | None = None
     limit: int = Field(50, ge=1, le=1000)
 
 
 @scout.read("zfs", "snapshots")
-async def snapshots(machine: Machine, params: Snapshots) -> list[Snapshot]:
+async def snapshots(machine: Machine, params: SnapshotsInput) -> list[Snapshot]:
     """ZFS snapshots, the newest first: all, or those in and below `dataset` or `pool`."""
     return (await list_snapshots(machine, params.dataset or params.pool))[::-1]

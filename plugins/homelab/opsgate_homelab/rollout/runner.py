@@ -9,10 +9,10 @@ from opsgate import ConnectionLost, Failed, NotFound, OpsError, OutcomeUnknown, 
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.models import Container, short_id
 from opsgate_homelab.logs.lines import TimedLogInput
-from opsgate_homelab.rollout.health import Patience, Verdict, watch
-from opsgate_homelab.rollout.registry import Standing, canonical
-from opsgate_homelab.rollout.report import ServiceRow, Updated
-from opsgate_homelab.rollout.way_back import Update, data_mounts
+from opsgate_homelab.rollout.registry import ImageCheck, canonical
+from opsgate_homelab.rollout.results import MemberRow, UpdateResult
+from opsgate_homelab.rollout.undo import UpdateRecord, data_mounts
+from opsgate_homelab.rollout.watch import Verdict, WatchTimeouts, watch
 from opsgate_homelab.system import zfs
 
 OnFailure = Literal["rollback", "keep"] | None
@@ -27,10 +27,10 @@ class Candidate:
     """What there is to update in one project or container."""
 
     engine: Engine
-    update: Update
+    update: UpdateRecord
     locks: list[str]
     containers: dict[str, list[Container]]
-    standings: dict[str, Standing] = field(default_factory=dict)
+    image_checks: dict[str, ImageCheck] = field(default_factory=dict)
     effects: list[str] = field(default_factory=list)
     """Any beyond pulling and recreating."""
     warnings: list[str] = field(default_factory=list)
@@ -38,10 +38,10 @@ class Candidate:
 
 
 @dataclass
-class Terms:
+class RolloutOptions:
     """What the caller asked for, shared by all of a call's updates on one host."""
 
-    patience: Patience
+    timeouts: WatchTimeouts
     on_failure: OnFailure
     snapshot: bool
     rejected: set[str] = field(default_factory=set)
@@ -51,36 +51,36 @@ class Terms:
 class Rollout:
     """Plans and applies the update of one candidate."""
 
-    def __init__(self, candidate: Candidate, terms: Terms) -> None:
+    def __init__(self, candidate: Candidate, options: RolloutOptions) -> None:
         update = candidate.update
         self._candidate = candidate
-        self._terms = terms
+        self._options = options
         self._engine = candidate.engine
         self._update = update
         self._moving = [member for member, name in update.members.items() if name in update.images]
-        stale = [member for member, standing in candidate.standings.items() if standing.needs_pull]
+        stale = [member for member, image_check in candidate.image_checks.items() if image_check.needs_pull]
         self._pulls = sorted({update.members[member] for member in stale})
         self._mounts = {
             member: [path for container in candidate.containers[member] for path in data_mounts(container)]
             for member in self._moving
         }
         self._datasets: list[str] = []
-        self._rows = {member: self._first_row(member) for member in (*candidate.standings, *self._moving)}
-        self._result = Updated(name=update.name, services=list(self._rows.values()))
+        self._rows = {member: self._initial_row(member) for member in (*candidate.image_checks, *self._moving)}
+        self._result = UpdateResult(name=update.name, services=list(self._rows.values()))
 
     async def plan(self) -> Plan:
         candidate, update = self._candidate, self._update
         if not self._pulls:
             return Plan(result=self._result, warnings=candidate.warnings, host=self._engine.machine.name)
-        candidate.warnings += [*await self._choose_datasets(), *await self._shared_names()]
+        candidate.warnings += [*await self._choose_datasets(), *await self._shared_image_warnings()]
         effects = [
-            *(self._step(member) for member in self._moving),
+            *(self._describe_step(member) for member in self._moving),
             *candidate.effects,
             *(f"snapshot {dataset} before anything is recreated" for dataset in self._datasets),
-            self._promise(),
+            self._describe_failure_handling(),
         ]
 
-        async def save() -> Update:
+        async def save() -> UpdateRecord:
             await update.refresh(self._engine)
             return update
 
@@ -89,32 +89,34 @@ class Rollout:
             effects,
             self._apply,
             undo=save,
-            basis=[*effects, *ids, *candidate.basis, *(s.latest or "" for s in candidate.standings.values())],
+            basis=[*effects, *ids, *candidate.basis, *(s.latest or "" for s in candidate.image_checks.values())],
             locks=[*candidate.locks, *(f"image:{canonical(name)}" for name in update.images)],
             warnings=candidate.warnings,
             result=self._result.model_copy(deep=True),
             host=self._engine.machine.name,
         )
 
-    def _first_row(self, member: str) -> ServiceRow:
-        standing = self._candidate.standings.get(member) or Standing("outdated", detail="an updated service needs it")
+    def _initial_row(self, member: str) -> MemberRow:
+        image_check = self._candidate.image_checks.get(member) or ImageCheck(
+            "outdated", detail="an updated service needs it"
+        )
         image = self._candidate.containers[member][0].config.image
-        return ServiceRow(name=member, image=image, status=standing.status, detail=standing.detail)
+        return MemberRow(name=member, image=image, status=image_check.status, detail=image_check.detail)
 
-    def _step(self, member: str) -> str:
-        name, standing = self._update.members[member], self._candidate.standings.get(member)
+    def _describe_step(self, member: str) -> str:
+        name, image_check = self._update.members[member], self._candidate.image_checks.get(member)
         title = member if member == self._update.name else f"{self._update.name}/{member}"
-        if standing and standing.status == "outdated" and standing.latest:
-            return f"update {title}: pull {name} ({short_id(standing.latest)}) and recreate"
+        if image_check and image_check.status == "outdated" and image_check.latest:
+            return f"update {title}: pull {name} ({short_id(image_check.latest)}) and recreate"
         if name in self._pulls:
             return f"update {title}: pull {name}, and recreate if that brings another image"
         return f"recreate {title}, since {name} is now another image on this host"
 
-    def _promise(self) -> str:
-        watching = f"watch health for up to {self._terms.patience.health:g} s; on failure"
+    def _describe_failure_handling(self) -> str:
+        watching = f"watch health for up to {self._options.timeouts.health:g} s; on failure"
         kept = [member for member in self._moving if self._why_kept(member, self._moving, ())]
         if len(kept) == len(self._moving):
-            why = " (writable mounts)" if self._terms.on_failure is None else ""
+            why = " (writable mounts)" if self._options.on_failure is None else ""
             return f"{watching} keep the new images{why}, and leave going back to the undo"
         if kept:
             return f"{watching} roll back all but {', '.join(kept)} (writable mounts)"
@@ -122,7 +124,7 @@ class Rollout:
 
     async def _choose_datasets(self) -> list[str]:
         """Find the datasets to snapshot. Returns a warning if some mounts are not on ZFS."""
-        if not self._terms.snapshot:
+        if not self._options.snapshot:
             return []
         paths = sorted({path for paths in self._mounts.values() for path in paths})
         found = await zfs.datasets_under(self._engine.machine, paths) if paths else {}
@@ -132,7 +134,7 @@ class Rollout:
             return []
         return [f"Not on ZFS, so there will be no snapshot of: {', '.join(elsewhere)}."]
 
-    async def _shared_names(self) -> list[str]:
+    async def _shared_image_warnings(self) -> list[str]:
         """Warn if containers outside this update use an image name that it pulls."""
         own = {container.id for member in self._update.members for container in self._candidate.containers[member]}
         names, ids = set(map(canonical, self._pulls)), {self._update.images[name].id for name in self._pulls}
@@ -146,13 +148,13 @@ class Rollout:
         follows = "A pull or a rollback here decides what it gets when it is next recreated."
         return [f"{', '.join(others)} uses the same image name. {follows}"]
 
-    async def _apply(self) -> Updated:
+    async def _apply(self) -> UpdateResult:
         try:
             return await self._run()
         except Unreachable as error:  # `Unreachable` would tell the caller that nothing was done
             raise ConnectionLost(error.message, error.hint) from error
 
-    async def _run(self) -> Updated:
+    async def _run(self) -> UpdateResult:
         engine, update = self._engine, self._update
         before = await update.containers(engine)
         moved = await self._prepare(before)
@@ -160,7 +162,7 @@ class Rollout:
             return self._result
         fault = None
         try:
-            await update.forward(engine, moved)
+            await update.roll_forward(engine, moved)
         except (Unreachable, OutcomeUnknown):
             raise
         except OpsError as error:
@@ -173,14 +175,14 @@ class Rollout:
             for member, container in new
             if not (member in update.may_end and container.state.status == "created")
         }
-        verdicts = await watch(engine, names, update.may_end, self._terms.patience) if names else {}
+        verdicts = await watch(engine, names, update.may_end, self._options.timeouts) if names else {}
         worst_last = sorted(verdicts.items(), key=lambda item: _RANK[item[1].kind])
         worst = {names[id_]: verdict for id_, verdict in worst_last}
         for member, verdict in worst.items():
             if member in self._rows:
                 self._rows[member].health = verdict.description
         if fault or any(verdict.kind != "good" for verdict in worst.values()):
-            await self._keep_logs({id_: names[id_] for id_, verdict in verdicts.items() if verdict.kind != "good"})
+            await self._collect_logs({id_: names[id_] for id_, verdict in verdicts.items() if verdict.kind != "good"})
             # One that never started, as when its dependency failed, has not touched its data.
             ran = {member for member, container in new if container.state.status != "created"}
             await self._fail(moved, ran, worst, fault)
@@ -192,7 +194,7 @@ class Rollout:
         tags_before = await update.tags(engine)
         try:
             for name in self._pulls:
-                if canonical(name) not in self._terms.rejected:
+                if canonical(name) not in self._options.rejected:
                     await engine.pull(name)
             tags = await update.tags(engine)
             moved = [
@@ -218,13 +220,13 @@ class Rollout:
             if member in moved:
                 row.status, row.detail = "updated", ""
                 row.old_id, row.new_id = short_id(before[member][0].image_id), short_id(tags[name])
-            elif canonical(name) in self._terms.rejected:
+            elif canonical(name) in self._options.rejected:
                 row.status, row.detail = "skipped", "this image was rolled back earlier in this call"
             else:
                 row.status, row.detail = "current", ""
         return moved
 
-    async def _keep_logs(self, names: dict[str, str]) -> None:
+    async def _collect_logs(self, names: dict[str, str]) -> None:
         last = TimedLogInput.model_validate({"lines": LOG_LINES})
         for id_, member in names.items():
             try:
@@ -237,8 +239,8 @@ class Rollout:
 
         Members that share an image name can only go back together.
         """
-        if self._terms.on_failure:
-            return "on_failure is keep" if self._terms.on_failure == "keep" else None
+        if self._options.on_failure:
+            return "on_failure is keep" if self._options.on_failure == "keep" else None
         names = self._update.members
         same_image = [other for other in self._moving if other != member and names[other] == names[member]]
         for other in (member, *same_image):
@@ -261,7 +263,7 @@ class Rollout:
         back = []
         for member in moved:
             why = self._why_kept(member, ran, starting)
-            if not (why or is_broken or self._terms.on_failure):
+            if not (why or is_broken or self._options.on_failure):
                 why = f"{starting[0]} is still starting"
             if why and update.members[member] in replaced:
                 self._rows[member].status, self._rows[member].detail = "kept", why
@@ -272,7 +274,7 @@ class Rollout:
         if fault:
             sentences.append(fault.message)
         if back:
-            sentences.append(await self._go_back(back))
+            sentences.append(await self._roll_back_members(back))
         if kept:
             sentences.append(f"Left on the new image: {', '.join(kept)}.")
         hint = "gateway undo.apply returns to the previous images." if kept else "See the logs before trying again."
@@ -282,13 +284,13 @@ class Rollout:
             engine.machine.context.note(warning)
         raise Failed(" ".join(sentences), hint, result=self._result)
 
-    async def _go_back(self, members: list[str]) -> str:
+    async def _roll_back_members(self, members: list[str]) -> str:
         engine, update = self._engine, self._update
         names = {update.members[member] for member in members}
-        self._terms.rejected |= set(map(canonical, names))
+        self._options.rejected |= set(map(canonical, names))
         try:
             await update.restore_tags(engine, names)
-            await update.back(engine, members)
+            await update.roll_back(engine, members)
             health = await update.health(engine, members)
         except (Unreachable, OutcomeUnknown):
             raise

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from opsgate import CommandOutput, Machine, TimedOut
 
-PATIENCE_SECONDS = 5
+SCRIPT_TIMEOUT_SECONDS = 5
 
 # Each line is written by itself, after its script's number: a short write to a pipe is never mixed with another.
 _RUN = """echo started
@@ -24,7 +24,7 @@ wait"""
 
 
 @dataclass
-class Part:
+class ScriptOutput:
     """What one script printed, and how it ended."""
 
     exit_code: int | None = None
@@ -57,7 +57,9 @@ class Part:
         return self.lines[0][:200] if self.lines else f"exit code {self.exit_code}"
 
 
-async def run_parts(machine: Machine, scripts: Mapping[str, str], seconds: float = PATIENCE_SECONDS) -> dict[str, Part]:
+async def run_scripts(
+    machine: Machine, scripts: Mapping[str, str], seconds: float = SCRIPT_TIMEOUT_SECONDS
+) -> dict[str, ScriptOutput]:
     """Run `sh` scripts in the C locale and UTC. Any value in one must have gone through `shlex`."""
     seconds = min(seconds, machine.context.limits.timeout)
     try:
@@ -66,18 +68,18 @@ async def run_parts(machine: Machine, scripts: Mapping[str, str], seconds: float
         text = error.result.stdout if isinstance(error.result, CommandOutput) else ""
         if not text:
             raise TimedOut(f"{machine.name} did not answer within {seconds:g} s.", "Check its load.") from error
-    parts = {str(number): Part() for number in range(len(scripts))}
+    outputs = {str(number): ScriptOutput() for number in range(len(scripts))}
     for line in text.split("\n"):
         # "3 some text" is a line of script 3, and "3=0" is its exit code.
         tag, _, rest = line.partition(" ")
         number, ended, code = tag.partition("=")
-        if number in parts and code.isdigit():
-            parts[number].exit_code = int(code)
-        elif number in parts and not ended:
-            parts[number].lines.append(rest)
-    return dict(zip(scripts, parts.values(), strict=True))
+        if number in outputs and code.isdigit():
+            outputs[number].exit_code = int(code)
+        elif number in outputs and not ended:
+            outputs[number].lines.append(rest)
+    return dict(zip(scripts, outputs.values(), strict=True))
 
 
-async def run_script(machine: Machine, script: str) -> Part:
+async def run_script(machine: Machine, script: str) -> ScriptOutput:
     """`run_scripts`, for a single script."""
-    return (await run_parts(machine, {"script": script}))["script"]
+    return (await run_scripts(machine, {"script": script}))["script"]

@@ -17,7 +17,7 @@ MOST_RESTARTS = 2
 
 
 @dataclass(frozen=True)
-class Patience:
+class WatchTimeouts:
     health: float
     """Seconds for a health check to pass."""
     steady: float
@@ -30,7 +30,7 @@ class Verdict:
     description: str
 
 
-def judge(container: Container, may_end: bool, elapsed: float, patience: Patience) -> Verdict | None:
+def judge(container: Container, may_end: bool, elapsed: float, timeouts: WatchTimeouts) -> Verdict | None:
     """The verdict on a container, or None while it is too early to say."""
     state, restarts = container.state, container.restart_count
     health = state.health.status
@@ -46,16 +46,16 @@ def judge(container: Container, may_end: bool, elapsed: float, patience: Patienc
     if state.status == "running" and health == "unhealthy":
         said = " ".join(state.health.log[-1].output.split())[:200] if state.health.log else ""
         return Verdict("bad", f"unhealthy: {said}".removesuffix(": "))
-    is_late = elapsed >= (patience.health if health else patience.steady)
+    is_late = elapsed >= (timeouts.health if health else timeouts.steady)
     if (restarts or state.status == "restarting") and (not health or is_late or restarts > MOST_RESTARTS):
         return Verdict("bad", "ended and was restarted")
     if not is_late:
         return None
-    return Verdict("starting", "still starting") if health else Verdict("good", f"up for {patience.steady:g} s")
+    return Verdict("starting", "still starting") if health else Verdict("good", f"up for {timeouts.steady:g} s")
 
 
 async def watch(
-    engine: Engine, names: Mapping[str, str], may_end: Collection[str], patience: Patience
+    engine: Engine, names: Mapping[str, str], may_end: Collection[str], timeouts: WatchTimeouts
 ) -> dict[str, Verdict]:
     """Poll until every container has a verdict. `names` maps their ids to their members.
 
@@ -73,7 +73,7 @@ async def watch(
         else:
             answered = time.monotonic()
             verdicts = {
-                id_: judge(found[id_], name in may_end, elapsed, patience) if id_ in found else Verdict("bad", "gone")
+                id_: judge(found[id_], name in may_end, elapsed, timeouts) if id_ in found else Verdict("bad", "gone")
                 for id_, name in names.items()
             }
             if all(verdicts.values()):

@@ -6,24 +6,24 @@ from pydantic import Field
 
 from opsgate import HostResult, Result
 from opsgate_homelab.logs.lines import LogRow
-from opsgate_homelab.rollout.registry import Status
+from opsgate_homelab.rollout.registry import ImageStatus
 
-Fate = Status | Literal["updated", "rolled_back", "kept", "skipped"]
+MemberStatus = ImageStatus | Literal["updated", "rolled_back", "kept", "skipped"]
 """`kept`: the update failed, and this one stays on its new image."""
 
 
-class ServiceRow(Result):
+class MemberRow(Result):
     name: str
     image: str
-    status: Fate
+    status: MemberStatus
     old_id: str | None = None
     new_id: str | None = None
     health: str = ""
     detail: str = ""
 
 
-class Updated(HostResult):
+class UpdateResult(HostResult):
     name: str
-    services: list[ServiceRow]
+    services: list[MemberRow]
     snapshots: list[str] = Field(default_factory=list)
     logs: list[LogRow] = Field(default_factory=list)

@@ -38,7 +38,7 @@ class ServiceInput(ProjectInput):
         return split_names(self.service or "")
 
 
-class ProjectOrPath(HostInput):
+class ProjectOrPathInput(HostInput):
     project: ProjectName | None = None
     path: Word | None = Field(None, description="A new stack's folder or Compose file")
     service: Names | None = None

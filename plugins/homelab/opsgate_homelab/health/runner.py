@@ -9,24 +9,24 @@ from typing import Literal
 from opsgate import Denied, Machine, MissingProgram, OpsError, Unreachable, together
 from opsgate_homelab.docker.client import engine_of
 from opsgate_homelab.docker.errors import EngineDown
-from opsgate_homelab.health import background, storage, system
+from opsgate_homelab.health import doctor_checks, storage, system
 from opsgate_homelab.health.containers import check_containers
-from opsgate_homelab.health.findings import Check, Checkup, NotChecked
+from opsgate_homelab.health.findings import Checkup, HostCheck, NotChecked
 from opsgate_homelab.settings import HomelabSettings
-from opsgate_homelab.system.parts import PATIENCE_SECONDS, Part, run_parts
+from opsgate_homelab.system.scripts import SCRIPT_TIMEOUT_SECONDS, ScriptOutput, run_scripts
 
-Group = Literal["resources", "containers", "services", "logs", "processes", "docker", "network"]
+CheckGroup = Literal["resources", "containers", "services", "logs", "processes", "docker", "network"]
 
-GROUPS: dict[Group, Sequence[Check]] = {
+GROUPS: dict[CheckGroup, Sequence[HostCheck]] = {
     "resources": (storage.DISKS, storage.POOLS, system.MEMORY, system.CLOCK, system.REBOOT),
     "services": (system.UNITS,),
-    "logs": (background.LOGS,),
-    "processes": (background.PROCESSES,),
-    "network": (background.NETWORK,),
+    "logs": (doctor_checks.LOGS,),
+    "processes": (doctor_checks.PROCESSES,),
+    "network": (doctor_checks.NETWORK,),
 }
 
 
-async def survey(machine: Machine, groups: Sequence[Group]) -> Checkup:
+async def check_host(machine: Machine, groups: Sequence[CheckGroup]) -> Checkup:
     checkup = Checkup(machine)
     work = [run_checks(checkup, [check for group in dict.fromkeys(groups) for check in GROUPS.get(group, ())])]
     if "containers" in groups or "docker" in groups:
@@ -35,22 +35,22 @@ async def survey(machine: Machine, groups: Sequence[Group]) -> Checkup:
     return checkup
 
 
-async def run_checks(checkup: Checkup, checks: Sequence[Check]) -> None:
+async def run_checks(checkup: Checkup, checks: Sequence[HostCheck]) -> None:
     """Run the checks' scripts, and judge each one's output.
 
     The host is contacted even when there are no checks. That shows whether the host is down or only its engine is slow.
     """
 
-    async def judge(check: Check, part: Part) -> None:
+    async def judge(check: HostCheck, output: ScriptOutput) -> None:
         async with checking(checkup, check.name):
-            if part.hung:
+            if output.hung:
                 raise TimeoutError
-            await check.judge(checkup, part)
+            await check.judge(checkup, output)
 
     asked = time.time()
-    parts = await run_parts(checkup.machine, {check.name: check.script_for(checkup.machine) for check in checks})
+    outputs = await run_scripts(checkup.machine, {check.name: check.script_for(checkup.machine) for check in checks})
     checkup.asked_between = asked, time.time()
-    await together(judge(check, parts[check.name]) for check in checks)
+    await together(judge(check, outputs[check.name]) for check in checks)
 
 
 @asynccontextmanager
@@ -58,7 +58,9 @@ async def checking(checkup: Checkup, name: str) -> AsyncIterator[None]:
     """Record that a check was made, or why it was not. Only `Unreachable` is passed on, to end the other checks too."""
     machine = checkup.machine
     try:
-        async with asyncio.timeout(machine.context.settings(HomelabSettings).connect_timeout + 2 * PATIENCE_SECONDS):
+        async with asyncio.timeout(
+            machine.context.settings(HomelabSettings).connect_timeout + 2 * SCRIPT_TIMEOUT_SECONDS
+        ):
             yield
         checkup.checked.append(name)
     except NotChecked as reason:

@@ -10,7 +10,7 @@ from opsgate import Machine
 from opsgate_homelab.compose.source import Source
 
 
-class Record(BaseModel):
+class ProjectRecord(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     source: Source
@@ -20,24 +20,24 @@ class Record(BaseModel):
     """For each service, the digest of the last definition that is known to have run."""
 
 
-def recall(machine: Machine, project: str) -> Record | None:
+def load_record(machine: Machine, project: str) -> ProjectRecord | None:
     return _read(_file(machine, project))
 
 
-def recall_all(machine: Machine) -> list[Record]:
+def load_records(machine: Machine) -> list[ProjectRecord]:
     return [record for file in sorted(_folder(machine).glob("*.json")) if (record := _read(file))]
 
 
-def remember(machine: Machine, record: Record) -> None:
+def save_record(machine: Machine, record: ProjectRecord) -> None:
     file = _file(machine, record.source.name)
     draft = file.with_suffix(f".{os.getpid()}")
     draft.write_text(record.model_dump_json(), encoding="utf-8")
     draft.replace(file)
 
 
-def _read(file: Path) -> Record | None:
+def _read(file: Path) -> ProjectRecord | None:
     try:
-        return Record.model_validate_json(file.read_bytes())
+        return ProjectRecord.model_validate_json(file.read_bytes())
     except (FileNotFoundError, ValidationError):  # a damaged record is written anew from the labels
         return None
 

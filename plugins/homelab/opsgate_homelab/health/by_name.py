@@ -8,8 +8,8 @@ from opsgate_homelab.docker.models import PROJECT_LABEL, Container, ContainerSum
 from opsgate_homelab.health import storage, system
 from opsgate_homelab.health.containers import age, check_containers, last_lines, restart_policy
 from opsgate_homelab.health.findings import Checkup, Detail, NotChecked
-from opsgate_homelab.health.survey import checking, checking_engine, run_checks
-from opsgate_homelab.system.formatting import clipped, counted, span
+from opsgate_homelab.health.runner import checking, checking_engine, run_checks
+from opsgate_homelab.system.formatting import clipped, counted, format_duration
 from opsgate_homelab.system.systemd import find_unit, is_unit_name, with_log
 
 LOG_LINES = 15
@@ -17,24 +17,26 @@ MOST_IN_A_STACK = 3
 SHORT_ID = 12
 
 
-async def examine(machine: Machine, name: str, others: set[str]) -> Checkup:
+async def check_by_name(machine: Machine, name: str, known_names: set[str]) -> Checkup:
     """The checkup has `details` only if the host has something called `name`.
 
-    The names of the host's containers and stacks are added to `others`, for suggestions.
+    The names of the host's containers and stacks are added to `known_names`, for suggestions.
     """
     checkup = Checkup(machine)
-    await together([run_checks(checkup, []), _in_docker(checkup, name, others), _in_systemd(checkup, name)])
+    await together(
+        [run_checks(checkup, []), _examine_in_docker(checkup, name, known_names), _examine_in_systemd(checkup, name)]
+    )
     if checkup.details:
         await run_checks(checkup, [storage.DISKS, system.MEMORY])
     return checkup
 
 
-async def _in_docker(checkup: Checkup, name: str, others: set[str]) -> None:
+async def _examine_in_docker(checkup: Checkup, name: str, known_names: set[str]) -> None:
     async with checking_engine(checkup, "containers"):
         engine = await engine_of(checkup.machine)
         rows = await engine.containers()
         for row in rows:
-            others.update(filter(None, [row.name, row.labels.get(PROJECT_LABEL)]))
+            known_names.update(filter(None, [row.name, row.labels.get(PROJECT_LABEL)]))
         stack = [row for row in rows if row.labels.get(PROJECT_LABEL) == name]
         named = [row for row in rows if row.name == name or (len(name) >= SHORT_ID and row.id.startswith(name))]
         if not (stack or named):
@@ -52,7 +54,7 @@ async def _in_docker(checkup: Checkup, name: str, others: set[str]) -> None:
 async def _describe(checkup: Checkup, engine: Engine, container: Container, row: ContainerSummary, lines: int) -> None:
     state = container.state
     facts = [
-        f"{row.status}; image {container.config.image}; created {span(age(container.created))} ago",
+        f"{row.status}; image {container.config.image}; created {format_duration(age(container.created))} ago",
         f"restart policy {restart_policy(container)}, {counted(container.restart_count, 'restart')}",
     ]
     if state.status == "exited" and not any(finding.subject == container.name for finding in checkup.findings):
@@ -70,12 +72,12 @@ async def _describe(checkup: Checkup, engine: Engine, container: Container, row:
     if container.mounts:
         mounts = (f"{each.name or each.source}:{each.destination}" for each in container.mounts)
         facts.append(f"mounts {clipped(', '.join(mounts), 400)}")
-    log = _shown(checkup, "\n".join(await last_lines(engine, container.id, lines)))
+    log = _masked_lines(checkup, "\n".join(await last_lines(engine, container.id, lines)))
     host = checkup.machine.name
     checkup.details.append(Detail(host=host, kind="container", name=container.name, facts=facts, log=log))
 
 
-async def _in_systemd(checkup: Checkup, name: str) -> None:
+async def _examine_in_systemd(checkup: Checkup, name: str) -> None:
     if not is_unit_name(name):
         return
     async with checking(checkup, "units"):
@@ -93,9 +95,9 @@ async def _in_systemd(checkup: Checkup, name: str) -> None:
                 facts.append("a Condition in its file is not met")
             if unit.file_changed:
                 facts.append("its file has changed since systemd read it")
-            log = _shown(checkup, unit.log)
+            log = _masked_lines(checkup, unit.log)
             checkup.details.append(Detail(host=checkup.machine.name, kind="unit", name=unit.unit, facts=facts, log=log))
 
 
-def _shown(checkup: Checkup, log: str) -> list[str]:
+def _masked_lines(checkup: Checkup, log: str) -> list[str]:
     return [clipped(line) for line in checkup.machine.context.mask(log).splitlines()]

@@ -13,24 +13,24 @@ from pydantic import BaseModel, ConfigDict, Field
 from opsgate import Failed, Machine, Plan, Undo, together
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.models import Container, Reference, short_id
-from opsgate_homelab.rollout.health import Patience, watch
 from opsgate_homelab.rollout.registry import digests_of
-from opsgate_homelab.rollout.report import ServiceRow, Updated
+from opsgate_homelab.rollout.results import MemberRow, UpdateResult
+from opsgate_homelab.rollout.watch import WatchTimeouts, watch
 
-GOING_BACK = Patience(health=30, steady=2)
+ROLLBACK_TIMEOUTS = WatchTimeouts(health=30, steady=2)
 """The previous images have run here before, so a rollback watches them only briefly."""
 
 _NOT_DATA = (".sock", "/etc/localtime", "/etc/timezone")
 
 
-class Steps(NamedTuple):
+class RollbackSteps(NamedTuple):
     effects: list[str]
     locks: list[str]
     warnings: list[str]
     destroys: bool = False
 
 
-class Previous(BaseModel):
+class PreviousImage(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     id: str
@@ -38,13 +38,13 @@ class Previous(BaseModel):
     """For pulling it again, should it have been pruned by hand."""
 
 
-class Update(Undo):
+class UpdateRecord(Undo):
     """An update of one project or container. Its members are the project's services, or single containers."""
 
     name: str
     members: dict[str, str] = Field(default_factory=dict)
     """Each member's image name."""
-    images: dict[str, Previous] = Field(default_factory=dict)
+    images: dict[str, PreviousImage] = Field(default_factory=dict)
     """For each image name that the update moves, the image that ran before."""
     may_end: list[str] = Field(default_factory=list)
     """Members for which exit code 0 is success."""
@@ -55,16 +55,16 @@ class Update(Undo):
         """The members' containers as they are now."""
 
     @abstractmethod
-    async def forward(self, engine: Engine, members: Collection[str]) -> None:
+    async def roll_forward(self, engine: Engine, members: Collection[str]) -> None:
         """Recreate these members from the images that their tags point to now."""
 
     @abstractmethod
-    async def back(self, engine: Engine, members: Collection[str]) -> None:
+    async def roll_back(self, engine: Engine, members: Collection[str]) -> None:
         """Recreate these members after their tags were restored, even if the update was interrupted half-way."""
 
     @abstractmethod
-    async def describe_back(self, engine: Engine) -> Steps:
-        """What `back` would do for all members, once their tags are restored."""
+    async def describe_rollback(self, engine: Engine) -> RollbackSteps:
+        """What `roll_back` would do for all members, once their tags are restored."""
 
     async def refresh(self, engine: Engine) -> None:
         """Read the containers again just before this is saved: an earlier update in the call may have replaced them."""
@@ -74,7 +74,7 @@ class Update(Undo):
         name = self.members[member] = container.config.image
         if moves and name not in self.images:
             digests = digests_of(await engine.image(container.image_id), name)
-            self.images[name] = Previous(id=container.image_id, digest=next(iter(digests), ""))
+            self.images[name] = PreviousImage(id=container.image_id, digest=next(iter(digests), ""))
 
     async def tags(self, engine: Engine) -> dict[str, str]:
         """The id of the image that each name points to now."""
@@ -92,7 +92,7 @@ class Update(Undo):
         """Describe the health of members that were just rolled back. Bad health is an answer, not an error."""
         now = await self.containers(engine)
         names = {container.id: member for member in members for container in now.get(member, ())}
-        verdicts = await watch(engine, names, self.may_end, GOING_BACK)
+        verdicts = await watch(engine, names, self.may_end, ROLLBACK_TIMEOUTS)
         worst_last = sorted(verdicts.items(), key=lambda item: item[1].kind != "good")
         return {names[id_]: verdict.description for id_, verdict in worst_last}
 
@@ -119,7 +119,7 @@ class Update(Undo):
                 effects.append(f"pull {Reference.parse(name).repository}@{previous.digest}, which has been removed")
             if tags[name] != previous.id:
                 effects.append(f"point {name} back at {short_id(previous.id)}")
-        rest = await self.describe_back(engine)
+        rest = await self.describe_rollback(engine)
         with_data = [
             member
             for member, name in self.members.items()
@@ -131,16 +131,16 @@ class Update(Undo):
             kept = f" It was saved before the update in {', '.join(self.snapshots)}." if self.snapshots else ""
             warnings.append(f"The data of {', '.join(with_data)} stays as the new image left it.{kept}")
 
-        async def apply() -> Updated:
+        async def apply() -> UpdateResult:
             await self.restore_tags(engine, self.images)
-            await self.back(engine, self.members)
+            await self.roll_back(engine, self.members)
             health = await self.health(engine, self.members)
             rows = [
-                ServiceRow(name=member, image=name, status="rolled_back", health=health.get(member, "no container"))
+                MemberRow(name=member, image=name, status="rolled_back", health=health.get(member, "no container"))
                 for member, name in self.members.items()
                 if name in self.images
             ]
-            return Updated(name=self.name, services=rows)
+            return UpdateResult(name=self.name, services=rows)
 
         return Plan(
             [*effects, *rest.effects],
