@@ -1,4 +1,4 @@
-"""Finding projects: by their containers' labels, then in the gateway's memory, then under `compose_paths`."""
+"""Finding projects: by their containers' labels, then in the stored records, then under `compose_paths`."""
 
 import posixpath
 from collections import defaultdict
@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 
 from opsgate import Ambiguous, InvalidInput, Machine, NotFound, suggest
 from opsgate_homelab.compose import labels
-from opsgate_homelab.compose.memory import Record, recall, recall_all, remember
-from opsgate_homelab.compose.scan import main_file, name_in, scanned
+from opsgate_homelab.compose.scan import cached_scan, main_file, resolve_project_name
 from opsgate_homelab.compose.source import FILE_NAMES, Source
+from opsgate_homelab.compose.store import ProjectRecord, load_record, load_records, save_record
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.models import ContainerSummary
 
-_LOOK = f"""
+# Prints whether $1 is a "file" or a Compose "folder", and then the real path of each further argument.
+_CLASSIFY_PATH = f"""
 if [ -f "$1" ]; then echo file; fi
 for name in {" ".join(FILE_NAMES)}; do if [ -f "$1/$name" ]; then echo folder; break; fi; done
 shift
@@ -26,9 +27,9 @@ class Stack:
     """One project on one host, as it was when it was looked up."""
 
     engine: Engine
-    record: Record
-    everything: list[ContainerSummary] = field(default_factory=list)
-    """Its containers, with those of `docker compose run`."""
+    record: ProjectRecord
+    all_containers: list[ContainerSummary] = field(default_factory=list)
+    """Its containers, including the one-off ones of `docker compose run`."""
 
     @property
     def machine(self) -> Machine:
@@ -48,16 +49,19 @@ class Stack:
 
     @property
     def containers(self) -> list[ContainerSummary]:
-        return [container for container in self.everything if not labels.is_one_off(container)]
+        return [container for container in self.all_containers if not labels.is_one_off(container)]
 
-    def of(self, *services: str) -> list[ContainerSummary]:
+    def containers_of(self, *services: str) -> list[ContainerSummary]:
         return [container for container in self.containers if labels.service_of(container) in services]
 
     def select(self, service: str | None) -> list[ContainerSummary]:
         """The containers of a comma list of services; by default, all."""
-        return self.of(*self.check(service, map(labels.service_of, self.containers))) if service else self.containers
+        if not service:
+            return self.containers
+        return self.containers_of(*self.require_services(service, map(labels.service_of, self.containers)))
 
-    def check(self, services: str, known: Iterable[str]) -> list[str]:
+    def require_services(self, services: str, known: Iterable[str]) -> list[str]:
+        """Split a comma list of services, and refuse any that is not `known`."""
         names, known = split_names(services), set(known)
         for name in names:
             if name not in known:
@@ -69,10 +73,10 @@ class Stack:
         found = (await with_containers(self.engine, self.name)).get(self.name)
         return found or Stack(self.engine, self.record)
 
-    def note_running(self, digests: Mapping[str, str]) -> None:
-        """Keep these definitions as ones that have run, so that creating them again needs no approval."""
+    def record_digests(self, digests: Mapping[str, str]) -> None:
+        """Store the digests of definitions that have run, so that creating them again needs no approval."""
         self.record = self.record.model_copy(update={"digests": {**self.record.digests, **digests}})
-        remember(self.machine, self.record)
+        save_record(self.machine, self.record)
 
 
 def split_names(text: str) -> list[str]:
@@ -80,32 +84,36 @@ def split_names(text: str) -> list[str]:
 
 
 async def with_containers(engine: Engine, name: str | None = None) -> dict[str, Stack]:
-    """The projects that have containers, in one request."""
+    """The projects that have containers, in one request. It brings their stored records up to date."""
     groups = defaultdict(list)
     for container in await engine.containers(label=[f"{labels.PROJECT}={name}" if name else labels.PROJECT]):
         if project := labels.project_of(container):
             groups[project].append(container)
     stacks = {}
     for project, containers in sorted(groups.items()):
-        old = recall(engine.machine, project)
+        old = load_record(engine.machine, project)
         services = sorted({labels.service_of(c) for c in containers if not labels.is_one_off(c)})
-        record = Record(source=Source.of(project, containers), services=services, digests=old.digests if old else {})
+        record = ProjectRecord(
+            source=Source.of(project, containers), services=services, digests=old.digests if old else {}
+        )
         if old and not services:
             record = old
         elif record != old:
-            remember(engine.machine, record)
+            save_record(engine.machine, record)
         stacks[project] = Stack(engine, record, containers)
     return stacks
 
 
 async def all_stacks(engine: Engine, *, fresh: bool = False) -> list[Stack]:
     stacks = await with_containers(engine)
-    scan = await scanned(engine, fresh=fresh)
-    for record in recall_all(engine.machine):
+    scan = await cached_scan(engine, fresh=fresh)
+    for record in load_records(engine.machine):
         if record.source.folder and main_file(record.source) not in scan.gone:
             stacks.setdefault(record.source.name, Stack(engine, record))
     folders = {stack.source.folder for stack in stacks.values()}
-    others = [Stack(engine, Record(source=s)) for s in scan.sources if s.folder not in folders and s.name not in stacks]
+    others = [
+        Stack(engine, ProjectRecord(source=s)) for s in scan.sources if s.folder not in folders and s.name not in stacks
+    ]
     return sorted([*stacks.values(), *others], key=lambda stack: stack.name)
 
 
@@ -129,9 +137,10 @@ async def stack_at(machine: Machine, path: str, name: str | None) -> Stack:
     engine = await engine_of(machine)
     real = await machine.confine(path)
     running = await with_containers(engine)
-    past = [Stack(engine, record) for record in recall_all(machine) if record.source.name not in running]
+    past = [Stack(engine, record) for record in load_records(machine) if record.source.name not in running]
     known = [*running.values(), *past]
-    kind, *folders = (await machine.shell(_LOOK, real, *(stack.source.folder for stack in known))).text.split("\0")
+    done = await machine.shell(_CLASSIFY_PATH, real, *(stack.source.folder for stack in known))
+    kind, *folders = done.text.split("\0")
     if not kind:
         hint = f"Give a Compose file, or a folder that holds one of {', '.join(FILE_NAMES)}."
         raise NotFound(f"There is no Compose file at {real} on {machine.name}.", hint)
@@ -143,17 +152,20 @@ async def stack_at(machine: Machine, path: str, name: str | None) -> Stack:
         and name in (None, stack.name)
         and (not files or posixpath.basename(real) in map(posixpath.basename, stack.source.files))
     ]
-    gone = (await scanned(engine, fresh=True)).gone if any(not stack.everything for stack in here) else set()
-    here = [stack for stack in here if stack.everything] or [s for s in here if main_file(s.source) not in gone]
+    if any(not stack.all_containers for stack in here):
+        # Projects with containers come first. One that is only on record counts while its file exists.
+        gone = (await cached_scan(engine, fresh=True)).gone
+        existing = [stack for stack in here if stack.all_containers]
+        here = existing or [stack for stack in here if main_file(stack.source) not in gone]
     if len(here) > 1:
         names = ", ".join(stack.name for stack in here)
         raise Ambiguous(f"On {machine.name}, {names} were all started from {folder}.", "Say which with `project`.")
     if here:
         return here[0]
-    name = name or await name_in(engine, folder, files)
+    name = name or await resolve_project_name(engine, folder, files)
     if taken := running.get(name):
         raise Ambiguous(
             f"A project named {name} already runs on {machine.name}, from {main_file(taken.source)}.",
             "Give the new one another name with `project`, or take the old one down first.",
         )
-    return Stack(engine, Record(source=Source(name=name, folder=folder, files=files)))
+    return Stack(engine, ProjectRecord(source=Source(name=name, folder=folder, files=files)))

@@ -3,35 +3,36 @@
 from datetime import UTC, date, datetime
 
 from opsgate import Executor, Host
-from opsgate_homelab.health.findings import Check, Checkup, NotChecked, Severity
+from opsgate_homelab.health.findings import Checkup, HostCheck, NotChecked, Severity
 from opsgate_homelab.system.disks import HUNG, Disk, distinct, measure_all
 from opsgate_homelab.system.mounts import READ_TABLE
-from opsgate_homelab.system.parts import Part
+from opsgate_homelab.system.scripts import ScriptOutput
 from opsgate_homelab.system.zfs.commands import is_refusal, is_unloaded
 from opsgate_homelab.system.zfs.datasets import list_properties
 from opsgate_homelab.system.zfs.pools import READ_POOLS, Pool, parse_pools
 
 FULL_WARNING, FULL_CRITICAL = 90, 98
 PLENTY_BYTES = 200 * 2**30
-"""A tenth of a large disk is still a lot of room."""
+"""With this much free, a full disk is one step less severe: a tenth of a large disk is still a lot of room."""
 SCRUB_DAYS = 45
 """Distributions scrub monthly, which leaves gaps of up to five weeks."""
 
 
-async def _disks(checkup: Checkup, table: Part) -> None:
+async def _disks(checkup: Checkup, table: ScriptOutput) -> None:
     disks = distinct(await measure_all(checkup.machine, table))
     checkup.seen["filesystem"] = sum(disk.size_bytes is not None for disk in disks)
-    told: set[str] = set()
+    reported: set[str] = set()
     for disk in sorted(disks, key=lambda disk: -(disk.used_percent or 0)):
-        # A full or hung pool shows in every one of its datasets, so the worst speaks for all.
+        # A full or hung pool shows in every one of its datasets, so only the worst of them is reported.
         group = disk.pool or disk.mount
         if disk.problem == "Permission denied":
             checkup.skipped[disk.mount] = "no rights"
-        elif group not in told and _judge_disk(checkup, disk):
-            told.add(group)
+        elif group not in reported and _judge_disk(checkup, disk):
+            reported.add(group)
 
 
 def _judge_disk(checkup: Checkup, disk: Disk) -> bool:
+    """Add the disk's findings, and say whether there were any."""
     before = len(checkup.findings)
     if disk.problem:
         kind = "mount_hung" if disk.problem == HUNG else "mount_broken"
@@ -58,21 +59,25 @@ def _fullness(percent: int | None) -> Severity | None:
     return "critical" if percent >= FULL_CRITICAL else "warning"
 
 
-async def _pools(checkup: Checkup, part: Part) -> None:
-    if not part.ok and is_refusal(part.text) and not checkup.machine.host.sudo:
+async def _pools(checkup: Checkup, output: ScriptOutput) -> None:
+    if not output.ok and is_refusal(output.text) and not checkup.machine.host.sudo:
         raise NotChecked("no rights; needs `sudo: true` on the host")
-    if not part.ok:
-        raise NotChecked("no ZFS" if part.missing or is_unloaded(part.text) else part.reason)
-    pools = parse_pools(part.text)
+    if not output.ok:
+        raise NotChecked("no ZFS" if output.missing or is_unloaded(output.text) else output.reason)
+    pools = parse_pools(output.text)
     checkup.seen["pool"] = len(pools)
     for pool in pools:
         await _judge_pool(checkup, pool)
 
 
 async def _judge_pool(checkup: Checkup, pool: Pool) -> None:
-    signs = [device.text() for device in pool.bad_devices[:4]] + ([pool.data_errors] if pool.data_errors else [])
+    signs = [device.text() for device in pool.bad_devices[:4]]
+    if pool.data_errors:
+        signs.append(pool.data_errors)
     if signs or pool.health != "online":
-        evidence = "; ".join([pool.health, *signs, *[pool.scan] * pool.scanning])
+        if pool.scanning:
+            signs.append(pool.scan)
+        evidence = "; ".join([pool.health, *signs])
         kind = "pool_errors" if pool.health == "online" else "pool_degraded"
         severity: Severity = "warning" if pool.health == "online" and not pool.data_errors else "critical"
         checkup.add(severity, kind, pool.name, evidence, "scout.zfs.pools", pool=pool.name)
@@ -87,7 +92,7 @@ async def _judge_pool(checkup: Checkup, pool: Pool) -> None:
 
 
 async def _created(checkup: Checkup, pool: Pool) -> date:
-    """A pool too young to need a scrub is not asked its age again."""
+    """The day the pool was created. It is cached while the pool is too young to need a scrub."""
     known = checkup.machine.keep(_creation_dates)
     if pool.name not in known or _days_since(known[pool.name]) > SCRUB_DAYS:
         [row] = await list_properties(checkup.machine, ["filesystem"], ["creation"], pool.name, depth=0)
@@ -103,8 +108,8 @@ def _days_since(day: date) -> int:
     return (datetime.now(UTC).date() - day).days
 
 
-DISKS = Check("disks", READ_TABLE, _disks)
-POOLS = Check(
+DISKS = HostCheck("disks", READ_TABLE, _disks)
+POOLS = HostCheck(
     "pools",
     f"sudo=; {READ_POOLS}",
     _pools,

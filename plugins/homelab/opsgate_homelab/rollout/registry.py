@@ -1,4 +1,4 @@
-"""Whether a container's image is still what its name means in the registry. Nothing is pulled."""
+"""Asking the registry whether a container's image name now points to a newer image. Nothing is pulled."""
 
 import re
 from collections.abc import Sequence
@@ -11,12 +11,14 @@ from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.errors import EngineError
 from opsgate_homelab.docker.models import Container, Image, Reference
 
-Status = Literal["outdated", "unknown", "current", "pinned", "local"]
+ImageStatus = Literal["outdated", "unknown", "current", "pinned", "local"]
 
 
 @dataclass(frozen=True)
-class Standing:
-    status: Status
+class ImageCheck:
+    """How one container's image compares with the registry's."""
+
+    status: ImageStatus
     digest: str | None = None
     latest: str | None = None
     detail: str = ""
@@ -39,40 +41,44 @@ def digests_of(image: Image | None, name: str) -> list[str]:
     return [Reference.parse(entry).digest for entry in known if _repository(entry) == _repository(name)]
 
 
-async def standings(engine: Engine, containers: Sequence[Container]) -> dict[str, Standing]:
-    """By container id. The registry is asked once for each name, by the host's engine and with the host's login."""
+async def check_images(engine: Engine, containers: Sequence[Container]) -> dict[str, ImageCheck]:
+    """Compare each container's image with the registry's, and return the results by container id.
+
+    The registry is asked once for each name, by the host's engine and with the host's login.
+    """
     floating = [container for container in containers if not _is_pinned(container)]
     keys = sorted({key for container in floating for key in (container.image_id, container.config.image)})
     images = dict(zip(keys, await together(map(engine.image, keys)), strict=True))
 
     def is_local(container: Container) -> bool:
-        # What the name means now decides: the containerd store drops the digest of an image whose tag has moved on.
+        # Prefer the image that has the name now: the containerd store drops the digest of one that lost its tag.
         name = container.config.image
         return not digests_of(images[name] or images[container.image_id], name)
 
     names = sorted({container.config.image for container in floating if not is_local(container)})
     answers = dict(zip(names, await together(_latest(engine, name) for name in names), strict=True))
 
-    def standing(container: Container) -> Standing:
+    def image_check(container: Container) -> ImageCheck:
         name = container.config.image
         if _is_pinned(container):
-            return Standing("pinned", Reference.parse(name).digest or None)
+            return ImageCheck("pinned", Reference.parse(name).digest or None)
         if is_local(container):
-            return Standing("local")
+            return ImageCheck("local")
         image, latest, tagged = images[container.image_id], answers[name], images[name]
         digests = digests_of(image, name)
         if isinstance(latest, OpsError):
             # The containerd store gives a digest to an image built on the host too.
             if image and labels.PROJECT in image.config.labels and re.search("denied|not found", latest.message):
-                return Standing("local")
+                return ImageCheck("local")
             reason = latest.reason if isinstance(latest, EngineError) else latest.message
-            return Standing("unknown", next(iter(digests), None), detail=" ".join(reason.split())[:200])
+            return ImageCheck("unknown", next(iter(digests), None), detail=" ".join(reason.split())[:200])
         is_pulled = tagged is not None and latest in digests_of(tagged, name)
         if latest in digests:
-            return Standing("current", latest, latest)
-        return Standing("outdated", next(iter(digests), None), latest, "already pulled" * is_pulled)
+            return ImageCheck("current", latest, latest)
+        detail = "already pulled" if is_pulled else ""
+        return ImageCheck("outdated", next(iter(digests), None), latest, detail)
 
-    return {container.id: standing(container) for container in containers}
+    return {container.id: image_check(container) for container in containers}
 
 
 def _is_pinned(container: Container) -> bool:

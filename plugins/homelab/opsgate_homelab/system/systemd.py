@@ -11,7 +11,7 @@ from pydantic import AfterValidator, ByteSize, Field
 from opsgate import CommandFailed, Denied, Failed, HostResult, Machine, MissingProgram, NotFound, suggest
 
 Verb = Literal["start", "stop", "restart", "reload", "enable", "disable"]
-State = Literal["running", "active", "starting", "restarting", "stopping", "stopped", "failed"]
+UnitState = Literal["running", "active", "starting", "restarting", "stopping", "stopped", "failed"]
 
 SETTLE_SECONDS = 1
 """`systemctl start` succeeds as soon as a simple service has forked, even if it dies a moment later."""
@@ -45,7 +45,7 @@ class Unit(HostResult):
 
     unit: str
     description: str
-    state: State
+    state: UnitState
     active_state: str
     sub_state: str
     load_state: str
@@ -93,18 +93,18 @@ class UnitRow(HostResult):
     json_only: ClassVar = ("active_state", "sub_state")
 
     unit: str
-    state: State
+    state: UnitState
     active_state: str
     sub_state: str
     description: str
 
 
-def state_of(active: str, sub: str) -> State:
+def state_of(active: str, sub: str) -> UnitState:
     if sub.startswith("auto-restart"):
         return "restarting"
     if active in ("active", "reloading", "refreshing"):
         return "active" if active == "active" and sub != "running" else "running"
-    states: dict[str, State] = {"failed": "failed", "activating": "starting", "deactivating": "stopping"}
+    states: dict[str, UnitState] = {"failed": "failed", "activating": "starting", "deactivating": "stopping"}
     return states.get(active, "stopped")
 
 
@@ -125,13 +125,13 @@ def parse_list(lines: Iterable[str]) -> list[UnitRow]:
 
 
 async def list_units(machine: Machine, *options: str) -> list[UnitRow]:
-    return parse_list((await _ask(machine, list_command(*options))).splitlines())
+    return parse_list((await _query(machine, list_command(*options))).splitlines())
 
 
 async def unloaded_services(machine: Machine, loaded: Collection[str]) -> list[UnitRow]:
-    """systemd forgets a service that is disabled and stopped, so only its file tells of it."""
+    """Services that are disabled and stopped. systemd unloads those, so only their unit files show them."""
     argv = ["systemctl", "list-unit-files", "--no-legend", "--no-pager", "--full", "--type=service"]
-    files = (line.split() for line in (await _ask(machine, argv)).splitlines() if line)
+    files = (line.split() for line in (await _query(machine, argv)).splitlines() if line)
     return [
         UnitRow(unit=name, state="stopped", active_state="inactive", sub_state="dead", description=f"({startup})")
         for name, startup, *_ in files
@@ -140,7 +140,7 @@ async def unloaded_services(machine: Machine, loaded: Collection[str]) -> list[U
 
 
 async def show_units(machine: Machine, names: Sequence[str]) -> list[Unit]:
-    shown = await _ask(machine, ["systemctl", "show", f"--property={_PROPERTIES}", "--", *names])
+    shown = await _query(machine, ["systemctl", "show", f"--property={_PROPERTIES}", "--", *names])
     return [_parse_unit(block) for block in shown.strip().split("\n\n")]
 
 
@@ -172,7 +172,7 @@ async def with_log(machine: Machine, unit: Unit, lines: int = 10) -> UnitStatus:
 
 
 async def control(machine: Machine, verb: Verb, name: str) -> Unit:
-    """Do it, with sudo where the host allows that, and check that what should now be up has stayed up."""
+    """Run `systemctl VERB`, with sudo where the host allows it, and check that a started unit stays up."""
     argv = ["systemctl", verb, "--no-ask-password", "--", name]
     done = await machine.run(argv, sudo=machine.host.sudo, ok=None, timeout=machine.context.limits.job_timeout)
     said = done.error_text.strip().partition("\nSee ")[0]
@@ -185,14 +185,15 @@ async def control(machine: Machine, verb: Verb, name: str) -> Unit:
     starts = verb in ("start", "restart", "reload")
     if starts and not done.exit_code and unit.state == "running":
         await asyncio.sleep(SETTLE_SECONDS)
-        first, [unit] = unit, await show_units(machine, [name])
-        if (unit.restarts or 0) > (first.restarts or 0):
+        restarts_before = unit.restarts or 0
+        [unit] = await show_units(machine, [name])
+        if (unit.restarts or 0) > restarts_before:
             await _fail(machine, unit, f"{name} died after the {verb}, and systemd started it again")
     if done.exit_code:
         await _fail(machine, unit, said or f"systemctl {verb} exited with code {done.exit_code}")
     if starts and unit.is_broken:
         await _fail(machine, unit, f"{name} did not stay up after the {verb}: {unit.failure}")
-    if starts and unit.is_down:  # systemd has by now forgotten which it was
+    if starts and unit.is_down:  # systemd no longer knows which of the two reasons applies
         why = "it ran to its end, or a Condition in its file is not met"
         machine.context.note(f"{name} is not running on {machine.name}: {why}. service.status shows its log.")
     return unit
@@ -207,7 +208,7 @@ def lacks_systemd(said: str) -> bool:
     return "not been booted with systemd" in said
 
 
-async def _ask(machine: Machine, argv: list[str]) -> str:
+async def _query(machine: Machine, argv: list[str]) -> str:
     missing = MissingProgram(f"{machine.name} does not run systemd.", "scout ps lists its processes.")
     try:
         return (await machine.run(argv, env=_ENV)).text
@@ -226,6 +227,7 @@ async def _fail(machine: Machine, unit: Unit, cause: str) -> NoReturn:
 
 
 def hides_journal(said: str) -> bool:
+    """Whether journalctl said that this user may not see the whole journal."""
     return "insufficient permissions" in said or "not seeing messages" in said
 
 
@@ -241,7 +243,7 @@ def _parse_unit(block: str) -> Unit:
         return [word.strip('"').replace("\\\\", "\\") for name in names for word in values.get(name, "").split()]
 
     result, status = values.get("Result", "success"), number("ExecMainStatus")
-    ways = {"exit-code": f"exit code {status}", "signal": f"signal {status}"} if status else {}
+    failures = {"exit-code": f"exit code {status}", "signal": f"signal {status}"} if status else {}
     changed = re.search(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", values.get("StateChangeTimestamp", ""))
     return Unit(
         unit=values["Id"],
@@ -252,7 +254,7 @@ def _parse_unit(block: str) -> Unit:
         load_state=values["LoadState"],
         startup=values.get("UnitFileState", ""),
         since=datetime.fromisoformat(changed[0]).replace(tzinfo=UTC) if changed else None,
-        failure=None if result == "success" else ways.get(result, result),
+        failure=None if result == "success" else failures.get(result, result),
         pid=number("MainPID"),
         restarts=number("NRestarts"),
         memory_bytes=ByteSize(memory) if (memory := number("MemoryCurrent")) else None,

@@ -14,7 +14,8 @@ _HOST_WIDE = re.compile(
     r".*\.target|(rescue|emergency|debug-shell)\.service"
     r"|systemd-(poweroff|reboot|soft-reboot|halt|kexec|exit|suspend.*|hibernate|hybrid-sleep|factory-reset.*)\.service"
 )
-_LIFELINES = re.compile(
+# Without one of these, the gateway may be unable to reach the host.
+_CONNECTIVITY_UNITS = re.compile(
     r"(sshd?|dropbear|networking|NetworkManager|systemd-networkd|dhcpcd|wpa_supplicant|iwd|tailscaled|zerotier-one"
     r"|netbird|wg-quick|openvpn(-client|-server)?|dbus(-broker)?)(@.*)?\.(service|socket)|.*\.(target|slice)"
 )
@@ -24,15 +25,15 @@ class UnitInput(HostInput):
     unit: UnitName
 
 
-class Status(UnitInput):
+class UnitStatusInput(UnitInput):
     lines: int = Field(10, ge=0, le=500)
 
 
 @flux.read("service", "status", scope="find")
-async def status(machine: Machine, params: Status) -> UnitStatus:
+async def status(machine: Machine, params: UnitStatusInput) -> UnitStatus:
     """A systemd unit's state, and the last `lines` of its journal. A bare name means NAME.service."""
     unit = await find_unit(machine, params.unit)
-    for warning in _stale_file(unit):
+    for warning in _stale_file_warnings(unit):
         machine.context.note(warning)
     return await with_log(machine, unit, params.lines)
 
@@ -51,7 +52,7 @@ class UnitsRunning(Undo):
         steps: list[tuple[Verb, Unit]] = [
             ("start" if was_up else "stop", unit)
             for unit, was_up in zip(now, self.units.values(), strict=True)
-            if was_up == unit.is_down
+            if was_up == unit.is_down  # it was up and is down, or the reverse
         ]
         plans = [await _plan(machine, verb, unit) for verb, unit in steps]
 
@@ -162,9 +163,9 @@ async def _plan(machine: Machine, verb: Verb, unit: Unit, undo: Undo | None = No
     dangers = []
     if verb in ("start", "restart", "enable") and any(map(_HOST_WIDE.fullmatch, unit.names)):
         dangers.append(f"{unit.unit} can shut down {machine.name}, or change all that runs there.")
-    if verb in ("stop", "disable") and (lifelines := list(filter(_LIFELINES.fullmatch, names))):
-        dangers.append(f"Without {lifelines[0]}, {machine.name} may be out of reach, for an undo too.")
-    warnings = dangers + _stale_file(unit)
+    if verb in ("stop", "disable") and (needed := list(filter(_CONNECTIVITY_UNITS.fullmatch, names))):
+        dangers.append(f"Without {needed[0]}, {machine.name} may be out of reach, for an undo too.")
+    warnings = dangers + _stale_file_warnings(unit)
     if verb == "stop" and unit.triggered_by:
         warnings.append(f"{', '.join(unit.triggered_by)} can start it again.")
     effects = [f"{verb} {unit.unit} (now {unit.startup if verb in ('enable', 'disable') else unit.state})"]
@@ -182,7 +183,9 @@ async def _plan(machine: Machine, verb: Verb, unit: Unit, undo: Undo | None = No
 async def _linked_file(machine: Machine, unit: Unit) -> str | None:
     """Where the unit's file really is, if systemd knows it only through a link that `disable` removes."""
     real = (await machine.run(["readlink", "-f", "--", unit.path], ok=None)).text.strip()
-    return None if "/systemd/system" in real else real or "its file"
+    if "/systemd/system" in real:
+        return None
+    return real or "its file"
 
 
 async def _dependents(machine: Machine, unit: Unit) -> list[Unit]:
@@ -195,5 +198,7 @@ async def _dependents(machine: Machine, unit: Unit) -> list[Unit]:
     return found
 
 
-def _stale_file(unit: Unit) -> list[str]:
-    return [f"{unit.path} has changed; systemd uses the old one until `systemctl daemon-reload`."] * unit.file_changed
+def _stale_file_warnings(unit: Unit) -> list[str]:
+    if not unit.file_changed:
+        return []
+    return [f"{unit.path} has changed; systemd uses the old one until `systemctl daemon-reload`."]

@@ -2,27 +2,28 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from opsgate import Failed, Machine, Plan
-from opsgate_homelab.actions.flux.compose.subject import ProjectOrPath, ServiceInput, StackResult
+from opsgate import Failed, Machine, Plan, flags
+from opsgate_homelab.actions.flux.compose.inputs import ProjectOrPathInput, ServiceInput
+from opsgate_homelab.actions.flux.compose.results import StackResult
 from opsgate_homelab.compose.converge import converge
 from opsgate_homelab.compose.definition import Definition, load
 from opsgate_homelab.compose.stack import find_stack, split_names
 from opsgate_homelab.tools import flux
 
 
-class Up(ProjectOrPath):
+class UpInput(ProjectOrPathInput):
     detach: bool = Field(True, description="false waits until the services are healthy")
 
 
 @flux.change("compose", "up", scope="find")
-async def up(machine: Machine, params: Up) -> Plan:
+async def up(machine: Machine, params: UpInput) -> Plan:
     """Start a project as it was started before, or a new stack at `path`.
 
     It is destroy when it builds, recreates a container, or creates one from a definition that has not run yet.
     """
     stack = await params.stack(machine)
     definition = await load(stack, split_names(params.profile or ""), split_names(params.service or ""))
-    return await _plan(definition, definition.select(params.service), ["--wait"] * (not params.detach))
+    return await _plan(definition, definition.select(params.service), flags(wait=not params.detach))
 
 
 @flux.change("compose", "recreate", destroys=True, scope="find")
@@ -42,17 +43,21 @@ async def _plan(
     digests = {name: definition.digest(name) for name in change.services}
 
     async def apply() -> StackResult:
-        forced = ["--force-recreate"] * (force and bool(change.recreated))
+        forced = flags(force_recreate=force and bool(change.recreated))
         await definition.run("up", *change.options, *options, *forced, services=change.named)
         after = await stack.reread()
-        after.note_running(digests)
+        after.record_digests(digests)
         return StackResult.of(after)
 
     return Plan(
         change.effects,
         apply,
         destroys=change.destroys,
-        basis=[*change.effects, *digests.values(), *(container.id for container in stack.of(*change.services))],
+        basis=[
+            *change.effects,
+            *digests.values(),
+            *(container.id for container in stack.containers_of(*change.services)),
+        ],
         locks=[stack.lock],
         warnings=change.warnings,
         result=None if change.effects else StackResult.of(stack),

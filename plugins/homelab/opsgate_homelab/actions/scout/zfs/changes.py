@@ -3,7 +3,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from opsgate import Failed, HostInput, HostResult, Machine, NotFound, Plan, suggest
+from opsgate import Failed, HostInput, HostResult, Machine, NotFound, Plan, flags, suggest
 from opsgate_homelab.system.zfs import commands
 from opsgate_homelab.system.zfs.commands import DatasetName, PoolName, SnapshotName
 from opsgate_homelab.system.zfs.datasets import list_properties, take_snapshot
@@ -26,7 +26,7 @@ class SnapshotInput(HostInput):
         return self
 
     @property
-    def of(self) -> str:
+    def dataset_name(self) -> str:
         return self.dataset or (self.snapshot or "").rpartition("@")[0]
 
     @property
@@ -34,44 +34,50 @@ class SnapshotInput(HostInput):
         return (self.snapshot or "").rpartition("@")[2]
 
 
-class Take(SnapshotInput):
+class TakeSnapshotInput(SnapshotInput):
     recursive: bool = False
 
 
-class Existing(SnapshotInput):
+class ExistingSnapshotInput(SnapshotInput):
     snapshot: SnapshotName = Field(description="dataset@name, or a name on `dataset`")
 
 
-class Taken(HostResult):
+class TakenSnapshot(HostResult):
     snapshot: str
 
 
 @scout.change("zfs", "snapshot", scope="find")
-async def snapshot(machine: Machine, params: Take) -> Plan:
+async def snapshot(machine: Machine, params: TakeSnapshotInput) -> Plan:
     """Take a snapshot of `dataset`, and with `recursive` of those below it too.
 
     Without `snapshot`, it is named `opsgate-` and the time in UTC.
     """
-    rows = await list_properties(machine, ["filesystem", "volume"], [], params.of, None if params.recursive else 0)
+    rows = await list_properties(
+        machine, ["filesystem", "volume"], [], params.dataset_name, None if params.recursive else 0
+    )
     names = [f"{row['name']}@{params.label or 'opsgate-<time>'}" for row in rows]
     if params.label:
-        existing = {found.name for found in await list_snapshots(machine, params.of, None if params.recursive else 1)}
+        existing = {
+            found.name for found in await list_snapshots(machine, params.dataset_name, None if params.recursive else 1)
+        }
         # An older snapshot of that name does not hold today's data, so this is not "already so".
         if taken := sorted(existing.intersection(names)):
             raise Failed(f"{taken[0]} already exists on {machine.name}.", "Choose another name, or leave it out.")
 
-    async def apply() -> Taken:
-        return Taken(snapshot=await take_snapshot(machine, params.of, params.label, recursive=params.recursive))
+    async def apply() -> TakenSnapshot:
+        return TakenSnapshot(
+            snapshot=await take_snapshot(machine, params.dataset_name, params.label, recursive=params.recursive)
+        )
 
-    return Plan([f"create {name}" for name in names], apply, locks=[_lock(params.of)])
+    return Plan([f"create {name}" for name in names], apply, locks=[_lock(params.dataset_name)])
 
 
-class Scrub(HostInput):
+class ScrubInput(HostInput):
     pool: PoolName
 
 
 @scout.change("zfs", "scrub", scope="find")
-async def scrub(machine: Machine, params: Scrub) -> Plan:
+async def scrub(machine: Machine, params: ScrubInput) -> Plan:
     """Start checking all of a pool's data. It goes on in the background, and zfs.pools shows how far it is."""
     [pool] = await list_pools(machine, params.pool)
     if pool.scanning and pool.scan.startswith("scrub"):
@@ -87,7 +93,7 @@ async def scrub(machine: Machine, params: Scrub) -> Plan:
 
 
 @scout.change("zfs", "rollback", destroys=True, scope="find")
-async def rollback(machine: Machine, params: Existing) -> Plan:
+async def rollback(machine: Machine, params: ExistingSnapshotInput) -> Plan:
     """Return a dataset to a snapshot, losing all later changes and snapshots.
 
     The plan names each newer snapshot that would be destroyed. Datasets below it are left as they are. Stop
@@ -100,7 +106,7 @@ async def rollback(machine: Machine, params: Existing) -> Plan:
     async def apply() -> None:
         # -r destroys whatever is newer, so it is passed only when the plan named something.
         try:
-            await commands.change(machine, ["zfs", "rollback", *["-r"] * bool(newer), target.name])
+            await commands.change(machine, ["zfs", "rollback", *flags(r=bool(newer)), target.name])
         except Failed as error:
             # zfs-fuse empties the kernel's cache after it has rolled back, which a container may not do.
             if "drop_caches failed" not in error.message:
@@ -120,7 +126,7 @@ async def rollback(machine: Machine, params: Existing) -> Plan:
 
 
 @scout.change("zfs", "delete_snapshot", destroys=True, scope="find")
-async def delete_snapshot(machine: Machine, params: Existing) -> Plan:
+async def delete_snapshot(machine: Machine, params: ExistingSnapshotInput) -> Plan:
     """Destroy one snapshot. It is refused if a hold or a clone depends on it."""
     target, _ = await _find(machine, params)
     _refuse_held(machine, [target])
@@ -132,12 +138,14 @@ async def delete_snapshot(machine: Machine, params: Existing) -> Plan:
     )
 
 
-async def _find(machine: Machine, params: Existing) -> tuple[Snapshot, list[Snapshot]]:
-    """The snapshot, and all of its dataset's."""
-    listed = await list_snapshots(machine, params.of, depth=1)
-    own = {found.name.partition("@")[2]: found for found in listed if found.dataset == params.of}
+async def _find(machine: Machine, params: ExistingSnapshotInput) -> tuple[Snapshot, list[Snapshot]]:
+    """The named snapshot, and all snapshots of its dataset."""
+    listed = await list_snapshots(machine, params.dataset_name, depth=1)
+    own = {found.name.partition("@")[2]: found for found in listed if found.dataset == params.dataset_name}
     if params.label not in own:
-        raise NotFound(f"There is no {params.of}@{params.label} on {machine.name}.", suggest(params.label, own, 10))
+        raise NotFound(
+            f"There is no {params.dataset_name}@{params.label} on {machine.name}.", suggest(params.label, own, 10)
+        )
     return own[params.label], list(own.values())
 
 

@@ -1,4 +1,4 @@
-"""Watching new containers until it is clear how they are doing."""
+"""Watching new containers until each is known to be healthy, failed or still starting."""
 
 import asyncio
 import time
@@ -13,11 +13,11 @@ from opsgate_homelab.docker.models import Container
 POLL_SECONDS = 0.5
 RECONNECT_SECONDS = 30
 MOST_RESTARTS = 2
-"""For a container with a health check, which may end once or twice while its database comes up."""
+"""How often a container with a health check may restart. It may well end once or twice while its database starts."""
 
 
 @dataclass(frozen=True)
-class Patience:
+class WatchTimeouts:
     health: float
     """Seconds for a health check to pass."""
     steady: float
@@ -27,11 +27,11 @@ class Patience:
 @dataclass(frozen=True)
 class Verdict:
     kind: Literal["good", "starting", "bad"]
-    words: str
+    description: str
 
 
-def judge(container: Container, may_end: bool, elapsed: float, patience: Patience) -> Verdict | None:
-    """None while it is too early to say."""
+def judge(container: Container, may_end: bool, elapsed: float, timeouts: WatchTimeouts) -> Verdict | None:
+    """The verdict on a container, or None while it is too early to say."""
     state, restarts = container.state, container.restart_count
     health = state.health.status
     if state.status == "created":
@@ -46,18 +46,21 @@ def judge(container: Container, may_end: bool, elapsed: float, patience: Patienc
     if state.status == "running" and health == "unhealthy":
         said = " ".join(state.health.log[-1].output.split())[:200] if state.health.log else ""
         return Verdict("bad", f"unhealthy: {said}".removesuffix(": "))
-    is_late = elapsed >= (patience.health if health else patience.steady)
+    is_late = elapsed >= (timeouts.health if health else timeouts.steady)
     if (restarts or state.status == "restarting") and (not health or is_late or restarts > MOST_RESTARTS):
         return Verdict("bad", "ended and was restarted")
     if not is_late:
         return None
-    return Verdict("starting", "still starting") if health else Verdict("good", f"up for {patience.steady:g} s")
+    return Verdict("starting", "still starting") if health else Verdict("good", f"up for {timeouts.steady:g} s")
 
 
 async def watch(
-    engine: Engine, names: Mapping[str, str], may_end: Collection[str], patience: Patience
+    engine: Engine, names: Mapping[str, str], may_end: Collection[str], timeouts: WatchTimeouts
 ) -> dict[str, Verdict]:
-    """A verdict for each container id in `names`, taken when none is in doubt. A broken link is waited out."""
+    """Poll until every container has a verdict. `names` maps their ids to their members.
+
+    A lost connection is retried for `RECONNECT_SECONDS`.
+    """
     start = answered = time.monotonic()
     await engine.machine.context.progress(f"Watching {', '.join(dict.fromkeys(names.values()))}")
     while True:
@@ -70,7 +73,7 @@ async def watch(
         else:
             answered = time.monotonic()
             verdicts = {
-                id_: judge(found[id_], name in may_end, elapsed, patience) if id_ in found else Verdict("bad", "gone")
+                id_: judge(found[id_], name in may_end, elapsed, timeouts) if id_ in found else Verdict("bad", "gone")
                 for id_, name in names.items()
             }
             if all(verdicts.values()):

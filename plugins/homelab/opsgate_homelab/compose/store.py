@@ -1,4 +1,4 @@
-"""What the gateway keeps about a project, since its labels go when its containers do."""
+"""The gateway's stored record of each project, needed because a project's labels go when its containers do."""
 
 import os
 from pathlib import Path
@@ -10,34 +10,34 @@ from opsgate import Machine
 from opsgate_homelab.compose.source import Source
 
 
-class Record(BaseModel):
+class ProjectRecord(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     source: Source
     services: list[str] = Field(default_factory=list)
-    """Those that had containers, which tells the profiles."""
+    """The services that had containers. They show which profiles were on."""
     digests: dict[str, str] = Field(default_factory=dict)
-    """By service, the last definition that is known to have run."""
+    """For each service, the digest of the last definition that is known to have run."""
 
 
-def recall(machine: Machine, project: str) -> Record | None:
+def load_record(machine: Machine, project: str) -> ProjectRecord | None:
     return _read(_file(machine, project))
 
 
-def recall_all(machine: Machine) -> list[Record]:
+def load_records(machine: Machine) -> list[ProjectRecord]:
     return [record for file in sorted(_folder(machine).glob("*.json")) if (record := _read(file))]
 
 
-def remember(machine: Machine, record: Record) -> None:
+def save_record(machine: Machine, record: ProjectRecord) -> None:
     file = _file(machine, record.source.name)
     draft = file.with_suffix(f".{os.getpid()}")
     draft.write_text(record.model_dump_json(), encoding="utf-8")
     draft.replace(file)
 
 
-def _read(file: Path) -> Record | None:
+def _read(file: Path) -> ProjectRecord | None:
     try:
-        return Record.model_validate_json(file.read_bytes())
+        return ProjectRecord.model_validate_json(file.read_bytes())
     except (FileNotFoundError, ValidationError):  # a damaged record is written anew from the labels
         return None
 

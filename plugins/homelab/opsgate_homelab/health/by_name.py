@@ -1,4 +1,4 @@
-"""A close look at one container, stack or unit, and at whatever on its host may be the cause."""
+"""Triage by name: a close look at one container, stack or unit, and at its host's disks and memory."""
 
 from contextlib import suppress
 
@@ -8,8 +8,8 @@ from opsgate_homelab.docker.models import PROJECT_LABEL, Container, ContainerSum
 from opsgate_homelab.health import storage, system
 from opsgate_homelab.health.containers import age, check_containers, last_lines, restart_policy
 from opsgate_homelab.health.findings import Checkup, Detail, NotChecked
-from opsgate_homelab.health.survey import checking, checking_engine, run_checks
-from opsgate_homelab.system.formatting import clipped, counted, span
+from opsgate_homelab.health.runner import checking, checking_engine, run_checks
+from opsgate_homelab.system.formatting import clipped, counted, format_duration
 from opsgate_homelab.system.systemd import find_unit, is_unit_name, with_log
 
 LOG_LINES = 15
@@ -17,20 +17,26 @@ MOST_IN_A_STACK = 3
 SHORT_ID = 12
 
 
-async def examine(machine: Machine, name: str, others: set[str]) -> Checkup:
-    """It has `details` if the host has something of that name. `others` collects the names that it does have."""
+async def check_by_name(machine: Machine, name: str, known_names: set[str]) -> Checkup:
+    """The checkup has `details` only if the host has something called `name`.
+
+    The names of the host's containers and stacks are added to `known_names`, for suggestions.
+    """
     checkup = Checkup(machine)
-    await together([run_checks(checkup, []), _in_docker(checkup, name, others), _in_systemd(checkup, name)])
+    await together(
+        [run_checks(checkup, []), _examine_in_docker(checkup, name, known_names), _examine_in_systemd(checkup, name)]
+    )
     if checkup.details:
         await run_checks(checkup, [storage.DISKS, system.MEMORY])
     return checkup
 
 
-async def _in_docker(checkup: Checkup, name: str, others: set[str]) -> None:
+async def _examine_in_docker(checkup: Checkup, name: str, known_names: set[str]) -> None:
     async with checking_engine(checkup, "containers"):
         engine = await engine_of(checkup.machine)
         rows = await engine.containers()
-        others.update(filter(None, (word for row in rows for word in (row.name, row.labels.get(PROJECT_LABEL)))))
+        for row in rows:
+            known_names.update(filter(None, [row.name, row.labels.get(PROJECT_LABEL)]))
         stack = [row for row in rows if row.labels.get(PROJECT_LABEL) == name]
         named = [row for row in rows if row.name == name or (len(name) >= SHORT_ID and row.id.startswith(name))]
         if not (stack or named):
@@ -48,7 +54,7 @@ async def _in_docker(checkup: Checkup, name: str, others: set[str]) -> None:
 async def _describe(checkup: Checkup, engine: Engine, container: Container, row: ContainerSummary, lines: int) -> None:
     state = container.state
     facts = [
-        f"{row.status}; image {container.config.image}; created {span(age(container.created))} ago",
+        f"{row.status}; image {container.config.image}; created {format_duration(age(container.created))} ago",
         f"restart policy {restart_policy(container)}, {counted(container.restart_count, 'restart')}",
     ]
     if state.status == "exited" and not any(finding.subject == container.name for finding in checkup.findings):
@@ -66,12 +72,12 @@ async def _describe(checkup: Checkup, engine: Engine, container: Container, row:
     if container.mounts:
         mounts = (f"{each.name or each.source}:{each.destination}" for each in container.mounts)
         facts.append(f"mounts {clipped(', '.join(mounts), 400)}")
-    log = _shown(checkup, "\n".join(await last_lines(engine, container.id, lines)))
+    log = _masked_lines(checkup, "\n".join(await last_lines(engine, container.id, lines)))
     host = checkup.machine.name
     checkup.details.append(Detail(host=host, kind="container", name=container.name, facts=facts, log=log))
 
 
-async def _in_systemd(checkup: Checkup, name: str) -> None:
+async def _examine_in_systemd(checkup: Checkup, name: str) -> None:
     if not is_unit_name(name):
         return
     async with checking(checkup, "units"):
@@ -83,12 +89,15 @@ async def _in_systemd(checkup: Checkup, name: str) -> None:
             system.judge_unit(checkup, unit)
             since = f" since {unit.since:%Y-%m-%d %H:%M:%S} UTC" if unit.since else ""
             facts = [f"{unit.state}{since}; {unit.startup}; {counted(unit.restarts or 0, 'restart')}", unit.path]
-            facts += [f"started by {', '.join(unit.triggered_by)}"] * bool(unit.triggered_by)
-            facts += ["a Condition in its file is not met"] * unit.condition_failed
-            facts += ["its file has changed since systemd read it"] * unit.file_changed
-            log = _shown(checkup, unit.log)
+            if unit.triggered_by:
+                facts.append(f"started by {', '.join(unit.triggered_by)}")
+            if unit.condition_failed:
+                facts.append("a Condition in its file is not met")
+            if unit.file_changed:
+                facts.append("its file has changed since systemd read it")
+            log = _masked_lines(checkup, unit.log)
             checkup.details.append(Detail(host=checkup.machine.name, kind="unit", name=unit.unit, facts=facts, log=log))
 
 
-def _shown(checkup: Checkup, log: str) -> list[str]:
+def _masked_lines(checkup: Checkup, log: str) -> list[str]:
     return [clipped(line) for line in checkup.machine.context.mask(log).splitlines()]
