@@ -20,6 +20,8 @@ FLOORS = {
     "__init__, server testing, cli, __main__",
     PLUGINS["homelab"]: "settings prompts, tools, system, files logs, ssh, inventories docker, compose, "
     "rollout health, actions, cli, __init__",
+    PLUGINS["hug"]: "prompts, git, tool, undo targets doctor, changes, actions, __init__",
+    PLUGINS["uv"]: "prompts, process, tool inputs doctor, project, changes commands, diagnosis, actions, __init__",
 }
 """A folder or module imports only from floors before its own. Those that share a floor do not import each other."""
 

@@ -1,21 +1,21 @@
 """Running a command of the caller's choice through uv."""
 
-import shlex
 from collections.abc import Sequence
 from typing import ClassVar
 
 from pydantic import Field
 
-from opsgate import CommandFailed, CommandOutput, TimedOut
+from opsgate import CallerCommand, CommandOutput, TimedOut, split_command
 from opsgate_uv.inputs import ProjectInput
 from opsgate_uv.process import Uv
 from opsgate_uv.project.discovery import Project
 
-KEPT_BYTES = 2**20
-
 
 class TimeoutInput(ProjectInput):
     timeout: int | None = Field(None, ge=1, le=86_400_000, description="Milliseconds. Default: limits.job_timeout")
+
+    def caller_command(self, line: str) -> CallerCommand:
+        return CallerCommand(split_command(line), timeout_ms=self.timeout)
 
 
 class ProjectCommandOutput(CommandOutput):
@@ -23,39 +23,25 @@ class ProjectCommandOutput(CommandOutput):
 
     project: str
 
-    def checked(self) -> "ProjectCommandOutput":
-        if self.exit_code:
-            raise CommandFailed(f"The command exited with code {self.exit_code}.", output=self)
-        return self
 
-
-async def run_through(
-    uv: Uv, words: Sequence[str], argv: Sequence[str], folder: str, timeout: int | None
-) -> ProjectCommandOutput:
-    """`uv WORDS -- ARGV`, whatever its exit code."""
-    context = uv.context
-    seconds = min(timeout / 1000, context.limits.job_timeout) if timeout else context.limits.job_timeout
+async def run_through(uv: Uv, words: Sequence[str], command: CallerCommand, folder: str) -> ProjectCommandOutput:
+    """`uv WORDS -- COMMAND`, whatever its exit code."""
+    options = command.options(uv.context)
     try:
-        done = await uv.run(
-            [*words, "--", *argv],
-            cwd=folder,
-            timeout=seconds,
-            max_bytes=KEPT_BYTES,
-            on_stdout=context.stream,
-            on_stderr=context.stream,
-        )
+        done = await uv.run([*words, "--", *command.argv], cwd=folder, **options)
     except TimedOut as error:
-        error.message = f"{argv[0]} did not finish within {seconds:g} s on {uv.machine.name}, and was stopped."
+        seconds = options["timeout"]
+        error.message = f"{command.argv[0]} did not finish within {seconds:g} s on {uv.machine.name}, and was stopped."
         raise
     return ProjectCommandOutput(
-        project=folder, command=shlex.join(argv), exit_code=done.exit_code, stdout=done.text, stderr=done.error_text
+        project=folder, command=str(command), exit_code=done.exit_code, stdout=done.text, stderr=done.error_text
     )
 
 
-async def run_in(project: Project, argv: Sequence[str], timeout: int | None) -> ProjectCommandOutput:
+async def run_in(project: Project, command: CallerCommand) -> ProjectCommandOutput:
     """In the project's environment as it is."""
     words = ["run", "--no-sync"]
     if project.is_script:
         python = (await project.query("python", "find", *project.script_flags)).text.rstrip("\n")
         words = ["run", "--no-project", f"--python={python}"]
-    return await run_through(project.uv, words, argv, project.folder, timeout)
+    return await run_through(project.uv, words, command, project.folder)

@@ -1,12 +1,8 @@
-import shlex
-
 from pydantic import Field
 
-from opsgate import CommandFailed, CommandOutput, Machine, MissingProgram, Plan
+from opsgate import CallerCommand, CommandOutput, Machine, MissingProgram, Plan
 from opsgate_hug.git.process import ENVIRONMENT
 from opsgate_hug.tool import FolderInput, hug
-
-KEPT_BYTES = 2**20
 
 # The Python web framework installs a `hug` too, and may come first on the PATH.
 _FIND = r"""
@@ -33,20 +29,10 @@ async def run(machine: Machine, params: HugCliInput) -> Plan:
         other = f" {found.text} is another program, such as the Python package hug." if found.text else ""
         raise MissingProgram(f"Hug SCM is not installed on {machine.name}.{other}", "The other actions need only git.")
 
+    command = CallerCommand(["hug", *params.args])
+
     async def apply() -> CommandOutput:
-        done = await machine.run(
-            [found.text, *params.args],
-            cwd=folder,
-            env=ENVIRONMENT,
-            timeout=context.limits.job_timeout,
-            ok=None,
-            max_bytes=KEPT_BYTES,
-            on_stdout=context.stream,
-            on_stderr=context.stream,
-        )
-        if done.exit_code:
-            raise CommandFailed(f"hug exited with code {done.exit_code} on {machine.name}.", output=done.output())
+        done = await machine.run([found.text, *params.args], cwd=folder, env=ENVIRONMENT, **command.options(context))
         return done.output()
 
-    command = ["hug", *params.args]
-    return Plan([f"run in {folder}: {shlex.join(command)}"], apply, command=command)
+    return Plan([f"run in {folder}: {command}"], apply, command=command.for_rules)

@@ -24,7 +24,7 @@ PATCH_BYTES = 8 * 2**20
 JSON_FILES = 40
 
 
-class FileChange(Result):
+class ChangedFile(Result):
     path: Printable
     change: str
     old_path: Printable | None = None
@@ -44,17 +44,17 @@ class Diff(TextPage):
     files_changed: int
     added: int
     deleted: int
-    files: list[FileChange]
+    files: list[ChangedFile]
     """The first few. `content` lists them all."""
 
 
-def parse_changes(fields: Iterable[str]) -> dict[tuple[str, ...], FileChange]:
+def parse_changes(fields: Iterable[str]) -> dict[tuple[str, ...], ChangedFile]:
     """Parse `git diff --raw --numstat -z`. Each key is a file's name, or the old and new names of a rename or copy.
 
     A file whose time changed but whose content did not has no line counts, and is left out.
     """
     letters = {}
-    changes: dict[tuple[str, ...], FileChange] = {}
+    changes: dict[tuple[str, ...], ChangedFile] = {}
     remaining = iter(fields)
     for record in remaining:
         if record.startswith(":"):
@@ -65,7 +65,7 @@ def parse_changes(fields: Iterable[str]) -> dict[tuple[str, ...], FileChange]:
             continue
         added, deleted, path = record.split("\t", 2)
         names = (path,) if path else (next(remaining), next(remaining))
-        changes[names] = FileChange(
+        changes[names] = ChangedFile(
             path=names[-1],
             change=CHANGES.get(letters.get(names[-1], ""), "modified"),
             old_path=None if path else names[0],
@@ -77,7 +77,7 @@ def parse_changes(fields: Iterable[str]) -> dict[tuple[str, ...], FileChange]:
 
 async def read_changes(
     repo: Repo, sides: Sequence[str], paths: Sequence[str] = ()
-) -> dict[tuple[str, ...], FileChange]:
+) -> dict[tuple[str, ...], ChangedFile]:
     flags = ["--find-renames", "--raw", "--numstat", "-z"]
     changes = parse_changes(await repo.git.fields("diff", *PLAIN, *flags, *sides, "--", *literal(paths)))
     require_normal_paths(name for names in changes for name in names)
@@ -102,7 +102,7 @@ async def read_diff(
     """`sections` gives a title to each pair of sides for `git diff`."""
     paths = [await repo.path(file)] if file else []
     await repo.refuse_protected(paths if patch else [])
-    files: list[FileChange] = []
+    files: list[ChangedFile] = []
     summaries, patches = [], []
     for title, sides in sections.items():
         if not (changes := await read_changes(repo, sides, paths)):
@@ -120,7 +120,7 @@ async def read_diff(
     )
 
 
-def _totals(changes: Iterable[FileChange]) -> str:
+def _totals(changes: Iterable[ChangedFile]) -> str:
     counts = [(change.added or 0, change.deleted or 0) for change in changes]
     added, deleted = map(sum, zip(*counts, strict=True))
     noun = "file" if len(counts) == 1 else "files"

@@ -1,13 +1,23 @@
 """deps upgrade, which can check the upgrade with a command and roll it back."""
 
-import shlex
 from dataclasses import dataclass
 
 from pydantic import Field, model_validator
 
-from opsgate import CommandFailed, CommandLine, Failed, InvalidInput, NotFound, Plan, TimedOut, split_command, suggest
+from opsgate import (
+    CallerCommand,
+    CommandFailed,
+    CommandLine,
+    Failed,
+    InvalidInput,
+    NotFound,
+    Plan,
+    TimedOut,
+    suggest,
+)
 from opsgate_uv.changes.bisection import largest_passing
 from opsgate_uv.changes.project_change import DependencyChanges, ProjectChange, inexact_sync_flags
+from opsgate_uv.changes.snapshots import write_files
 from opsgate_uv.commands import ProjectCommandOutput, TimeoutInput, run_in
 from opsgate_uv.inputs import Requirements, name_of
 from opsgate_uv.process import Uv
@@ -15,7 +25,6 @@ from opsgate_uv.project.discovery import open_project
 from opsgate_uv.project.manifests import LockFile
 from opsgate_uv.project.package_changes import PackageChange
 from opsgate_uv.project.requirements import any_direct
-from opsgate_uv.snapshots import write_files
 from opsgate_uv.tool import tool
 
 EVIDENCE_CHARACTERS = 1500
@@ -78,16 +87,17 @@ async def upgrade(uv: Uv, params: UpgradeInput) -> Plan:
         lock_flags=[f"--upgrade-package={requirement}" for requirement in params.package] or ["--upgrade"],
         sync_flags=await inexact_sync_flags(project),
     )
-    argv = split_command(params.verify) if params.verify else None
-    plan = await change.plan(Verification(change, argv, params).run if argv else None)
+    verify = params.caller_command(params.verify) if params.verify else None
+    plan = await change.plan(Verification(change, verify, params).run if verify else None)
     if change.expected.complete:
         upgraded = {package.name for package in change.expected.locked}
         if unchanged := [name for name in names if name not in upgraded]:
             uv.context.note(f"Already the newest that the project's bounds allow: {', '.join(unchanged)}.")
-    if argv and plan.effects:
+    if verify and plan.effects:
         otherwise = "find the culprits and keep the rest" if params.bisect else "put everything back"
-        plan.effects = [*plan.effects, f"run {shlex.join(argv)}; if it fails, {otherwise}"]
-        plan.command, plan.destroys = argv, True
+        plan.effects = [*plan.effects, f"run {verify}; if it fails, {otherwise}"]
+        plan.command = verify.for_rules
+        plan.destroys = True
     return plan
 
 
@@ -96,7 +106,7 @@ class Verification:
     """Runs the `verify` command after an upgrade. If it fails and `bisect` is set, finds the upgrades at fault."""
 
     change: ProjectChange
-    argv: list[str]
+    command: CallerCommand
     params: UpgradeInput
 
     async def run(self) -> UpgradeReport:
@@ -156,8 +166,8 @@ class Verification:
         await self.change.sync()
 
     async def _verify(self) -> ProjectCommandOutput:
-        await self.change.project.uv.context.progress(f"Running {shlex.join(self.argv)}")
-        return await run_in(self.change.project, self.argv, self.params.timeout)
+        await self.change.project.uv.context.progress(f"Running {self.command}")
+        return await run_in(self.change.project, self.command)
 
 
 def _as_requirement(package: PackageChange) -> str:

@@ -10,6 +10,7 @@ from opsgate import NotFound, Offset, Page, Plan, Result, Word, flags, suggest
 from opsgate_uv.actions.deps_list import ProjectText
 from opsgate_uv.changes.project_change import DependencyChanges
 from opsgate_uv.changes.rehearsal import require_build_guard, temporary_copy
+from opsgate_uv.changes.snapshots import digest
 from opsgate_uv.diagnosis import conflicts_in
 from opsgate_uv.inputs import Name, Names, PagedProjectInput, ProjectInput, PythonVersion, Requirements
 from opsgate_uv.process import NeedsBuild, Uv
@@ -17,7 +18,6 @@ from opsgate_uv.project.discovery import Project, exists, locate
 from opsgate_uv.project.package_changes import PackageChange, changes_between, describe_changes, reported_changes
 from opsgate_uv.project.requirements import NOT_FROM_AN_INDEX, any_direct, confine_requirements, read_requirements
 from opsgate_uv.project.venv import Environment
-from opsgate_uv.snapshots import digest
 from opsgate_uv.tool import tool
 
 

@@ -9,10 +9,10 @@ from pydantic import Field
 
 from opsgate import HostInput, NotFound, Paged, Plan, Result, together
 from opsgate_uv.changes.rehearsal import rehearse
+from opsgate_uv.changes.snapshots import plan_files, read_files
 from opsgate_uv.inputs import ProjectInput, PythonVersion
 from opsgate_uv.process import ALLOW_DOWNLOADS, Uv
 from opsgate_uv.project.discovery import locate
-from opsgate_uv.snapshots import plan_files, read_files
 from opsgate_uv.tool import tool
 
 _LOCKS = ["uv pythons"]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from opsgate import CommandLine, HostInput, NotFound, Paged, Plan, Result, flags, split_command, suggest
+from opsgate import CommandLine, HostInput, NotFound, Paged, Plan, Result, flags, suggest
 from opsgate_uv.commands import ProjectCommandOutput, TimeoutInput, run_through
 from opsgate_uv.inputs import Names, PackagesOrAllInput, PythonVersion, Requirements, canonical, is_path
 from opsgate_uv.process import Uv
@@ -144,12 +144,13 @@ async def run(uv: Uv, params: RunToolInput) -> Plan:
     `command` rules see `package` as words in front, `--from=NAME`, so a rule for ruff allows only ruff.
     """
     folder = await uv.machine.confine(params.project_path)
-    argv = split_command(params.command)
+    command = params.caller_command(params.command)
     packages = await confine_requirements(uv.machine, folder, params.package)
     sources = [f"--{'with' if number else 'from'}={package}" for number, package in enumerate(packages)]
     python = [f"--python={params.python_version}"] if params.python_version else []
 
     async def apply() -> ProjectCommandOutput:
-        return (await run_through(uv, ["tool", "run", *sources, *python], argv, folder, params.timeout)).checked()
+        return command.checked(await run_through(uv, ["tool", "run", *sources, *python], command, folder))
 
-    return Plan([f"run in {folder}: {shlex.join(['uvx', *sources, *python, *argv])}"], apply, command=[*sources, *argv])
+    effect = f"run in {folder}: {shlex.join(['uvx', *sources, *python])} {command}"
+    return Plan([effect], apply, command=[*sources, *command.argv])

@@ -12,21 +12,21 @@ from pydantic import Field
 
 from opsgate import Failed, Plan, Result
 from opsgate_uv.changes.rehearsal import Rehearsal, SyncPreview, preview_sync, rehearse
+from opsgate_uv.changes.snapshots import (
+    Files,
+    ProjectSnapshot,
+    digest,
+    file_effects,
+    project_diff,
+    read_files,
+    uninstall,
+    write_files,
+)
 from opsgate_uv.process import NeedsBuild
 from opsgate_uv.project.discovery import Project
 from opsgate_uv.project.manifests import LockFile
 from opsgate_uv.project.package_changes import PackageChange, changes_between, describe_changes
 from opsgate_uv.project.venv import Environment, set_aside
-from opsgate_uv.snapshots import (
-    Files,
-    ProjectSnapshot,
-    digest,
-    file_diff,
-    file_effects,
-    read_files,
-    uninstall,
-    write_files,
-)
 
 
 class DependencyChanges(Result):
@@ -196,7 +196,7 @@ class ProjectChange:
         locked = self._lock_changes(lock) if self._writes_lock else []
         installed = self._environment_changes(rehearsal.sync, lock) if rehearsal.sync else []
         self.expected = DependencyChanges(project=self.project.path, locked=locked, installed=installed)
-        plan = Plan(diff=file_diff(self.before, files))
+        plan = Plan(diff=project_diff(self.project.machine.context, self.before, files))
         plan.effects = [
             *file_effects(self.before, files),
             *self._environment_effects(rehearsal.sync),

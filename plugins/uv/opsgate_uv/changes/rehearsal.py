@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from opsgate import Failed, OpsError, together
+from opsgate_uv.changes.snapshots import Files, read_files
 from opsgate_uv.process import NeedsBuild
 from opsgate_uv.project.discovery import Project
 from opsgate_uv.project.manifests import LockFile
 from opsgate_uv.project.package_changes import PackageChange, reported_changes
-from opsgate_uv.snapshots import Files, read_files
 
 # Recreates the path "$1" below a new temporary folder, and prints that folder. Everything in, beside and above "$1"
 # is a symlink to the real thing, so that relative paths and settings resolve as they do in the project. The other

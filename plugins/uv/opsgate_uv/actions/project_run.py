@@ -1,10 +1,8 @@
 """Running a command in a project."""
 
-import shlex
-
 from pydantic import Field
 
-from opsgate import CommandLine, Failed, Plan, split_command
+from opsgate import CommandLine, Failed, Plan
 from opsgate_uv.changes.project_change import ProjectChange, inexact_sync_flags
 from opsgate_uv.commands import ProjectCommandOutput, TimeoutInput, run_in
 from opsgate_uv.inputs import ExtrasAndGroupsInput
@@ -27,12 +25,11 @@ async def run(uv: Uv, params: RunInput) -> Plan:
     code is an error. For a script, give its path as `project_path` and `python NAME.py` as the command.
     """
     project = await open_project(uv, params.project_path)
-    argv = split_command(params.command)
+    command = params.caller_command(params.command)
     sync = Plan()
     if not params.no_sync:
-        sync = await ProjectChange(
-            project, "sync", sync_flags=await inexact_sync_flags(project, *params.flags())
-        ).plan()
+        sync_flags = await inexact_sync_flags(project, *params.flags())
+        sync = await ProjectChange(project, "sync", sync_flags=sync_flags).plan()
     if sync.destroys:  # a rule that allows the command must not allow this along with it
         raise Failed(
             f"The project first needs a sync that takes an approval of its own: {'; '.join(sync.effects[:3])}.",
@@ -42,7 +39,7 @@ async def run(uv: Uv, params: RunInput) -> Plan:
     async def apply() -> ProjectCommandOutput:
         if sync.effects and sync.apply:
             await sync.apply()
-        return (await run_in(project, argv, params.timeout)).checked()
+        return command.checked(await run_in(project, command))
 
-    effects = [*sync.effects, f"run in {project.folder}: {shlex.join(argv)}"]
-    return Plan(effects, apply, command=argv, locks=sync.locks if sync.effects else ())
+    effects = [*sync.effects, f"run in {project.folder}: {command}"]
+    return Plan(effects, apply, command=command.for_rules, locks=sync.locks if sync.effects else ())

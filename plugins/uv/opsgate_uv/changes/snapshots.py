@@ -1,6 +1,5 @@
 """A project as it was: what a failed change goes back to, and what an undo restores."""
 
-import difflib
 import hashlib
 import posixpath
 from collections.abc import AsyncIterator, Iterable, Mapping
@@ -9,7 +8,19 @@ from functools import partial
 
 from pydantic import Field
 
-from opsgate import ConnectionLost, Failed, Machine, OpsError, Plan, Result, Undo, together
+from opsgate import (
+    ConnectionLost,
+    Context,
+    Failed,
+    FileChange,
+    Machine,
+    OpsError,
+    Plan,
+    Result,
+    Undo,
+    file_diff,
+    together,
+)
 from opsgate_uv.process import Uv
 from opsgate_uv.project.discovery import Project
 from opsgate_uv.project.manifests import LockFile
@@ -27,11 +38,8 @@ async def read_files(machine: Machine, paths: Iterable[str]) -> Files:
 
 
 async def write_files(machine: Machine, files: Files) -> None:
-    for path, now in (await read_files(machine, files)).items():
-        if (data := files[path]) == now:
-            continue
-        real = await machine.confine(path)  # a link stays a link
-        await (machine.run(["rm", "-f", "--", real]) if data is None else machine.write_file(real, data))
+    change = await FileChange.to(machine, files)
+    await change.apply()
 
 
 def digest(files: Files) -> list[str]:
@@ -46,13 +54,14 @@ def file_effects(before: Files, after: Files) -> list[str]:
     ]
 
 
-def file_diff(before: Files, after: Files) -> str | None:
-    """Lock files are left out: their moves say more in fewer words."""
-    lines: list[str] = []
-    for path in (path for path in after if not path.endswith(".lock")):
-        old, new = ((files[path] or b"").decode(errors="replace").splitlines() for files in (before, after))
-        lines += difflib.unified_diff(old, new, path, path, n=1, lineterm="")
-    return "\n".join(lines) or None
+def project_diff(context: Context, before: Files, after: Files) -> str | None:
+    """Lock files are left out: the list of package changes says more in fewer words."""
+    diffs = [
+        file_diff(context, before[path] or b"", data or b"", path, path, context_lines=1)
+        for path, data in after.items()
+        if not path.endswith(".lock")
+    ]
+    return "".join(diffs).removesuffix("\n") or None
 
 
 def plan_files(project: Project, before: Files, after: Files, result: Result) -> Plan:
@@ -65,7 +74,7 @@ def plan_files(project: Project, before: Files, after: Files, result: Result) ->
         undo=snapshot,
         basis=[*digest(before), *digest(after)],
         locks=project.locks,
-        diff=file_diff(before, after),
+        diff=project_diff(machine.context, before, after),
         result=result,
     )
 
@@ -107,7 +116,7 @@ class ProjectSnapshot(Undo):
             partial(self.restore, machine),
             basis=[await self.fingerprint(machine)],
             locks=[self.lock],
-            diff=file_diff(now, self.files),
+            diff=project_diff(machine.context, now, self.files),
         )
 
     async def restore(self, machine: Machine) -> None:
