@@ -1,4 +1,12 @@
+import json
+import socketserver
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -63,3 +71,60 @@ def spare(lab, docker, start_engine, make_gateway):
 
     yield SimpleNamespace(gateway=make_gateway(lab.config({"name": lab.one, "docker": socket})), sh=run, unit=unit)
     lab.sh(lab.one, f"export DOCKER_HOST=unix://{socket}; docker ps -aq | xargs -r docker rm -f", check=False)
+
+
+class FakeEngine(socketserver.ThreadingUnixStreamServer):
+    """Just enough of Docker's API: one container that is called `name`, with a log that never ends."""
+
+    daemon_threads = True
+
+    def __init__(self, path, name):
+        super().__init__(path, FakeEngineHandler)
+        self.path = path
+        self.name = name
+        self.labels = {}
+        self.headers = {}
+        """Those of the latest request for each path."""
+
+
+class FakeEngineHandler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def handle(self):
+        with suppress(OSError):  # the client left
+            super().handle()
+
+    def do_GET(self):
+        path = urlsplit(self.path).path.removeprefix("/v1.45")
+        self.server.headers[path] = self.headers
+        self.send_response_only(200)
+        self.send_header("Api-Version", "1.45")
+        if path.endswith("/logs"):
+            self.end_headers()
+            while True:
+                self.wfile.write(b"2025-01-31T03:00:00Z a line\n" * 20)
+                time.sleep(0.001)
+        container = {"Id": "0" * 64, "Names": [f"/{self.server.name}"], "Labels": self.server.labels}
+        answers = {"/version": {"Version": "26.0", "ApiVersion": "1.45"}, "/containers/json": [container]}
+        body = json.dumps(answers.get(path, {})).encode()
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+@pytest.fixture
+def fake_engine():
+    """`fake_engine(name)` serves a `FakeEngine` on a socket of its own until the test ends."""
+    engines = []
+    with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
+
+        def start(name):
+            engine = FakeEngine(f"{folder}/{name}.sock", name)
+            threading.Thread(target=engine.serve_forever, args=(0.01,), daemon=True).start()
+            engines.append(engine)
+            return engine
+
+        yield start
+        for engine in engines:
+            engine.shutdown()
+            engine.server_close()

@@ -2,16 +2,17 @@
 
 import asyncio
 import json
-import logging
 import ssl
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from typing import Any
+from urllib.parse import urlencode, urlsplit
 
-import httpx2
+import httpcore2
 
 from opsgate import Executor, Host, Machine, TimedOut, Unreachable
 from opsgate_homelab.docker.errors import EngineError, link_broke, why_silent
+from opsgate_homelab.docker.unix_socket import UnixSocketBackend
 from opsgate_homelab.settings import HomelabHost, HomelabSettings
 
 MAX_REQUESTS = 32
@@ -20,21 +21,7 @@ IDLE_SECONDS = 60
 NEWEST_API = (1, 51)
 """Later versions reshape answers that are read here, such as /system/df. Newer engines still speak this one."""
 
-_BROKEN = (httpx2.TransportError, OSError)
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    """False for what asyncio logs when an answer is dropped midway, though nothing has gone wrong.
-
-    asyncssh goes on writing what it had received to the closed socket, and anyio wakes the reader that was cancelled.
-    """
-    message = record.getMessage()
-    if record.exc_info and record.exc_info[0] is asyncio.InvalidStateError:
-        return not message.startswith("Exception in callback Future.set_result(")
-    return message != "socket.send() raised exception."
-
-
-logging.getLogger("asyncio").addFilter(_is_news)
+_CONNECTION_ERRORS = (httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.TimeoutException, OSError)
 
 
 class Connection:
@@ -46,17 +33,15 @@ class Connection:
         self.api_version = ""
         """Empty until the engine has answered, and again once it may have been restarted."""
         self.is_podman = False
-        self._origin = self.address.replace("tcp", "https", 1) if self._docker.is_tls else "http://docker"
         self._socket: str | None = None
-        self._pool: httpx2.AsyncHTTPTransport | None = None
+        self._pool: httpcore2.AsyncConnectionPool | None = None
         self._slots = asyncio.Semaphore(MAX_REQUESTS)
 
-    async def open(self, machine: Machine) -> httpx2.AsyncHTTPTransport:
+    async def open(self, machine: Machine) -> httpcore2.AsyncConnectionPool:
         """Make sure that the engine has answered on the link that is in use now, or say why it does not."""
         socket = None if self._docker.is_tls else await self._executor.forward(self.address)
         if self._pool is None or socket != self._socket:
-            limits = httpx2.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=IDLE_SECONDS)
-            old, self._pool = self._pool, httpx2.AsyncHTTPTransport(self._tls(), uds=socket, limits=limits)
+            old, self._pool = self._pool, self._new_pool(socket)
             self._socket, self.api_version = socket, ""
             if old:
                 await old.aclose()
@@ -77,23 +62,29 @@ class Connection:
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """The answer's body, in chunks. The time limit covers reading it."""
         pool = await self.open(machine)
-        url = f"{self._origin}/v{self.api_version}{path}"
-        request = httpx2.Request(method, url, params=query, json=body, headers=headers)
+        target = f"/v{self.api_version}{path}"
+        if query:
+            target += f"?{urlencode(query)}"
+        content = b""
+        if body is not None:
+            content = json.dumps(body).encode()
+            headers = {**headers, "Content-Type": "application/json"}
         try:
-            async with asyncio.timeout(seconds), self._slots:
-                response = await pool.handle_async_request(request)
-                try:
-                    # 304 means "already so". A redirect means that the path was not a clean one.
-                    if response.status_code >= 300 and response.status_code != 304:
-                        if response.status_code == 400:  # also how a replaced engine refuses our API version
-                            self.api_version = ""
-                        raise EngineError(self._name, response.status_code, _reason(await response.aread()))
-                    yield response.aiter_bytes()
-                finally:
-                    await response.aclose()
+            async with (
+                asyncio.timeout(seconds),
+                self._slots,
+                pool.stream(method, self._url(target), headers=self._headers(headers), content=content) as response,
+            ):
+                # 304 means that there was nothing to change. A redirect means that the path was not a clean one.
+                if response.status >= 300 and response.status != 304:
+                    if response.status == 400:  # also how a replaced engine refuses our API version
+                        self.api_version = ""
+                    raise EngineError(self._name, response.status, _reason(await response.aread()))
+                async with aclosing(response.aiter_stream()) as chunks:
+                    yield chunks
         except TimeoutError:
             raise self._timed_out(seconds) from None
-        except _BROKEN as error:
+        except _CONNECTION_ERRORS as error:
             self.api_version = ""
             raise link_broke(self._name) from error
 
@@ -101,15 +92,14 @@ class Connection:
         if self._pool:
             await self._pool.aclose()
 
-    async def _greet(self, pool: httpx2.AsyncHTTPTransport, socket: str | None, machine: Machine) -> None:
+    async def _greet(self, pool: httpcore2.AsyncConnectionPool, socket: str | None, machine: Machine) -> None:
         context = machine.context
         tls = self._docker.is_tls
         seconds = context.settings(HomelabSettings).connect_timeout if tls else context.limits.timeout
         try:
             async with asyncio.timeout(seconds):
-                response = await pool.handle_async_request(httpx2.Request("GET", f"{self._origin}/_ping"))
-                said = await response.aread()
-        except _BROKEN as error:
+                response = await pool.request("GET", self._url("/_ping"), headers=self._headers({}))
+        except _CONNECTION_ERRORS as error:
             if tls:
                 cause = str(error) or ("no answer" if isinstance(error, TimeoutError) else "it closed the connection")
                 hint = f"Check that it listens there, and that it accepts the certificates in {self._docker.certs}."
@@ -119,16 +109,36 @@ class Connection:
             verdict = await why_silent(machine, self.address)
             relinked = await self._executor.forward(self.address) != socket  # then the engine was not at fault
             raise (link_broke(self._name) if relinked else verdict) from error
-        if "api-version" not in response.headers:
-            raise EngineError(self._name, response.status_code, f"{self.address} is no Docker API: {_reason(said)}")
-        offered = tuple(map(int, response.headers["api-version"].split(".")))
+        headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers}
+        if "api-version" not in headers:
+            reason = f"{self.address} is no Docker API: {_reason(response.content)}"
+            raise EngineError(self._name, response.status, reason)
+        offered = tuple(map(int, headers["api-version"].split(".")))
         self.api_version = ".".join(map(str, min(offered, NEWEST_API)))
-        self.is_podman = "libpod-api-version" in response.headers
+        self.is_podman = "libpod-api-version" in headers
 
-    def _tls(self) -> ssl.SSLContext | bool:
+    def _new_pool(self, socket: str | None) -> httpcore2.AsyncConnectionPool:
+        if socket is None:
+            return httpcore2.AsyncConnectionPool(self._tls(), max_connections=None, keepalive_expiry=IDLE_SECONDS)
+        return httpcore2.AsyncConnectionPool(
+            uds=socket, network_backend=UnixSocketBackend(), max_connections=None, keepalive_expiry=IDLE_SECONDS
+        )
+
+    def _url(self, target: str) -> httpcore2.URL:
+        if not self._docker.is_tls:
+            return httpcore2.URL(scheme="http", host="docker", target=target)
+        address = urlsplit(self.address)
+        host = (address.hostname or "").encode("idna")
+        return httpcore2.URL(scheme="https", host=host, port=address.port, target=target)
+
+    def _headers(self, extra: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+        """httpcore2's own Host header would leave the brackets off an IPv6 address."""
+        host = urlsplit(self.address).netloc if self._docker.is_tls else "docker"
+        return [(b"Host", host.encode("idna")), *((name.encode(), value.encode()) for name, value in extra.items())]
+
+    def _tls(self) -> ssl.SSLContext:
         folder = self._docker.certs
-        if not (folder and self._docker.is_tls):
-            return False  # a socket has no TLS, and loading the system's certificates for it would be slow
+        assert folder  # the config refuses a TCP address without it
         try:
             context = ssl.create_default_context(cafile=folder / "ca.pem")
             # Python 3.13 turned this on, and an authority made by Docker's own guide lacks the key usage it demands.

@@ -6,21 +6,27 @@ import os
 import shutil
 import tempfile
 from contextlib import suppress
-from socket import socketpair
-from typing import Any, cast
+from dataclasses import dataclass
 
 import asyncssh
-from asyncssh.forward import SSHForwarder
 
 from opsgate import Command, Completed, Executor, Failed, Host, MissingProgram, NotFound, Unreachable, supervise
 from opsgate_homelab.settings import HomelabSettings
 from opsgate_homelab.ssh.channels import Channels
 from opsgate_homelab.ssh.connect import Connection
+from opsgate_homelab.ssh.forwarding import forward_socket, open_port
 from opsgate_homelab.ssh.line import Line
 from opsgate_homelab.ssh.remote import NO_FOLDER, NO_PROGRAM, RemoteProcess, link_broke, script
 
 MAX_COMMANDS = 9
 """sshd allows ten sessions on a connection by default, and one is kept spare."""
+
+
+@dataclass(frozen=True)
+class _ForwardedSocket:
+    connection: Connection
+    local_path: str
+    listener: asyncio.Server
 
 
 class SSHExecutor(Executor):
@@ -31,7 +37,7 @@ class SSHExecutor(Executor):
         self._channels = Channels(host.name, self._line)
         self._turns = asyncio.Semaphore(MAX_COMMANDS)
         self._folder: str | None = None
-        self._forwards: dict[str, tuple[Connection, str]] = {}
+        self._forwards: dict[str, _ForwardedSocket] = {}
         self._forwarding = asyncio.Lock()
         self._numbers = itertools.count()
 
@@ -58,34 +64,32 @@ class SSHExecutor(Executor):
     async def forward(self, socket: str) -> str:
         connection = await self._line.connection()
         async with self._forwarding:
-            if self._forwards.get(socket, (None,))[0] is not connection:
-                await self.run(Command(["true"]))  # until a session has run, OpenSSH 9.6 delays forwarded data by 40 ms
-                self._folder = self._folder or tempfile.mkdtemp(prefix="opsgate-")
-                path = os.path.join(self._folder, f"{next(self._numbers)}.sock")
-                await connection.forward_local_path(path, socket)
-                self._forwards[socket] = connection, path
-            return self._forwards[socket][1]
+            old = self._forwards.get(socket)
+            if old and old.connection is connection:
+                return old.local_path
+            await self.run(Command(["true"]))  # until a session has run, OpenSSH 9.6 delays forwarded data by 40 ms
+            self._folder = self._folder or tempfile.mkdtemp(prefix="opsgate-")
+            path = os.path.join(self._folder, f"{next(self._numbers)}.sock")
+            self._forwards[socket] = _ForwardedSocket(connection, path, await forward_socket(connection, path, socket))
+            if old:
+                old.listener.close()
+            return path
 
     async def connect(self, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         connection = await self._line.connection()
-        near, far = socketpair()
-        _, relay = await asyncio.get_running_loop().create_connection(SSHForwarder, sock=far)
         try:
-            await connection.create_connection(lambda: cast(Any, SSHForwarder(relay)), "localhost", port)
-        except BaseException as error:
-            relay.close()
-            near.close()
-            if not isinstance(error, asyncssh.ChannelOpenError):
-                raise
+            return await open_port(connection, port)
+        except asyncssh.ChannelOpenError as error:
             if connection.is_closed():
                 raise link_broke(self._host.name) from error
             if error.code == asyncssh.OPEN_CONNECT_FAILED:
                 raise ConnectionRefusedError(error.reason) from error
             hint = "Set AllowTcpForwarding to `local` in its sshd_config, or run curl there with scout exec."
             raise Failed(f"The sshd of {self._host.name} does not forward connections.", hint) from error
-        return await asyncio.open_connection(sock=near)
 
     async def aclose(self) -> None:
+        for forward in self._forwards.values():
+            forward.listener.close()
         self._channels.drop_spare()
         await self._line.aclose()
         if self._folder:
