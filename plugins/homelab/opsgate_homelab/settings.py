@@ -7,16 +7,19 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from opsgate import Host, HostKeys, HostPaths, LocalPath, Settings
+from opsgate import HostKeys, HostPaths, LocalPath, Settings
 
 SYNAPSE_COMPOSE_PATHS = ("/compose", "/mnt/cache/compose", "/mnt/cache/code")
-"""synapse-mcp searches these on every host, so one that is missing is nobody's mistake."""
+"""synapse-mcp searches these on every host, so opsgate does not warn when one of them is missing."""
 
 SSHOption = Annotated[str, Field(pattern=r"^\w+[ =].+$")]
 
-
-DEFAULT_SOCKET = "/var/run/docker.sock"
 TLS_PORT = 2376
+
+
+def docker_config_folder() -> Path:
+    """Where the `docker` command on the gateway's machine keeps its settings and contexts."""
+    return Path(os.path.abspath(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker")))
 
 
 class DockerAddress(Settings):
@@ -54,14 +57,6 @@ class DockerAddress(Settings):
     def is_tls(self) -> bool:
         return str(self.address).startswith("tcp://")
 
-    def on(self, host: Host) -> str:
-        """The socket's path, or the TLS address."""
-        if self.address:
-            return self.address
-        # Rootless Docker tells its users to set this.
-        own = os.environ.get("DOCKER_HOST", "") if host.is_local else ""
-        return own.removeprefix("unix://") if own.startswith("unix://") else DEFAULT_SOCKET
-
 
 DockerKey = Annotated[
     DockerAddress,
@@ -75,8 +70,11 @@ class HomelabSettings(Settings):
     compose_cache_seconds: float = Field(300, ge=0, description="How long a search of compose_paths is reused")
 
     def private_paths(self) -> list[Path | None]:
-        """A ProxyCommand written into ssh_config would run unasked at the next connection."""
-        return [self.ssh_config]
+        """A ProxyCommand written into ssh_config would run unasked at the next connection.
+
+        A Docker context holds TLS keys, and decides which engine is sent the user's registry logins.
+        """
+        return [self.ssh_config, docker_config_folder() / "contexts"]
 
 
 class HomelabHost(HostKeys):

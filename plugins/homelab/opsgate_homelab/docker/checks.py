@@ -15,12 +15,14 @@ async def check_docker(machine: Machine) -> list[Check]:
     try:
         engine = await engine_of(machine)
     except MissingProgram as error:
-        # Only a host that names its engine was surely meant to have one.
+        # A host may well have no Docker. That is a failure only if its config names an engine.
         return [
             Check(name=name, status="failed" if docker.address else "warning", detail=error.message, fix=error.hint)
         ]
     version = await engine.get("/version")
     detail = f"{'Podman' if engine.is_podman else 'Docker'} {version['Version']} at {engine.address}"
+    if engine.endpoint.context:
+        detail += f" (context {engine.endpoint.context})"
     if tuple(map(int, version["ApiVersion"].split("."))) < OLDEST_API:
         return [Check(name=name, status="warning", detail=detail, fix="Upgrade to Docker 20.10 or later.")]
     return [Check(name=name, status="ok", detail=detail)]

@@ -1,11 +1,13 @@
 """`Engine`: typed calls for what many actions need, and `get`, `call` and `stream` for any other endpoint."""
 
+import asyncio
 import json
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
 
@@ -18,7 +20,8 @@ from opsgate_homelab.logs.lines import LogLine, LogRow, TimedLogInput, last_line
 from opsgate_homelab.settings import HomelabHost
 
 if TYPE_CHECKING:
-    from opsgate_homelab.docker.connection import Connection
+    from opsgate_homelab.docker.connection import EngineConnection
+    from opsgate_homelab.docker.endpoint import EngineEndpoint
 
 Query = Mapping[str, Any]
 """None is left out, and anything but text is sent as JSON: `{"all": True, "filters": {"label": ["a=b"]}}`."""
@@ -30,27 +33,47 @@ MIN_ID_PREFIX = 4
 """Shorter ones are too often a name that is not on this host, such as `db`, and the start of another's id."""
 
 
-async def engine_of(machine: Machine) -> "Engine":
-    """The host's engine. Raises `MissingProgram` if it has none, `Denied` without the right, or `EngineDown`."""
-    from opsgate_homelab.docker.connection import Connection
+_libraries_imported = False
 
+
+async def engine_of(machine: Machine) -> "Engine":
+    """The host's engine. Raises `MissingProgram` if it has none, `Denied` without permission, or `EngineDown`."""
     if machine.host.keys(HomelabHost).docker.is_off:
         raise MissingProgram(f"Docker is off for {machine.name}.", "The config says `docker: false` for that host.")
-    connection = machine.keep(Connection)
+    await _import_libraries()
+    from opsgate_homelab.docker.connection import EngineConnection
+
+    connection = machine.keep(EngineConnection)
     await connection.open(machine)
     return Engine(machine, connection)
+
+
+async def _import_libraries() -> None:
+    """They are slow to import, so the first call that needs an engine does it, in a thread.
+
+    Code that has an `Engine` can then import them without holding up the event loop.
+    """
+    global _libraries_imported
+    if not _libraries_imported:
+        for name in ("httpcore2", "docker"):
+            await asyncio.to_thread(import_module, name)
+        _libraries_imported = True
 
 
 class Engine:
     """One call's use of an engine. A 404 raises `NotFound`, and any other refusal `EngineError`."""
 
-    def __init__(self, machine: Machine, connection: "Connection") -> None:
+    def __init__(self, machine: Machine, connection: "EngineConnection") -> None:
         self.machine = machine
         self._connection = connection
 
     @property
+    def endpoint(self) -> "EngineEndpoint":
+        return self._connection.endpoint
+
+    @property
     def address(self) -> str:
-        return self._connection.address
+        return self.endpoint.address
 
     @property
     def is_podman(self) -> bool:
@@ -62,12 +85,12 @@ class Engine:
 
         A TLS engine's certificates are on the gateway's machine, so another host's command keeps its own default.
         """
-        docker = self.machine.host.keys(HomelabHost).docker
-        if not docker.is_tls:
+        certs = self.endpoint.certs
+        if not certs:
             return {"DOCKER_HOST": f"unix://{self.address}", "DOCKER_CONTEXT": None, "DOCKER_TLS_VERIFY": None}
         if not self.machine.host.is_local:
             return {}
-        tls = {"DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": str(docker.certs)}
+        tls = {"DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": str(certs)}
         return {"DOCKER_HOST": self.address, "DOCKER_CONTEXT": None, **tls}
 
     def stream(
@@ -212,7 +235,7 @@ class Engine:
         try:
             return await registry_auth(self.machine, Reference.parse(name).repository, podman=self.is_podman)
         except Unreachable:
-            if not self.machine.host.keys(HomelabHost).docker.is_tls:
+            if not self.endpoint.certs:
                 raise
             self.machine.context.note(f"No registry login was sent: {self.machine.name} is reached only by TLS.")
             return {}

@@ -1,14 +1,19 @@
-"""The registry credentials that `docker pull` would use on a host. The engine keeps none: each client sends its own."""
+"""The registry credentials that `docker pull` would use on a host. The engine keeps none: each client sends its own.
 
-import base64
+The `docker` package resolves registries and decodes logins. It would read the gateway's own config.json and run
+credential helpers on the gateway's machine, so those two steps are done here, on the host.
+"""
+
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from opsgate import Failed, Machine, MissingProgram, TimedOut
 
 HEADER = "X-Registry-Auth"
 
-_READ = """
+# Prints the first login file that exists. With the argument `podman`, Podman's own comes first.
+_READ_LOGIN_FILE = """
 for file in "$@" "${DOCKER_CONFIG:-$HOME/.docker}/config.json"; do
   case $file in podman) file=${REGISTRY_AUTH_FILE:-${XDG_RUNTIME_DIR:-/run/user/$(id -u)}/containers/auth.json};; esac
   if [ -r "$file" ]; then exec cat "$file"; fi
@@ -18,31 +23,39 @@ done
 
 async def registry_auth(machine: Machine, image: str, *, podman: bool) -> dict[str, str]:
     """The header for a request about this image; none if the host's user has not logged in to its registry."""
-    from docker import auth, errors  # takes 0.1 s
+    from docker import auth, errors  # `engine_of` has imported the package by now
 
     try:
         registry, _ = auth.resolve_repository_name(image)
     except errors.InvalidRepository:
         return {}  # the engine says what is wrong with the name
     server = auth.INDEX_URL if registry == auth.INDEX_NAME else registry
-    text = (await machine.shell(_READ, *["podman"] * podman)).text
+    arguments = ["podman"] if podman else []
+    text = (await machine.shell(_READ_LOGIN_FILE, *arguments)).text
     try:
-        config = json.loads(text.strip() or "{}")
-        helpers, entries = config.get("credHelpers") or {}, config.get("auths") or {}
-        if helper := helpers.get(server) or helpers.get(registry) or config.get("credsStore"):
+        sections = json.loads(text.strip() or "{}")
+        config = auth.AuthConfig({name: section for name, section in sections.items() if section})
+        # For Docker Hub, Docker lists a helper under the index's URL, and Podman under its name.
+        helper = config.cred_helpers.get(server) or config.cred_helpers.get(registry) or config.creds_store
+        if helper:
             login = await _ask_helper(machine, helper, server)
         else:
-            login = _stored(next((v for k, v in entries.items() if auth.resolve_index_name(k) == registry), {}))
+            login = _decode_login(config.resolve_authconfig(registry) or {})
     except (ValueError, AttributeError, KeyError) as error:
         raise Failed(
             f"Docker's saved logins on {machine.name} cannot be read ({type(error).__name__}).",
             "The user can mend ~/.docker/config.json there, or run `docker login` again.",
         ) from None
-    return {HEADER: auth.encode_header({**login, "serveraddress": server}).decode()} if login else {}
+    if not login:
+        return {}
+    return {HEADER: auth.encode_header({**login, "serveraddress": server}).decode()}
 
 
-def _stored(entry: dict[str, Any]) -> dict[str, str]:
-    user, _, password = base64.b64decode(entry.get("auth", "")).decode().partition(":")
+def _decode_login(entry: Mapping[str, Any]) -> dict[str, str]:
+    """Only the entry that is needed, so that a broken one for another registry does not stop the pull."""
+    from docker import auth
+
+    user, password = auth.decode_auth(entry["auth"]) if entry.get("auth") else ("", "")
     login = {"username": user, "password": password, "identitytoken": entry.get("identitytoken")}
     return {key: value for key, value in login.items() if value}
 

@@ -192,10 +192,12 @@ class Reference(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        name, _, digest = text.partition("@")
-        repository, colon, tag = name.rpartition(":")
-        if not colon or "/" in tag:  # that colon came before a registry's port
-            repository, tag = name, "" if digest else "latest"
+        from docker.utils import parse_repository_tag  # `engine_of` has imported the package by now
+
+        name, _, digest = text.partition("@")  # the package would leave the tag of `app:1@sha256:...` in the repository
+        repository, tag = parse_repository_tag(name)
+        if tag is None:
+            tag = "" if digest else "latest"
         return cls(repository, tag, digest)
 
     @staticmethod
