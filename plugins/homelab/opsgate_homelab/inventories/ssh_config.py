@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from opsgate_homelab.inventories import Entry, host_name
-from opsgate_homelab.ssh.config.files import Line, read_lines
+from opsgate_homelab.ssh.config.files import ConfigLine, read_lines
 
 FORGES = {"github.com", "ssh.github.com", "gitlab.com", "bitbucket.org", "codeberg.org", "ssh.dev.azure.com"}
 
@@ -28,10 +28,10 @@ def _is_alias(name: str) -> bool:
     return not set(name) & set("*?!") and name not in ("", "all", "local") and not name.startswith("-")
 
 
-def _blocks(lines: list[Line]) -> list[tuple[list[str], dict[str, str]]]:
+def _blocks(lines: list[ConfigLine]) -> list[tuple[list[str], dict[str, str]]]:
     """Each `Host` line's names, with the HostName and User below it."""
 
-    def walk(lines: list[Line]) -> Iterator[tuple[list[str], dict[str, str]]]:
+    def walk(lines: list[ConfigLine]) -> Iterator[tuple[list[str], dict[str, str]]]:
         block: dict[str, str] = {}
         for line in lines:
             if line.keyword in ("host", "match"):

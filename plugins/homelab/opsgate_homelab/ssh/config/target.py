@@ -14,7 +14,8 @@ from pathlib import Path
 
 from opsgate import Command, ConfigError, Host, LocalExecutor, OpsError, Unreachable
 from opsgate_homelab.settings import HomelabHost, HomelabSettings
-from opsgate_homelab.ssh.config.files import Options, evaluate, parse_line, read_lines
+from opsgate_homelab.ssh.config.fallback import evaluate
+from opsgate_homelab.ssh.config.files import Options, parse_line, read_lines
 from opsgate_homelab.ssh.limits import turns
 
 MAX_HOPS = 8
@@ -53,7 +54,7 @@ class Target:
         return self.options["user"][0]
 
     def expand(self, text: str) -> str:
-        """`ssh -G` leaves %h and its kin in most values."""
+        """Fill in tokens such as %h, which `ssh -G` leaves in most values."""
         local = socket.gethostname()
         tokens = {"h": self.address, "p": self.port, "r": self.user, "n": self.alias, "%": "%", "i": os.getuid()}
         tokens |= {"d": Path.home(), "u": getpass.getuser(), "l": local, "L": local.partition(".")[0]}
@@ -101,7 +102,7 @@ async def _look_up(alias: str, label: str, given: list[str], config: Path | None
             if ssh := shutil.which("ssh"):
                 options = await _ask_openssh(ssh, alias, given, config)
             else:
-                options = await asyncio.to_thread(_read_files, alias, given, config)
+                options = await asyncio.to_thread(_evaluate_without_openssh, alias, given, config)
     except OpsError as error:
         raise Unreachable(f"Cannot read the SSH settings of {label}: {error.message}", error.hint) from error
     return Target(alias, label, options)
@@ -111,10 +112,13 @@ async def _ask_openssh(ssh: str, alias: str, given: list[str], config: Path | No
     # ssh takes the home folder from the password file. opsgate follows $HOME, here as everywhere.
     account_home = _account_home()
     if account_home != Path.home():
-        config = config or _usual_config() or Path(os.devnull)
-    elif config == _usual_config():
+        config = config or _default_config() or Path(os.devnull)
+    elif config == _default_config():
         config = None  # -F would leave out /etc/ssh/ssh_config
-    argv = [ssh, "-GT", *(["-F", str(config)] if config else []), *(f"-o{option}" for option in given), "--", alias]
+    argv = [ssh, "-GT"]
+    if config:
+        argv += ["-F", str(config)]
+    argv += [*(f"-o{option}" for option in given), "--", alias]
     done = await LocalExecutor().run(Command(argv))
     if done.exit_code:
         raise ConfigError(" ".join(done.error_text.split())[:500], f"Mend it until `{done.command}` works.")
@@ -123,21 +127,23 @@ async def _ask_openssh(ssh: str, alias: str, given: list[str], config: Path | No
         keyword, _, value = line.partition(" ")
         options.setdefault(keyword, []).append(value)
     if options.get("userknownhostsfile") == [f"{account_home}/.ssh/known_hosts {account_home}/.ssh/known_hosts2"]:
-        del options["userknownhostsfile"]
+        del options["userknownhostsfile"]  # ssh's default, which is then taken from $HOME instead
     return options
 
 
-def _read_files(alias: str, given: list[str], config: Path | None) -> Options:
+def _evaluate_without_openssh(alias: str, given: list[str], config: Path | None) -> Options:
     user, _, alias = alias.rpartition("@")
-    first = [line for text in [*given, f"User={user}" if user else ""] if (line := parse_line("ssh_options", text))]
-    config = config or _usual_config()
+    if user:
+        given = [*given, f"User={user}"]
+    first = [line for text in given if (line := parse_line("ssh_options", text))]
+    config = config or _default_config()
     options = evaluate(alias, first, read_lines(config) if config else [])
     if not options.get("port", ["22"])[0].isdecimal():
         raise ConfigError(f"{config}: Port {options['port'][0]} is not a number", "Correct it.")
     return options
 
 
-def _usual_config() -> Path | None:
+def _default_config() -> Path | None:
     path = Path.home() / ".ssh" / "config"
     return path if path.exists() else None
 
