@@ -44,7 +44,7 @@ async def test_list_names_the_image_after_its_tag_has_moved(one, docker):
     assert [row["name"] for row in (await one.ok("flux.container.list", image_filter=image))["items"]] == [app]
 
 
-async def test_c17_listing_while_containers_come_and_go(one, docker):
+async def test_listing_while_containers_come_and_go(one, docker):
     brief = f"run --rm --network none --name {docker.name('brief')}$n {IMAGE} true"
     churn = asyncio.create_task(asyncio.to_thread(docker, f"version; for n in $(seq 8); do docker {brief}; done"))
     calls = 0
@@ -87,7 +87,7 @@ async def test_a_long_line_is_one_line_with_or_without_a_terminal(one, docker, o
 
 
 @pytest.mark.parametrize("summary", [False, True])
-async def test_c23_inspect_masks_secrets_in_every_form(one, docker, summary):
+async def test_inspect_masks_secrets_in_every_form(one, docker, summary):
     env = "-e DB_PASSWORD=s3cret-1 -e DB_URL=postgres://app:s3cret-2@db.example.com/app -e 'API_TOKEN=a\ns3cret-3'"
     name = docker.run(
         "db", f"{env} -e MODE=harmless -l app.token=s3cret-4 -p 127.0.0.1:18081:80", "sleep 999; : --password s3cret-5"

@@ -14,7 +14,7 @@ def assert_untouched(docker, before):
     assert (after["Id"], after["State"]["Status"]) == (before["Id"], "running")
 
 
-async def test_c18_networks_alias_address_and_anonymous_volumes_are_kept(one, docker):
+async def test_networks_alias_address_and_anonymous_volumes_are_kept(one, docker):
     front, back, named = docker.name("front"), docker.name("back"), docker.name("named")
     docker(f"network create {front} && docker network create --subnet 10.213.7.0/24 {back}")
     options = f"--network {front} --network-alias shop -v /data --mount type=volume,dst=/more -v {named}:/named/"
@@ -65,7 +65,7 @@ async def test_a_cleared_entrypoint_stays_cleared(one, docker):
     assert "not pulled" in done["warnings"][0]
 
 
-async def test_c19_a_container_on_anothers_network_is_joined_to_the_new_one(one, docker):
+async def test_a_container_on_anothers_network_is_joined_to_the_new_one(one, docker):
     vpn = docker.run("vpn", "-p 127.0.0.1::80")
     app = docker.run("app", f"--network container:{vpn}")
     await one.ok(RECREATE, container_id=app, pull=False)
@@ -79,7 +79,7 @@ async def test_c19_a_container_on_anothers_network_is_joined_to_the_new_one(one,
 
 
 @pytest.mark.parametrize("network", ["host", "bridge"])
-async def test_c20_networks_that_take_no_aliases(one, docker, network):
+async def test_a_network_that_takes_no_aliases_is_kept(one, docker, network):
     app = docker.run("app", f"--network {network}")
     assert (await one.ok(RECREATE, container_id=app, pull=False))["state"] == "running"
     assert list(docker.inspect(app)["NetworkSettings"]["Networks"]) == [network]
@@ -88,7 +88,7 @@ async def test_c20_networks_that_take_no_aliases(one, docker, network):
 @pytest.mark.parametrize(
     ("fault", "words"), [("USER nobody-here", "nobody-here"), ('CMD ["sh", "-c", "echo bad news; exit 3"]', "bad news")]
 )
-async def test_c20_a_replacement_that_cannot_run_puts_the_old_one_back(one, docker, fault, words):
+async def test_a_replacement_that_cannot_run_puts_the_old_one_back(one, docker, fault, words):
     image = docker.build("vpn", 'CMD ["sleep", "999"]')
     vpn = docker.run("vpn", script=None, image=image)
     app = docker.run("app", f"--network container:{vpn}")

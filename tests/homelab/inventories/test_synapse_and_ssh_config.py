@@ -68,7 +68,7 @@ def test_a_malformed_synapse_file_fails_loudly(refusal, text, said):
     assert said in refusal("synapse", text)
 
 
-def test_c13_aliases_are_listed_but_not_patterns_or_git_servers(load, home):
+def test_aliases_are_listed_but_not_patterns_or_git_servers(load, home):
     (home / ".ssh").mkdir()
     (home / ".ssh/one").write_text("Host github.com\nHost forge\n  User git\nHost other\n  Port 1")
     (home / ".ssh/two").write_text("Host a.example.com b.example.com # c\nHost * !x local\nMatch all\n  User git")

@@ -4,11 +4,14 @@ import pytest
 
 
 @pytest.fixture(params=["ssh -G", "without OpenSSH"])
-def either_reader(request, monkeypatch):
+def either_reader(request, monkeypatch, tmp_path):
     """Runs a test once with each way of reading ssh_config."""
     if request.param == "without OpenSSH":
-        which = shutil.which
-        monkeypatch.setattr(shutil, "which", lambda name, **options: None if name == "ssh" else which(name, **options))
+        programs = tmp_path / "path-without-ssh"
+        programs.mkdir()
+        for name in ("sh", "env", "sleep", "head", "readlink", "realpath", "echo", "false"):
+            (programs / name).symlink_to(shutil.which(name))
+        monkeypatch.setenv("PATH", str(programs))
     elif not shutil.which("ssh"):
         pytest.skip("OpenSSH is not installed")
 

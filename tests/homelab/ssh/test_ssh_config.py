@@ -24,7 +24,7 @@ async def where(gateway):
     }
 
 
-async def test_c13_includes_patterns_match_and_comments(make_gateway, ssh_config, home):
+async def test_includes_patterns_match_and_comments_are_read_as_ssh_does(make_gateway, ssh_config, home):
     ssh_config("Include conf.d/*  # both of them")
     (home / ".ssh/conf.d").mkdir()
     (home / ".ssh/conf.d/1").write_text("Host other\n  HostName 127.0.0.9\n  User wrong\n")
@@ -67,7 +67,7 @@ async def test_a_broken_config_is_named_with_its_line(make_gateway, ssh_config, 
     "jumps",
     ["Host box\n  ProxyJump inner\nHost inner\n  ProxyJump outer", "Host box\n ProxyJump outer,ssh://hop@inner"],
 )
-async def test_c14_each_hop_uses_its_own_block(make_sshd, ssh_config, login, jumps):
+async def test_each_hop_uses_its_own_block(make_sshd, ssh_config, login, jumps):
     servers = [make_sshd(name) for name in ("outer", "inner", "box")]
     ssh_config(f"{jumps}\nHost outer\n  User doorman\nHost inner\n  User hop")
     assert await login() is None

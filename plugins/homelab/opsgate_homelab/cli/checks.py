@@ -7,6 +7,14 @@ from opsgate_homelab.docker.checks import check_docker
 from opsgate_homelab.settings import SYNAPSE_COMPOSE_PATHS, HomelabHost, HomelabSettings
 from opsgate_homelab.ssh.config.target import route
 
+_PRINT_MISSING = """
+cd
+for path; do
+  case $path in "~"*) file=.${path#?} ;; *) file=$path ;; esac
+  [ -e "$file" ] || printf '%s\\0' "$path"
+done
+"""
+
 
 async def check_hosts(context: Context) -> list[Check]:
     found = await together(_check_host(context, host) for host in context.hosts())
@@ -16,28 +24,28 @@ async def check_hosts(context: Context) -> list[Check]:
 async def _check_host(context: Context, host: Host) -> list[Check]:
     try:
         machine = context.machine(host)
-        login = [] if host.is_local else [await _login(machine)]
+        login = [] if host.is_local else [await _check_login(machine)]
     except OpsError as error:
-        from opsgate_homelab.ssh.connect import NoAnswer
+        from opsgate_homelab.ssh.login import NoAnswer
 
-        excused = host.sleeps and isinstance(error, NoAnswer)
-        return [_fault(f"host {host.name}", error, warning=excused)]
+        is_asleep = host.sleeps and isinstance(error, NoAnswer)
+        return [_check_from_error(f"host {host.name}", error, warning=is_asleep)]
 
     async def attempt(subject: str, check: Callable[[Machine], Awaitable[list[Check]]]) -> list[Check]:
         try:
             return await check(machine)
         except OpsError as error:
-            return [_fault(f"{subject} on {host.name}", error)]
+            return [_check_from_error(f"{subject} on {host.name}", error)]
 
-    found = await together(attempt(subject, check) for subject, check in ONCE_REACHED.items())
+    found = await together(attempt(subject, check) for subject, check in HOST_CHECKS.items())
     return [*login, *(check for checks in found for check in checks)]
 
 
-def _fault(name: str, error: OpsError, *, warning: bool = False) -> Check:
+def _check_from_error(name: str, error: OpsError, *, warning: bool = False) -> Check:
     return Check(name=name, status="warning" if warning else "failed", detail=error.message, fix=error.hint)
 
 
-async def _login(machine: Machine) -> Check:
+async def _check_login(machine: Machine) -> Check:
     done = await machine.executor.run(Command(["uname", "-sr"], timeout=machine.context.limits.timeout))
     if done.exit_code:
         raise Unreachable(f"`uname` failed there: {done.error_text.strip()}", "Check the account's shell and PATH.")
@@ -47,7 +55,7 @@ async def _login(machine: Machine) -> Check:
     return Check(name=f"host {machine.name}", status="ok", detail=detail)
 
 
-async def _sudo(machine: Machine) -> list[Check]:
+async def _check_sudo(machine: Machine) -> list[Check]:
     if not machine.host.sudo:
         return []
     name = f"sudo on {machine.name}"
@@ -59,14 +67,13 @@ async def _sudo(machine: Machine) -> list[Check]:
     return [Check(name=name, status="ok", detail="works without a password")]
 
 
-async def _folders(machine: Machine) -> list[Check]:
+async def _check_folders(machine: Machine) -> list[Check]:
     host = machine.host
     listed = {"roots": host.roots, "read_roots": host.read_roots, "compose_paths": host.keys(HomelabHost).compose_paths}
     keys = {path: key for key, paths in listed.items() for path in paths or () if path not in SYNAPSE_COMPOSE_PATHS}
     if not keys:
         return []
-    script = 'cd; for p; do case $p in "~"*) f=.${p#?} ;; *) f=$p ;; esac; [ -e "$f" ] || printf "%s\\0" "$p"; done'
-    missing = (await machine.shell(script, *keys)).text.split("\0")[:-1]
+    missing = (await machine.shell(_PRINT_MISSING, *keys)).text.split("\0")[:-1]
     fix = "Correct it in the config, or make the folder."
     return [
         Check(name=f"{keys[path]} on {host.name}", status="warning", detail=f"{path} does not exist", fix=fix)
@@ -74,9 +81,9 @@ async def _folders(machine: Machine) -> list[Check]:
     ]
 
 
-ONCE_REACHED: dict[str, Callable[[Machine], Awaitable[list[Check]]]] = {
-    "sudo": _sudo,
-    "folders": _folders,
+HOST_CHECKS: dict[str, Callable[[Machine], Awaitable[list[Check]]]] = {
+    "sudo": _check_sudo,
+    "folders": _check_folders,
     "docker": check_docker,
 }
 """Checks for a host that answers. One that raises is shown as failed."""

@@ -19,13 +19,13 @@ from opsgate_homelab.settings import HomelabSettings
 
 WORKING_DIR = "com.docker.compose.project.working_dir"
 SHARED_FOLDERS = ("/", "/etc", "/home", "/mnt", "/opt", "/srv", "/tmp", "/usr/local", "/var", "/var/lib")
-"""compose_paths are also roots, so a project that sits right in one of these does not open all of it."""
+"""compose_paths are also roots, so these are never proposed: a project directly in one gets only its own folder."""
 
-File = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
 
 
 @dataclass
-class Survey:
+class HostSurvey:
     host: Host
     compose_paths: list[str] = field(default_factory=list)
     error: OpsError | None = None
@@ -33,8 +33,8 @@ class Survey:
 
 @click.command()
 @click.option("--host", "names", multiple=True, help="An ssh_config alias to manage, `local`, or `all`. Repeatable.")
-@click.option("--ssh-config", "ssh_file", type=File, help="Take hosts from this file. Default: ~/.ssh/config.")
-@click.option("--synapse", "synapse_file", type=File, help="Also take the hosts of this synapse-mcp config.")
+@click.option("--ssh-config", "ssh_file", type=EXISTING_FILE, help="Take hosts from this file. Default: ~/.ssh/config.")
+@click.option("--synapse", "synapse_file", type=EXISTING_FILE, help="Also take the hosts of this synapse-mcp config.")
 @click.option("--force", is_flag=True, help="Replace an existing config, which is kept as a .bak file.")
 @click.pass_obj
 def init(
@@ -46,9 +46,9 @@ def init(
         raise InvalidInput(f"{path} exists, and was left as it is.", "Edit it, or pass --force to replace it.")
     synapse_file = synapse_file or _offer_synapse(can_ask)
     source = ssh_file or Path.home() / ".ssh" / "config"
-    aliases = ssh_config.machines(source) if source.exists() else []
+    aliases = ssh_config.aliases_in(source) if source.exists() else []
     if names:
-        chosen = _pick(",".join(names), aliases)
+        chosen = _parse_choice(",".join(names), aliases)
     elif can_ask:
         chosen = _ask_for_hosts(source, aliases)
     elif synapse_file:
@@ -62,9 +62,9 @@ def init(
         config["inventories"] = [{"synapse": str(synapse_file)}]
     if ssh_file:
         config["plugins"] = {"homelab": {"ssh_config": str(ssh_file)}}
-    surveys = _survey(config, list(hosts), can_ask)
+    surveys = _survey_and_trust(config, list(hosts), can_ask)
     for entry, survey in zip(config["hosts"], surveys, strict=True):
-        if survey.compose_paths and _accepts(survey, can_ask):
+        if survey.compose_paths and _confirm_compose_paths(survey, can_ask):
             entry["compose_paths"] = survey.compose_paths
     _write(path, _as_yaml(config))
     option = f" --config {shlex.quote(str(path))}" if given else ""
@@ -72,7 +72,7 @@ def init(
 
 
 def _offer_synapse(can_ask: bool) -> Path | None:
-    if (found := synapse.usual_file()) and not can_ask:
+    if (found := synapse.default_file()) and not can_ask:
         click.echo(f"To use synapse-mcp's hosts too, pass --synapse {shlex.quote(str(found))}")
     elif found and click.confirm(f"Use the hosts of synapse-mcp's {found}?", default=True):
         return found
@@ -85,14 +85,15 @@ def _ask_for_hosts(source: Path, aliases: list[str]) -> list[str]:
         click.echo(f"{number:4}  {alias}")
     while True:
         try:
-            return _pick(click.prompt("Which should opsgate manage? Numbers, names, all or none"), aliases)
+            return _parse_choice(click.prompt("Which should opsgate manage? Numbers, names, all or none"), aliases)
         except InvalidInput as error:
             click.echo(f"{error.message} {error.hint}")
 
 
-def _pick(answer: str, aliases: list[str]) -> list[str]:
+def _parse_choice(answer: str, aliases: list[str]) -> list[str]:
     choices = [*aliases, "local"]
-    meanings = {"none": [], "all": aliases or ["local"]} | {str(n): [name] for n, name in enumerate(choices, 1)}
+    meanings: dict[str, list[str]] = {"none": [], "all": aliases or ["local"]}
+    meanings |= {str(number): [name] for number, name in enumerate(choices, 1)}
     meanings |= {name: [name] for name in choices}
     words = answer.replace(",", " ").split()
     for word in words:
@@ -101,17 +102,18 @@ def _pick(answer: str, aliases: list[str]) -> list[str]:
     return list(dict.fromkeys(name for word in words for name in meanings[word]))
 
 
-def _survey(config: dict[str, Any], names: list[str], can_ask: bool) -> list[Survey]:
-    """A host that cannot be reached now is listed all the same."""
+def _survey_and_trust(config: dict[str, Any], names: list[str], can_ask: bool) -> list[HostSurvey]:
+    """Log in to each host, and offer to trust an unknown key. A host that cannot be reached stays in the list."""
     from opsgate_homelab.ssh.hostkeys import UntrustedKey
 
     settings = Gateway(config).context().settings(HomelabSettings)
-    surveys = asyncio.run(_look(config, names))
+    surveys = asyncio.run(_survey_hosts(config, names))
     for number, survey in enumerate(surveys):
         if can_ask and isinstance(survey.error, UntrustedKey) and not survey.error.known.recorded:
             try:
                 trust_host(survey.host, settings)
-                [survey] = surveys[number : number + 1] = asyncio.run(_look(config, [survey.host.name]))
+                [survey] = asyncio.run(_survey_hosts(config, [survey.host.name]))
+                surveys[number] = survey
             except OpsError as error:
                 survey.error = error
         if survey.error:
@@ -121,33 +123,36 @@ def _survey(config: dict[str, Any], names: list[str], can_ask: bool) -> list[Sur
     return surveys
 
 
-async def _look(config: dict[str, Any], names: list[str]) -> list[Survey]:
+async def _survey_hosts(config: dict[str, Any], names: list[str]) -> list[HostSurvey]:
     async with Gateway(config) as gateway:
         context = gateway.context()
 
-        async def look(name: str) -> Survey:
+        async def survey_host(name: str) -> HostSurvey:
             machine = context.machine(name)
             try:
                 home = (await machine.roots()).home
                 containers = await (await engine_of(machine)).containers(label=[WORKING_DIR])
             except MissingProgram:
-                return Survey(machine.host)
+                return HostSurvey(machine.host)
             except OpsError as error:
-                return Survey(machine.host, error=error)
-            return Survey(machine.host, compose_paths((row.labels[WORKING_DIR] for row in containers), home))
+                return HostSurvey(machine.host, error=error)
+            return HostSurvey(machine.host, compose_paths((row.labels[WORKING_DIR] for row in containers), home))
 
-        return await together(map(look, names))
+        return await together(map(survey_host, names))
 
 
 def compose_paths(projects: Iterable[str], home: str) -> list[str]:
-    """The folders that hold these projects, where their stopped neighbours will be too."""
+    """The parent folders of these projects, since projects that are not running are likely to be there too."""
     folders = {posixpath.normpath(project) for project in projects if project.startswith("/") and project.isprintable()}
     too_wide = {*SHARED_FOLDERS, home}
-    wanted = {folder if (up := posixpath.dirname(folder)) in too_wide else up for folder in folders - too_wide}
+    wanted = set()
+    for folder in folders - too_wide:
+        parent = posixpath.dirname(folder)
+        wanted.add(folder if parent in too_wide else parent)
     return sorted(folder for folder in wanted if not any(folder.startswith(f"{other}/") for other in wanted))
 
 
-def _accepts(survey: Survey, can_ask: bool) -> bool:
+def _confirm_compose_paths(survey: HostSurvey, can_ask: bool) -> bool:
     click.echo(f"{survey.host.name} runs Compose projects from {', '.join(survey.compose_paths)}")
     return not can_ask or click.confirm("  Look for projects there, and allow changes to their files?", default=True)
 
@@ -157,17 +162,21 @@ def _as_yaml(config: dict[str, Any]) -> str:
     lines.append("hosts:" if config["hosts"] else "hosts: []")
     for host in config["hosts"]:
         for key, value in host.items():
-            text = f"[{', '.join(map(_scalar, value))}]" if isinstance(value, list) else _scalar(value)
+            text = f"[{', '.join(map(_yaml_scalar, value))}]" if isinstance(value, list) else _yaml_scalar(value)
             lines.append(f"  {'-' if key == 'name' else ' '} {key}: {text}")
     for inventory in config.get("inventories", ()):
-        lines += ["inventories:", f"  - synapse: {_scalar(inventory['synapse'])}"]
+        lines += ["inventories:", f"  - synapse: {_yaml_scalar(inventory['synapse'])}"]
     if "plugins" in config:
-        lines += ["plugins:", "  homelab:", f"    ssh_config: {_scalar(config['plugins']['homelab']['ssh_config'])}"]
+        lines += [
+            "plugins:",
+            "  homelab:",
+            f"    ssh_config: {_yaml_scalar(config['plugins']['homelab']['ssh_config'])}",
+        ]
     lines += ["policy:", "  write: allow    # allow, ask or deny", "  destroy: ask    # what may lose data or run code"]
     return "\n".join(lines) + "\n"
 
 
-def _scalar(text: str) -> str:
+def _yaml_scalar(text: str) -> str:
     """A JSON string is also YAML. `$${` keeps the config from reading a variable."""
     is_plain = re.fullmatch(r"[\w/][\w./@+-]*", text) and text.lower() != "null"
     return text if is_plain else json.dumps(re.sub(r"\$(?=\{\w+\})", "$$", text), ensure_ascii=False)

@@ -35,15 +35,15 @@ def trust(config: str | None, host: str, fingerprints: tuple[str, ...], replace:
 
 
 def trust_host(host: Host, settings: HomelabSettings, fingerprints: Sequence[str] = (), replace: bool = False) -> None:
-    """Each round gets one hop further, until the login works or fails for another reason."""
+    """Record each untrusted key on the way to the host, until the login works or fails for another reason."""
     recorded = set()
-    while refusal := asyncio.run(_refusal(host, settings)):
+    while refusal := asyncio.run(_find_untrusted_key(host, settings)):
         known = refusal.known
         if known.name in recorded:
             raise Failed(
                 f"{known.target.label} shows another key each time.", "Check that one machine has its address."
             )
-        _decide(refusal, fingerprints, replace)
+        _confirm_key(refusal, fingerprints, replace)
         try:
             known.forget()
             click.echo(f"Recorded in {known.record(refusal.key)}.")
@@ -52,9 +52,9 @@ def trust_host(host: Host, settings: HomelabSettings, fingerprints: Sequence[str
         recorded.add(known.name)
 
 
-async def _refusal(host: Host, settings: HomelabSettings) -> "UntrustedKey | None":
-    from opsgate_homelab.ssh.connect import connect
+async def _find_untrusted_key(host: Host, settings: HomelabSettings) -> "UntrustedKey | None":
     from opsgate_homelab.ssh.hostkeys import UntrustedKey
+    from opsgate_homelab.ssh.login import connect
 
     try:
         connection = await connect(host, settings)
@@ -65,8 +65,8 @@ async def _refusal(host: Host, settings: HomelabSettings) -> "UntrustedKey | Non
     return None
 
 
-def _decide(refusal: "UntrustedKey", fingerprints: Sequence[str], replace: bool) -> None:
-    """Returns only if the key is to be recorded."""
+def _confirm_key(refusal: "UntrustedKey", fingerprints: Sequence[str], replace: bool) -> None:
+    """Show the key, and raise unless the user or a given fingerprint accepts it."""
     known, fingerprint = refusal.known, refusal.key.get_fingerprint()
     target, algorithm = known.target, refusal.key.get_algorithm()
     kind = next((kind for kind in ("ed25519", "ecdsa", "rsa") if kind in algorithm), "*")

@@ -16,12 +16,13 @@ SHARED_NAMESPACES = ("NetworkMode", "PidMode", "IpcMode")
 
 _INHERITED_WHOLE = ("User", "WorkingDir", "StopSignal", "Shell", "OnBuild", "ArgsEscaped")
 _INHERITED_BY_KEY = ("Labels", "ExposedPorts", "Volumes", "Healthcheck")
-_CHOSEN_FOR_ENDPOINT = ("IPAMConfig", "Links", "DriverOpts", "GwPriority")
+_USER_ENDPOINT_KEYS = ("IPAMConfig", "Links", "DriverOpts", "GwPriority")
 
 
 def blueprint(container: Container, old_image: Image | None) -> tuple[Json, dict[str, Json]]:
     """The body for /containers/create, and the further networks to connect before it starts."""
-    config = _own_config(container.raw["Config"], (old_image and old_image.raw.get("Config")) or {})
+    image_config = old_image.raw.get("Config") if old_image else None
+    config = _user_config(container.raw["Config"], image_config or {})
     host_config = {**container.raw["HostConfig"], **_volumes(container), "Links": _links(container)}
     networks = _endpoints(container)
     mode = container.host_config.network_mode
@@ -36,14 +37,15 @@ def blueprint(container: Container, old_image: Image | None) -> tuple[Json, dict
     body = {**config, "HostConfig": host_config}
     if networks:
         # Before API 1.44, creation takes one network. The one it was created on may since have been disconnected.
-        first = next((name for name in networks if _is_mode(container, name)), None)
+        first = next((name for name in networks if _is_primary_network(container, name)), None)
         if first is None:
             first = host_config["NetworkMode"] = next(iter(networks))
         body["NetworkingConfig"] = {"EndpointsConfig": {first: networks.pop(first)}}
     return body, networks
 
 
-def _own_config(config: Json, image: Json) -> Json:
+def _user_config(config: Json, image: Json) -> Json:
+    """The container's `Config`, without the values that it inherited from the image."""
     own = {key: value for key, value in config.items() if key not in _INHERITED_WHOLE or value != image.get(key)}
     for key in _INHERITED_BY_KEY:
         inherited = image.get(key) or {}
@@ -84,22 +86,23 @@ def _links(container: Container) -> list[str]:
 def _endpoints(container: Container) -> dict[str, Json]:
     endpoints = {}
     for name, found in (container.raw["NetworkSettings"].get("Networks") or {}).items():
-        endpoint = {key: found[key] for key in _CHOSEN_FOR_ENDPOINT if found.get(key)}
+        endpoint = {key: found[key] for key in _USER_ENDPOINT_KEYS if found.get(key)}
         # The engine adds the short id to the aliases by itself.
         if aliases := [alias for alias in found.get("Aliases") or () if alias != short_id(container.id)]:
             endpoint["Aliases"] = aliases
-        if found.get("MacAddress") and not _follows_address(found["MacAddress"], found.get("IPAddress") or ""):
+        if found.get("MacAddress") and not _is_derived_from_ip(found["MacAddress"], found.get("IPAddress") or ""):
             endpoint["MacAddress"] = found["MacAddress"]
         endpoints[name] = endpoint
     return endpoints
 
 
-def _follows_address(mac: str, address: str) -> bool:
-    """Before 28, the engine made a MAC address from the IP address. Kept, it would clash with that one's next owner."""
+def _is_derived_from_ip(mac: str, address: str) -> bool:
+    """Before Docker 28, a MAC address was made from the IP address. It would clash once that IP is reused."""
     return bool(address) and mac == ":".join(["02:42", *(f"{int(part):02x}" for part in address.split("."))])
 
 
-def _is_mode(container: Container, network: str) -> bool:
+def _is_primary_network(container: Container, network: str) -> bool:
+    """Whether the container's NetworkMode names this network, by name or by id."""
     mode = container.host_config.network_mode
     network_id = container.network_settings.networks[network].network_id
     return network == ("bridge" if mode == "default" else mode) or (bool(mode) and network_id.startswith(mode))

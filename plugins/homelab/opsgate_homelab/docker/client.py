@@ -30,7 +30,7 @@ Streams = Literal["both", "stdout", "stderr"]
 GRACE_SECONDS = 10
 RECENT_LINES = 2000
 MIN_ID_PREFIX = 4
-"""Shorter ones are too often a name that is not on this host, such as `db`, and the start of another's id."""
+"""A shorter one, such as `db`, is too often a name from another host that happens to start an id on this one."""
 
 
 _libraries_imported = False
@@ -61,7 +61,7 @@ async def _import_libraries() -> None:
 
 
 class Engine:
-    """One call's use of an engine. A 404 raises `NotFound`, and any other refusal `EngineError`."""
+    """A host's engine, as one call sees it. A 404 raises `NotFound`, and any other refusal `EngineError`."""
 
     def __init__(self, machine: Machine, connection: "EngineConnection") -> None:
         self.machine = machine
@@ -143,7 +143,7 @@ class Engine:
         return Container.of(await self.get(f"/containers/{container_id}/json"))
 
     async def inspect_all(self, ids: Sequence[str]) -> list[Container]:
-        """Those that are still there."""
+        """Leaves out containers that have been removed meanwhile."""
 
         async def attempt(container_id: str) -> Container | None:
             try:
@@ -169,7 +169,8 @@ class Engine:
 
     async def stop(self, container: Container, *, restart: bool = False) -> None:
         """Waits out the container's own grace period, which is 10 s unless it was given another."""
-        limits, grace = self.machine.context.limits, container.config.stop_timeout or GRACE_SECONDS
+        limits = self.machine.context.limits
+        grace = container.config.stop_timeout or GRACE_SECONDS  # negative means that Docker waits for ever
         if container.state.paused:  # a frozen process cannot act on the signal
             await self.call("POST", f"/containers/{container.id}/unpause")
         seconds = limits.job_timeout if grace < 0 else limits.timeout + grace
@@ -243,30 +244,29 @@ class Engine:
     async def pull(self, name: str) -> Image:
         """Pull one tag or digest, reporting progress, and return the image that it now names.
 
-        Where the host has that name for another architecture than its own, the pull keeps to that one.
+        If the host already has this image for a foreign architecture, that same architecture is pulled.
         """
         context, reference = self.machine.context, Reference.parse(name)
         # Without `tag`, the engine pulls every tag of the repository.
         query = {"fromImage": reference.repository, "tag": reference.digest or reference.tag}
-        if (old := await self.image(name)) and old.architecture != (await self.get("/version"))["Arch"]:
+        old = await self.image(name)
+        if old and old.architecture != (await self.get("/version"))["Arch"]:
             query["platform"] = "/".join(filter(None, (old.os, old.architecture, old.variant)))
         headers, seconds = await self.registry_auth(name), context.limits.job_timeout
         await context.progress(f"Pulling {name} on {self.machine.name}")
         try:
             async with self.stream("POST", "/images/create", query, headers=headers, timeout=seconds) as chunks:
                 async for event in json_lines(chunks):
-                    # Once the answer has begun, a failure can only be told in its body.
+                    # The status has already been sent as 200, so a failure comes as an event.
                     if reason := event.get("errorDetail", {}).get("message") or event.get("error"):
                         raise EngineError(self.machine.name, 500, reason)
                     words = (event.get(key) for key in ("id", "status", "progress"))
                     await context.stream(" ".join(filter(None, words)).encode() + b"\n")
         except EngineError as error:
             error.message = f"Cannot pull {name} on {self.machine.name}: {error.reason.rstrip('.')}."
-            locked = re.search("auth|denied|credentials", error.reason)
-            error.hint = "Check the name" + (
-                ". For a private image, the user runs `docker login` on that host."
-                if locked
-                else " and tag, and that the host can reach the registry."
-            )
+            if re.search("auth|denied|credentials", error.reason):
+                error.hint = "Check the name. For a private image, the user runs `docker login` on that host."
+            else:
+                error.hint = "Check the name and tag, and that the host can reach the registry."
             raise
         return Image.of(await self.get(f"/images/{name}/json"))

@@ -14,7 +14,7 @@ POLL_SECONDS = 0.02
 
 # The API cannot end an exec, and closing its connection leaves it running. So it carries a mark in its
 # environment, which its children inherit, and a second exec ends whatever has the mark, with its process group.
-_END_MARKED = """
+_KILL_MARKED = """
 signal() {
   found=1
   for file in $(grep -ls "$2" /proc/[0-9]*/environ); do
@@ -29,18 +29,18 @@ signal TERM "$1" && sleep 1 && signal KILL "$1"
 
 async def run_inside(engine: Engine, container: Container, command: Command, user: str | None) -> Completed:
     """Run to the end, whatever the exit code. A time-out or cancellation ends it, if the container has sh and grep."""
-    process = _Exec(engine, container, user, command.timeout)
+    process = _ContainerProcess(engine, container, user, command.timeout)
     await process.start(command.argv, command.cwd)
     try:
         return await supervise(command, process)
     except TimedOut as error:
-        if not process.ended:
+        if not process.was_stopped:
             error.message = f"{command.argv[0]} did not finish within {command.timeout:g} s, and could not be stopped."
             error.hint = f"It may still run in {container.name}: container top shows it, and a restart ends it."
         raise
 
 
-class _Exec:
+class _ContainerProcess:
     def __init__(self, engine: Engine, container: Container, user: str | None, seconds: float) -> None:
         self._engine = engine
         self._container = container
@@ -49,7 +49,7 @@ class _Exec:
         self._mark = f"{MARK}={secrets.token_hex(8)}"
         self.stdout = asyncio.StreamReader()
         self.stderr = asyncio.StreamReader()
-        self.ended = False
+        self.was_stopped = False
 
     async def start(self, argv: Sequence[str], folder: str | None) -> None:
         self._id = await self._create(argv, Env=[self._mark], WorkingDir=folder)
@@ -69,15 +69,15 @@ class _Exec:
         self._reading.cancel()
         await asyncio.gather(self._reading, return_exceptions=True)
         try:
-            ender = await self._create(["sh", "-c", _END_MARKED, "sh", self._mark])
-            async with self._engine.stream("POST", f"/exec/{ender}/start", body={}) as chunks:
+            killer_id = await self._create(["sh", "-c", _KILL_MARKED, "sh", self._mark])
+            async with self._engine.stream("POST", f"/exec/{killer_id}/start", body={}) as chunks:
                 async for _ in chunks:
                     pass
             async with asyncio.timeout(1):
                 await self._exit_code()
         except (OpsError, TimeoutError):
             return
-        self.ended = True
+        self.was_stopped = True
 
     async def _create(self, argv: Sequence[str], **settings: object) -> str:
         body = {"Cmd": list(argv), "User": self._user, "AttachStdout": True, "AttachStderr": True, **settings}

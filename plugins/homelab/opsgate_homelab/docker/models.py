@@ -14,12 +14,14 @@ def short_id(full: str) -> str:
 
 
 def _locks(name: str, labels: dict[str, str]) -> list[str]:
-    """By name, which outlives a recreation. A change to its Compose project is a change to the container too."""
-    project = labels.get(PROJECT_LABEL)
-    return [f"container:{name}", *([f"stack:{project}"] if project else [])]
+    """A container is locked by name, since its id changes when it is recreated. Its Compose project is locked too."""
+    locks = [f"container:{name}"]
+    if project := labels.get(PROJECT_LABEL):
+        locks.append(f"stack:{project}")
+    return locks
 
 
-class Answer(BaseModel):
+class EngineModel(BaseModel):
     model_config = ConfigDict(alias_generator=to_pascal, defer_build=True)
 
     @model_validator(mode="before")
@@ -29,14 +31,14 @@ class Answer(BaseModel):
         return {key: value for key, value in data.items() if value is not None}
 
 
-class Port(Answer):
+class PortMapping(EngineModel):
     ip: str = Field("", alias="IP")
     private_port: int
     public_port: int = 0
     type: str = "tcp"
 
 
-class Mount(Answer):
+class ContainerMount(EngineModel):
     type: str = ""
     name: str = ""
     source: str = ""
@@ -44,35 +46,35 @@ class Mount(Answer):
     writable: bool = Field(True, alias="RW")
 
 
-class Endpoint(Answer):
+class NetworkEndpoint(EngineModel):
     network_id: str = Field("", alias="NetworkID")
     ip_address: str = Field("", alias="IPAddress")
 
 
-class NetworkSettings(Answer):
-    networks: dict[str, Endpoint] = Field(default_factory=dict)
+class NetworkSettings(EngineModel):
+    networks: dict[str, NetworkEndpoint] = Field(default_factory=dict)
 
 
-class HostConfig(Answer):
+class HostConfig(EngineModel):
     network_mode: str = ""
     auto_remove: bool = False
 
 
-class ContainerSummary(Answer):
+class ContainerSummary(EngineModel):
     """A row of `docker ps`."""
 
     id: str
     names: list[str] = Field(default_factory=list)
     image: str = ""
-    """As it was asked for, or the id once that tag has moved to another image."""
+    """The name that it was created with, or the id once that tag has moved to another image."""
     image_id: str = Field("", alias="ImageID")
     state: str = ""
     status: str = ""
     """As `docker ps` words it: `Up 2 hours (unhealthy)`, `Exited (1) 3 days ago`."""
     created: int = 0
-    ports: list[Port] = Field(default_factory=list)
+    ports: list[PortMapping] = Field(default_factory=list)
     labels: dict[str, str] = Field(default_factory=dict)
-    mounts: list[Mount] = Field(default_factory=list)
+    mounts: list[ContainerMount] = Field(default_factory=list)
     host_config: HostConfig = Field(default_factory=HostConfig)
     network_settings: NetworkSettings = Field(default_factory=NetworkSettings)
 
@@ -86,19 +88,19 @@ class ContainerSummary(Answer):
         return _locks(self.name, self.labels)
 
 
-class Probe(Answer):
+class HealthCheckRun(EngineModel):
     exit_code: int = 0
     output: str = ""
 
 
-class Health(Answer):
+class ContainerHealth(EngineModel):
     status: str = ""
     """starting, healthy or unhealthy; empty without a health check."""
     failing_streak: int = 0
-    log: list[Probe] = Field(default_factory=list)
+    log: list[HealthCheckRun] = Field(default_factory=list)
 
 
-class State(Answer):
+class RuntimeState(EngineModel):
     status: str
     running: bool = False
     paused: bool = False
@@ -108,20 +110,20 @@ class State(Answer):
     error: str = ""
     started_at: str = ""
     finished_at: str = ""
-    health: Health = Field(default_factory=Health)
+    health: ContainerHealth = Field(default_factory=ContainerHealth)
 
 
-class Config(Answer):
+class ContainerConfig(EngineModel):
     image: str = ""
     env: list[str] = Field(default_factory=list)
     labels: dict[str, str] = Field(default_factory=dict)
     stop_timeout: int | None = None
 
 
-class Inspected(Answer):
+class InspectedObject(EngineModel):
     id: str
     created: str = ""
-    config: Config = Field(default_factory=Config)
+    config: ContainerConfig = Field(default_factory=ContainerConfig)
     raw: dict[str, Any] = Field(alias="raw", repr=False)
     """The engine's whole answer."""
 
@@ -130,14 +132,14 @@ class Inspected(Answer):
         return cls.model_validate({**raw, "raw": raw})
 
 
-class Container(Inspected):
-    """What `docker inspect` says. `config.image` is the image as it was asked for."""
+class Container(InspectedObject):
+    """What `docker inspect` says. `config.image` is the image name that it was created with."""
 
     path_name: str = Field(alias="Name")
     image_id: str = Field(alias="Image")
-    state: State
+    state: RuntimeState
     restart_count: int = 0
-    mounts: list[Mount] = Field(default_factory=list)
+    mounts: list[ContainerMount] = Field(default_factory=list)
     host_config: HostConfig = Field(default_factory=HostConfig)
     network_settings: NetworkSettings = Field(default_factory=NetworkSettings)
 
@@ -154,7 +156,7 @@ class Container(Inspected):
         return _locks(self.name, self.config.labels)
 
 
-class ImageSummary(Answer):
+class ImageSummary(EngineModel):
     """A row of `docker images`."""
 
     id: str
@@ -166,7 +168,7 @@ class ImageSummary(Answer):
 
     @property
     def tags(self) -> list[str]:
-        """Engines before 24 list an untagged image under this stand-in."""
+        """Engines before 24 list an untagged image under this placeholder."""
         return [tag for tag in self.repo_tags if tag != "<none>:<none>"]
 
     @property
@@ -174,7 +176,7 @@ class ImageSummary(Answer):
         return [digest for digest in self.repo_digests if digest != "<none>@<none>"]
 
 
-class Image(Inspected):
+class Image(InspectedObject):
     repo_tags: list[str] = Field(default_factory=list)
     repo_digests: list[str] = Field(default_factory=list)
     size: int = 0

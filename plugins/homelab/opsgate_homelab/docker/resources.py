@@ -6,10 +6,10 @@ from typing import Any
 from pydantic import Field
 
 from opsgate_homelab.docker.client import Engine
-from opsgate_homelab.docker.models import Answer, ContainerSummary
+from opsgate_homelab.docker.models import ContainerSummary, EngineModel
 
 
-class Network(Answer):
+class DockerNetwork(EngineModel):
     id: str
     name: str
     driver: str = ""
@@ -24,24 +24,24 @@ class Network(Answer):
         return [pool["Subnet"] for pool in self.ipam.get("Config") or () if "Subnet" in pool]
 
     def serves(self, container: ContainerSummary) -> bool:
-        """Also if it is stopped. One that never ran knows its networks only as they were named."""
+        """Whether the container is on it, running or not. One that never ran lists a network only by name or id."""
         joined = container.network_settings.networks
         return any(self.name == name or self.id in (name, end.network_id) for name, end in joined.items())
 
 
-class Usage(Answer):
+class VolumeUsage(EngineModel):
     size: int = -1
     """-1 where the driver cannot tell."""
     ref_count: int = 0
 
 
-class Volume(Answer):
+class Volume(EngineModel):
     name: str
     driver: str = ""
     mountpoint: str = ""
     created_at: str = ""
     labels: dict[str, str] = Field(default_factory=dict)
-    usage_data: Usage = Field(default_factory=Usage)
+    usage_data: VolumeUsage = Field(default_factory=VolumeUsage)
 
     @property
     def is_anonymous(self) -> bool:
@@ -51,7 +51,7 @@ class Volume(Answer):
         return any(mount.name == self.name for mount in container.mounts)
 
 
-class CacheRecord(Answer):
+class CacheRecord(EngineModel):
     id: str = Field(alias="ID")
     size: int = 0
     in_use: bool = False
@@ -59,18 +59,18 @@ class CacheRecord(Answer):
     """Its data is also an image's layer."""
 
 
-class ImageUsage(Answer):
+class ImageUsage(EngineModel):
     size: int = 0
     shared_size: int = 0
     containers: int = 0
 
 
-class ContainerUsage(Answer):
+class ContainerUsage(EngineModel):
     state: str = ""
     size_rw: int = 0
 
 
-class DiskUsage(Answer):
+class EngineDiskUsage(EngineModel):
     layers_size: int = 0
     images: list[ImageUsage] = Field(default_factory=list)
     containers: list[ContainerUsage] = Field(default_factory=list)
@@ -78,8 +78,10 @@ class DiskUsage(Answer):
     build_cache: list[CacheRecord] = Field(default_factory=list)
 
 
-async def networks(engine: Engine) -> list[Network]:
-    return sorted(map(Network.model_validate, await engine.get("/networks") or ()), key=lambda network: network.name)
+async def networks(engine: Engine) -> list[DockerNetwork]:
+    return sorted(
+        map(DockerNetwork.model_validate, await engine.get("/networks") or ()), key=lambda network: network.name
+    )
 
 
 async def volumes(engine: Engine) -> list[Volume]:
@@ -87,7 +89,7 @@ async def volumes(engine: Engine) -> list[Volume]:
     return sorted(found, key=lambda volume: (volume.is_anonymous, volume.name))
 
 
-async def disk_usage(engine: Engine, only: str | None = None) -> DiskUsage:
+async def disk_usage(engine: Engine, only: str | None = None) -> EngineDiskUsage:
     """The engine walks every volume's files for this, which can take minutes."""
     seconds = engine.machine.context.limits.job_timeout
-    return DiskUsage.model_validate(await engine.call("GET", "/system/df", {"type": only}, timeout=seconds))
+    return EngineDiskUsage.model_validate(await engine.call("GET", "/system/df", {"type": only}, timeout=seconds))

@@ -48,7 +48,8 @@ async def log_lines(chunks: AsyncIterable[bytes]) -> AsyncIterator[LogLine]:
     # The engine splits a line into parts of 16 KiB, each with a timestamp, and only the last with a newline.
     unfinished: dict[str, tuple[bytes, bytes]] = {}
     async for chunk in chunks:
-        frames = frames or (_TerminalFrames() if chunk[:1].isdigit() else Frames())
+        if frames is None:  # without frame headers, the output starts with a timestamp
+            frames = _TerminalFrames() if chunk[:1].isdigit() else Frames()
         for stream, data in frames.feed(chunk):
             timestamp, _, message = data.partition(b" ")
             if stream in unfinished:
@@ -59,7 +60,8 @@ async def log_lines(chunks: AsyncIterable[bytes]) -> AsyncIterator[LogLine]:
             else:
                 unfinished[stream] = timestamp, message[: MAX_LINE + 1]
     if isinstance(frames, _TerminalFrames):
-        timestamp, _, message = frames.feed(b"\n")[0][1].partition(b" ")
+        [(_, last_line)] = frames.feed(b"\n")  # flushes a last line that has no newline
+        timestamp, _, message = last_line.partition(b" ")
         unfinished = {"stdout": (timestamp, message)} if message else {}
     for stream, (timestamp, message) in unfinished.items():
         yield _line(timestamp, stream, message)

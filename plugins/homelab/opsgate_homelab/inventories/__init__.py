@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from opsgate import ConfigError, Host
 from opsgate_homelab.settings import HomelabHost
 
-Entry = dict[str, Any]
+HostEntry = dict[str, Any]
 
 
 def host_name(text: str) -> str:
@@ -17,7 +17,7 @@ def host_name(text: str) -> str:
     return re.sub(r"^\W", "_", re.sub(r"[^\w.@+-]", "-", text))
 
 
-def checked(entry: Mapping[str, Any], where: Callable[[str], str]) -> Entry:
+def validated_entry(entry: Mapping[str, Any], where: Callable[[str], str]) -> HostEntry:
     """The entry without its empty values. `where(key)` is the file and line that a key came from."""
     filled = {key: value for key, value in entry.items() if value not in (None, "", [])}
     if filled.get("name") == "local" and filled.get("address") != "local":

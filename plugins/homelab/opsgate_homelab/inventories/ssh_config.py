@@ -3,24 +3,24 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from opsgate_homelab.inventories import Entry, host_name
+from opsgate_homelab.inventories import HostEntry, host_name
 from opsgate_homelab.ssh.config.files import ConfigLine, read_lines
 
-FORGES = {"github.com", "ssh.github.com", "gitlab.com", "bitbucket.org", "codeberg.org", "ssh.dev.azure.com"}
+GIT_SERVERS = {"github.com", "ssh.github.com", "gitlab.com", "bitbucket.org", "codeberg.org", "ssh.dev.azure.com"}
 
 
-def read(path: Path) -> list[Entry]:
-    return [{"name": host_name(alias), "address": alias, "ssh_config": path} for alias in machines(path)]
+def read(path: Path) -> list[HostEntry]:
+    return [{"name": host_name(alias), "address": alias, "ssh_config": path} for alias in aliases_in(path)]
 
 
-def machines(path: Path) -> list[str]:
+def aliases_in(path: Path) -> list[str]:
     """Every alias that is no pattern. Git servers are left out, since they run no commands."""
     found: dict[str, bool] = {}
     for names, block in _blocks(read_lines(path)):
-        is_forge = block.get("user") == "git" or block.get("hostname") in FORGES
+        is_git_server = block.get("user") == "git" or block.get("hostname") in GIT_SERVERS
         for name in names:
-            found[name] = found.get(name, False) or is_forge or name in FORGES
-    return [name for name, is_forge in found.items() if not is_forge and _is_alias(name)]
+            found[name] = found.get(name, False) or is_git_server or name in GIT_SERVERS
+    return [name for name, is_git_server in found.items() if not is_git_server and _is_alias(name)]
 
 
 def _is_alias(name: str) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from opsgate import ConfigError, read_yaml
-from opsgate_homelab.inventories import Entry, checked, host_name
+from opsgate_homelab.inventories import HostEntry, host_name, validated_entry
 from opsgate_homelab.settings import SYNAPSE_COMPOSE_PATHS
 
 KEYS = {
@@ -20,43 +20,46 @@ KEYS = {
     "tags": "tags",
     "compose_paths": "composeSearchPaths",
 }
-"""opsgate's keys, and synapse's."""
+"""For each of opsgate's host keys, its name in synapse."""
 THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 DOCKER_PORT = 2375
 
 
-def usual_file() -> Path | None:
+def default_file() -> Path | None:
     """The file that synapse itself would read."""
-    places = [os.environ.get("SYNAPSE_CONFIG_FILE", ""), "synapse.config.json"]
-    places += ["~/.config/synapse-mcp/config.json", "~/.synapse-mcp.json"]
-    return next(filter(Path.is_file, (Path(place).expanduser().absolute() for place in places)), None)
+    locations = [os.environ.get("SYNAPSE_CONFIG_FILE", ""), "synapse.config.json"]
+    locations += ["~/.config/synapse-mcp/config.json", "~/.synapse-mcp.json"]
+    return next(filter(Path.is_file, (Path(place).expanduser().absolute() for place in locations)), None)
 
 
-def read(path: Path) -> list[Entry]:
+def read(path: Path) -> list[HostEntry]:
     document = read_yaml(path)  # JSON is YAML, and this reader keeps the lines
-    at, hosts = (("hosts",), document.data.get("hosts")) if isinstance(document.data, dict) else ((), document.data)
+    at: tuple[str, ...] = ()
+    hosts = document.data
+    if isinstance(hosts, dict):
+        at, hosts = ("hosts",), hosts.get("hosts")
     if not isinstance(hosts, list):
         raise document.error(at, "should be a list of hosts", 'Write {"hosts": [...]}, or the bare list.')
-    return [
-        _Item(item, {key: document.where((*at, number, key)) for key in (*_keys(item), *KEYS.values())}).entry(path)
-        for number, item in enumerate(hosts)
-    ]
+    entries = []
+    for number, item in enumerate(hosts):
+        fields = item if isinstance(item, dict) else {}
+        locations = {key: document.where((*at, number, key)) for key in (*fields, *KEYS.values())}
+        entries.append(_SynapseHost(fields, locations).entry(path))
+    return entries
 
 
-def _keys(item: Any) -> list[str]:
-    return list(item) if isinstance(item, dict) else []
+class _SynapseHost:
+    """One host of the file. `locations` has the file and line of each key, for messages."""
 
+    def __init__(self, item: dict[str, Any], locations: dict[str, str]) -> None:
+        self._item = item
+        self._locations = locations
 
-class _Item:
-    def __init__(self, item: Any, places: dict[str, str]) -> None:
-        self._item: dict[str, Any] = item if isinstance(item, dict) else {}
-        self._places = places
-
-    def entry(self, file: Path) -> Entry:
-        # synapse ignores keys that it does not know, but a slip in `sshUser` would log in as someone else.
+    def entry(self, file: Path) -> HostEntry:
+        # synapse ignores keys that it does not know, but a typo in `sshUser` would log in as someone else.
         for key in self._item.keys() - KEYS.values():
             if near := get_close_matches(key, KEYS.values(), n=1, cutoff=0.85):
-                raise ConfigError(f"{self._places[key]}: unknown key", f"Did you mean {near[0]}?")
+                raise ConfigError(f"{self._locations[key]}: unknown key", f"Did you mean {near[0]}?")
         key_file, searched = self._text("sshKeyPath"), self._item.get("composeSearchPaths") or []
         entry = {
             "name": host_name(self._text("name", required=True)),
@@ -66,28 +69,30 @@ class _Item:
             "tags": self._item.get("tags"),
             "compose_paths": [*(searched if isinstance(searched, list) else [searched]), *SYNAPSE_COMPOSE_PATHS],
         }
-        return checked(entry | self._way_there(), lambda key: self._places[KEYS[key]])
+        return validated_entry(entry | self._connection_keys(), lambda key: self._locations[KEYS[key]])
 
-    def _way_there(self) -> Entry:
+    def _connection_keys(self) -> HostEntry:
         address, port = self._text("host", required=True), self._text("port")
         protocol = self._text("protocol").lower() or "ssh"
         if protocol not in ("ssh", "http", "https"):
-            raise ConfigError(f"{self._places['protocol']}: should be ssh, http or https")
+            raise ConfigError(f"{self._locations['protocol']}: should be ssh, http or https")
         if address.startswith(("/", "unix://")):
             return {"address": "local", "docker": self._text("dockerSocketPath") or address}
-        logs_in = protocol == "ssh" and (self._text("sshUser") or self._text("sshKeyPath") or port not in ("", "22"))
-        way: Entry = {"address": "local" if address in THIS_MACHINE and not logs_in else address}
+        uses_ssh_login = protocol == "ssh" and (
+            self._text("sshUser") or self._text("sshKeyPath") or port not in ("", "22")
+        )
+        keys: HostEntry = {"address": "local" if address in THIS_MACHINE and not uses_ssh_login else address}
         if protocol == "ssh":
-            way["port"] = port
+            keys["port"] = port
         elif protocol == "https" and not self._text("dockerSocketPath"):
             certs = os.environ.get("DOCKER_CERT_PATH") or "~/.docker"
             name = f"[{address}]" if ":" in address else address
-            way["docker"] = {"address": f"tcp://{name}:{port or DOCKER_PORT}", "certs": certs}
+            keys["docker"] = {"address": f"tcp://{name}:{port or DOCKER_PORT}", "certs": certs}
         # opsgate speaks no unencrypted TCP to Docker, so `http` goes to the host's socket through SSH.
-        return way
+        return keys
 
     def _text(self, key: str, *, required: bool = False) -> str:
         value = self._item.get(key) or ""
         if not isinstance(value, str) or (required and not value.strip()):
-            raise ConfigError(f"{self._places[key]}: " + ("should be text" if value else "is missing"))
+            raise ConfigError(f"{self._locations[key]}: " + ("should be text" if value else "is missing"))
         return value.strip()

@@ -12,11 +12,11 @@ import asyncssh
 
 from opsgate import Command, Completed, Executor, Failed, Host, MissingProgram, NotFound, Unreachable, supervise
 from opsgate_homelab.settings import HomelabSettings
-from opsgate_homelab.ssh.channels import Channels
-from opsgate_homelab.ssh.connect import Connection
+from opsgate_homelab.ssh.channels import ChannelOpener
+from opsgate_homelab.ssh.connection import HostConnection
 from opsgate_homelab.ssh.forwarding import forward_socket, open_port
-from opsgate_homelab.ssh.line import Line
-from opsgate_homelab.ssh.remote import NO_FOLDER, NO_PROGRAM, RemoteProcess, link_broke, script
+from opsgate_homelab.ssh.login import SSHConnection
+from opsgate_homelab.ssh.remote import NO_FOLDER, NO_PROGRAM, RemoteProcess, connection_lost, script
 
 MAX_COMMANDS = 9
 """sshd allows ten sessions on a connection by default, and one is kept spare."""
@@ -24,7 +24,7 @@ MAX_COMMANDS = 9
 
 @dataclass(frozen=True)
 class _ForwardedSocket:
-    connection: Connection
+    connection: SSHConnection
     local_path: str
     listener: asyncio.Server
 
@@ -33,28 +33,28 @@ class SSHExecutor(Executor):
     def __init__(self, host: Host, settings: HomelabSettings) -> None:
         self._host = host
         self._settings = settings
-        self._line = Line(host, settings)
-        self._channels = Channels(host.name, self._line)
-        self._turns = asyncio.Semaphore(MAX_COMMANDS)
+        self._host_connection = HostConnection(host, settings)
+        self._channels = ChannelOpener(host.name, self._host_connection)
+        self._command_limit = asyncio.Semaphore(MAX_COMMANDS)
         self._folder: str | None = None
         self._forwards: dict[str, _ForwardedSocket] = {}
         self._forwarding = asyncio.Lock()
-        self._numbers = itertools.count()
+        self._socket_numbers = itertools.count()
 
     async def run(self, command: Command) -> Completed:
-        # A change that is sent down a dead link has an unknown outcome, so the host must answer first.
-        await self._line.connection(max_age=0)
-        async with self._turns:
+        # A command sent on a dead connection has an unknown outcome, so the host must answer a ping first.
+        await self._host_connection.connection(max_age=0)
+        async with self._command_limit:
             channel = await self._channels.open(max(command.timeout, self._settings.connect_timeout))
             process = RemoteProcess(channel, self._host.name)
             with suppress(BrokenPipeError):  # a login shell that ended at once is reported below
                 channel.stdin.write(script(command))
-            self._channels.prepare()
+            self._channels.open_spare()
             done = await supervise(command, process)
-        self._line.heard()
+        self._host_connection.mark_alive()
         if not process.stdout.started:
-            said = (process.stdout.skipped + process.stderr.skipped).decode(errors="replace").strip()[-300:]
-            raise Unreachable(f"The account on {self._host.name} cannot run `sh`: {said}", "Give it a login shell.")
+            printed = (process.stdout.skipped + process.stderr.skipped).decode(errors="replace").strip()[-300:]
+            raise Unreachable(f"The account on {self._host.name} cannot run `sh`: {printed}", "Give it a login shell.")
         if done.exit_code == 127 and done.stderr.endswith(NO_FOLDER):
             raise NotFound(f"Cannot enter the folder {command.cwd}.", "Check the path.")
         if done.exit_code == 127 and done.stderr.endswith(NO_PROGRAM):
@@ -62,26 +62,26 @@ class SSHExecutor(Executor):
         return done
 
     async def forward(self, socket: str) -> str:
-        connection = await self._line.connection()
+        connection = await self._host_connection.connection()
         async with self._forwarding:
             old = self._forwards.get(socket)
             if old and old.connection is connection:
                 return old.local_path
             await self.run(Command(["true"]))  # until a session has run, OpenSSH 9.6 delays forwarded data by 40 ms
             self._folder = self._folder or tempfile.mkdtemp(prefix="opsgate-")
-            path = os.path.join(self._folder, f"{next(self._numbers)}.sock")
+            path = os.path.join(self._folder, f"{next(self._socket_numbers)}.sock")
             self._forwards[socket] = _ForwardedSocket(connection, path, await forward_socket(connection, path, socket))
             if old:
                 old.listener.close()
             return path
 
     async def connect(self, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        connection = await self._line.connection()
+        connection = await self._host_connection.connection()
         try:
             return await open_port(connection, port)
         except asyncssh.ChannelOpenError as error:
             if connection.is_closed():
-                raise link_broke(self._host.name) from error
+                raise connection_lost(self._host.name) from error
             if error.code == asyncssh.OPEN_CONNECT_FAILED:
                 raise ConnectionRefusedError(error.reason) from error
             hint = "Set AllowTcpForwarding to `local` in its sshd_config, or run curl there with scout exec."
@@ -91,6 +91,6 @@ class SSHExecutor(Executor):
         for forward in self._forwards.values():
             forward.listener.close()
         self._channels.drop_spare()
-        await self._line.aclose()
+        await self._host_connection.aclose()
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)

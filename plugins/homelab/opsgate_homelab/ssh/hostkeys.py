@@ -12,7 +12,7 @@ import asyncssh
 
 from opsgate import Unreachable
 from opsgate_homelab.ssh.config.files import matches
-from opsgate_homelab.ssh.config.target import Target
+from opsgate_homelab.ssh.config.target import SSHTarget
 
 OWN_FILE = "~/.ssh/opsgate_known_hosts"
 """For hosts whose UserKnownHostsFile is `none` or /dev/null."""
@@ -25,7 +25,7 @@ _ENTRY = re.compile(r"\s*(?:@(?P<marker>\S+)\s+)?(?P<names>[^#\s]\S*)\s+(?P<key>
 
 
 @dataclass(frozen=True)
-class Entry:
+class KnownHostsEntry:
     file: Path
     line: int
     marker: str | None
@@ -35,10 +35,10 @@ class Entry:
 class KnownHost:
     """What the known_hosts files hold for one server."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: SSHTarget) -> None:
         self.target = target
-        usual = target.address if target.port == 22 else f"[{target.address}]:{target.port}"
-        self.name = (target.get("hostkeyalias") or usual).lower()
+        default_name = target.address if target.port == 22 else f"[{target.address}]:{target.port}"
+        self.name = (target.get("hostkeyalias") or default_name).lower()
         self.user_files = _files(target, "userknownhostsfile") or [Path(OWN_FILE).expanduser()]
         files = [*self.user_files, *_files(target, "globalknownhostsfile")]
         self._entries = _entries(files, self.name)
@@ -54,9 +54,11 @@ class KnownHost:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         name = _hashed(self.name, os.urandom(20)) if self.target.is_on("hashknownhosts") else self.name
         algorithm, data = key.export_public_key().decode().split()[:2]
-        unfinished = file.exists() and file.read_bytes()[-1:] not in (b"", b"\n")
+        line = f"{name} {algorithm} {data}\n"
+        if file.exists() and file.read_bytes()[-1:] not in (b"", b"\n"):
+            line = f"\n{line}"  # the file's last line has no newline
         with file.open("a") as known:
-            known.write("\n" * unfinished + f"{name} {algorithm} {data}\n")
+            known.write(line)
         return file
 
     def forget(self) -> None:
@@ -67,7 +69,10 @@ class KnownHost:
             for entry in reversed([entry for entry in self.recorded if entry.file == file]):
                 names, rest = lines[entry.line - 1].split(None, 1)
                 others = [n for n in names.split(b",") if n.lower() != self.name.encode() and not n.startswith(b"|")]
-                lines[entry.line - 1 : entry.line] = [b",".join(others) + b" " + rest] if others else []
+                if others:
+                    lines[entry.line - 1] = b",".join(others) + b" " + rest
+                else:
+                    del lines[entry.line - 1]
             file.with_name(f"{file.name}.old").write_bytes(text)
             file.write_bytes(b"\n".join(lines))
 
@@ -93,29 +98,32 @@ class UntrustedKey(Unreachable):
             )
 
 
-def _files(target: Target, keyword: str) -> list[Path]:
+def _files(target: SSHTarget, keyword: str) -> list[Path]:
     # `ssh -G` joins the paths with spaces, which they may also hold.
     names = re.split(r" (?=[/~%$])", target.options.get(keyword, [_DEFAULTS[keyword]])[0])
     return [target.path(name) for name in names if name.lower() not in ("none", os.devnull)]
 
 
-def _entries(files: list[Path], name: str) -> list[Entry]:
+def _entries(files: list[Path], name: str) -> list[KnownHostsEntry]:
     """Like ssh, this passes over files and lines that it cannot read."""
     entries = []
     for file in files:
         with suppress(OSError):
             for number, line in enumerate(file.read_bytes().decode(errors="replace").split("\n"), 1):
                 with suppress(ValueError):
-                    if (found := _ENTRY.match(line)) and _is_named(name, found["names"]):
-                        entries.append(Entry(file, number, found["marker"], asyncssh.import_public_key(found["key"])))
+                    if (found := _ENTRY.match(line)) and _lists_name(name, found["names"]):
+                        entries.append(
+                            KnownHostsEntry(file, number, found["marker"], asyncssh.import_public_key(found["key"]))
+                        )
     return entries
 
 
-def _is_named(name: str, names: str) -> bool:
+def _lists_name(name: str, names: str) -> bool:
     if names.startswith("|1|"):
         return names == _hashed(name, base64.b64decode(names.split("|")[2]))
     patterns = names.lower().split(",")
-    return matches(name, patterns) if set(names) & set("*?!") else name in patterns
+    has_wildcards = any(character in names for character in "*?!")
+    return matches(name, patterns) if has_wildcards else name in patterns
 
 
 def _hashed(name: str, salt: bytes) -> str:

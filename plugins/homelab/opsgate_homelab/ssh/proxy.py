@@ -8,23 +8,23 @@ import tempfile
 from contextlib import suppress
 
 
-class Proxy:
+class ProxyProcess:
     """A running command, with `socket` as its stdin and stdout."""
 
     def __init__(self, command: str) -> None:
-        self.socket, far = socket.socketpair()
+        self.socket, child_end = socket.socketpair()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (it lives until `close`)
-        with far:
+        with child_end:
             # Without a terminal or an askpass program, an inner ssh cannot prompt.
             self._child = subprocess.Popen(
                 ["sh", "-c", f"exec {command}"],
-                stdin=far.fileno(),
-                stdout=far.fileno(),
+                stdin=child_end.fileno(),
+                stdout=child_end.fileno(),
                 stderr=self._errors,
                 env={**os.environ, "SSH_ASKPASS_REQUIRE": "never"},
                 start_new_session=True,
             )
-        self.said = ""
+        self.error_text = ""
         """The start of its stderr, once it is closed."""
 
     def close(self) -> None:
@@ -35,4 +35,4 @@ class Proxy:
             self._child.wait()
         with self._errors:
             self._errors.seek(0)
-            self.said = " ".join(self._errors.read(300).decode(errors="replace").split())
+            self.error_text = " ".join(self._errors.read(300).decode(errors="replace").split())

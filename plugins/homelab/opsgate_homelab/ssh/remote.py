@@ -18,13 +18,14 @@ NO_PROGRAM = b"opsgate-no-program\n"
 
 WRAPPER = "exec sh -c 'IFS= read -r c; eval \"$c\"'"
 
-_STOP = "kill -TERM 0; sleep 2; kill -KILL 0"
-_WATCH = f'trap "" TERM; read x; {_STOP}'
+_KILL_GROUP = "kill -TERM 0; sleep 2; kill -KILL 0"
+_WATCH = f'trap "" TERM; read x; {_KILL_GROUP}'
 # Only root can signal root's processes, and sudo passes a signal on to its first child alone.
-_WATCH_ROOT = f'trap "" TERM; read x; sudo -n sh -c \'trap "" TERM; {_STOP}\'; {_STOP}'
-_PLAIN = "({watch}) <&3 >/dev/null 2>&1 & ({run}) </dev/null 3<&-; r=$?; kill -KILL $!; exit $r"
-# Input has a stated length and no EOF, since EOF is the signal to stop. The watcher passes it on, after its own pid.
-_FED = "(sh -c {watch} <&3 2>/dev/null &) | {{ read w; ({run}) 3<&-; r=$?; kill -KILL $w; exit $r; }}"
+_WATCH_ROOT = f'trap "" TERM; read x; sudo -n sh -c \'trap "" TERM; {_KILL_GROUP}\'; {_KILL_GROUP}'
+_WITHOUT_INPUT = "({watch}) <&3 >/dev/null 2>&1 & ({run}) </dev/null 3<&-; r=$?; kill -KILL $!; exit $r"
+# EOF on stdin tells the watcher to kill the command, so input is sent with its length and no EOF. The watcher prints
+# its own pid, copies that many bytes to the command, and then waits as usual.
+_WITH_INPUT = "(sh -c {watch} <&3 2>/dev/null &) | {{ read w; ({run}) 3<&-; r=$?; kill -KILL $w; exit $r; }}"
 
 
 def script(command: Command) -> bytes:
@@ -35,18 +36,18 @@ def script(command: Command) -> bytes:
         steps.append(f"unset {shlex.quote(name)}" if value is None else f"export {shlex.quote(f'{name}={value}')}")
     if command.cwd is not None:
         folder = shlex.quote(command.cwd if command.cwd.startswith("/") else f"./{command.cwd}")
-        steps.append(f"CDPATH= cd -P {folder} 2>/dev/null || {_give_up(NO_FOLDER)}")
+        steps.append(f"CDPATH= cd -P {folder} 2>/dev/null || {_exit_with_marker(NO_FOLDER)}")
     program = command.argv[0]
     argv = [f"./{program}" if program.startswith("-") else program, *command.argv[1:]]  # bash's exec takes options
     found = "[ -e {} ]" if "/" in argv[0] else "command -v {} >/dev/null"
-    steps += [f"{found.format(shlex.quote(argv[0]))} || {_give_up(NO_PROGRAM)}", f"exec {shlex.join(argv)}"]
+    steps += [f"{found.format(shlex.quote(argv[0]))} || {_exit_with_marker(NO_PROGRAM)}", f"exec {shlex.join(argv)}"]
     run = "; ".join(steps)
     watch = _WATCH_ROOT if program == "sudo" else _WATCH
     if command.stdin:
         size = command.stdin.size if isinstance(command.stdin, Feed) else len(command.stdin)
-        body = _FED.format(watch=shlex.quote(f"echo $$; head -c {size}; exec >&-; {watch}"), run=run)
+        body = _WITH_INPUT.format(watch=shlex.quote(f"echo $$; head -c {size}; exec >&-; {watch}"), run=run)
     else:
-        body = _PLAIN.format(watch=watch, run=run)
+        body = _WITHOUT_INPUT.format(watch=watch, run=run)
     mark = START.decode().strip()
     text = f"echo {mark}; echo {mark} >&2; exec 3<&0; {body}"
     if "\n" in text:  # decoding costs a fork, so other commands go as they are
@@ -55,15 +56,15 @@ def script(command: Command) -> bytes:
     return text.encode(errors="surrogateescape") + b"\n"
 
 
-def _give_up(mark: bytes) -> str:
-    return f"{{ echo {mark.decode().strip()} >&2; exit 127; }}"
+def _exit_with_marker(marker: bytes) -> str:
+    return f"{{ echo {marker.decode().strip()} >&2; exit 127; }}"
 
 
-def link_broke(host: str) -> ConnectionLost:
+def connection_lost(host: str) -> ConnectionLost:
     return ConnectionLost(f"The connection to {host} broke.", "Check that the host is still up.")
 
 
-class Stream:
+class RemoteOutput:
     """Output, without what a login script printed before `START`."""
 
     def __init__(self, reader: asyncssh.SSHReader[bytes]) -> None:
@@ -86,8 +87,8 @@ class RemoteProcess:
     def __init__(self, process: asyncssh.SSHClientProcess[bytes], host: str) -> None:
         self._process = process
         self._host = host
-        self.stdout = Stream(process.stdout)
-        self.stderr = Stream(process.stderr)
+        self.stdout = RemoteOutput(process.stdout)
+        self.stderr = RemoteOutput(process.stderr)
 
     async def write(self, data: bytes) -> None:
         try:
@@ -97,16 +98,16 @@ class RemoteProcess:
             raise BrokenPipeError from error
 
     def end_input(self) -> None:
-        """The wrapper counts the bytes instead."""
+        """EOF would kill the command. The wrapper knows the input's length instead."""
 
     async def wait(self) -> int:
         await self._process.wait_closed()
         code = self._process.returncode
         if code is None:
-            raise link_broke(self._host)
+            raise connection_lost(self._host)
         return 128 - code if code < 0 else code
 
     async def stop(self) -> None:
         with suppress(OSError):
-            self._process.terminate()  # for a watcher that is still passing on input which nobody reads
+            self._process.terminate()  # a watcher that is blocked on copying input would not see the channel close
         self._process.channel.abort()

@@ -5,11 +5,11 @@ from opsgate_homelab.settings import HomelabSettings
 from opsgate_homelab.tools import scout
 
 
-class Nodes(HostInput, Paged):
+class NodesInput(HostInput, Paged):
     limit: int = Field(100, ge=1, le=1000)
 
 
-class Node(Result):
+class NodeRow(Result):
     name: str
     address: str
     protocol: str
@@ -20,7 +20,7 @@ class Node(Result):
 
 
 @scout.read("nodes", scope="fleet")
-async def nodes(context: Context, params: Nodes) -> Page[Node]:
+async def nodes(context: Context, params: NodesInput) -> Page[NodeRow]:
     """The configured hosts and their tags. It contacts none of them.
 
     Address, port and user are those that SSH will use, with ssh_config applied. `via` is a jump host.
@@ -29,8 +29,8 @@ async def nodes(context: Context, params: Nodes) -> Page[Node]:
 
     errors: list[Problem] = []
 
-    async def describe(host: Host) -> Node:
-        node = Node(name=host.name, address=host.address or host.name, protocol="local", tags=host.tags)
+    async def describe(host: Host) -> NodeRow:
+        node = NodeRow(name=host.name, address=host.address or host.name, protocol="local", tags=host.tags)
         if not host.is_local:
             node.protocol = "ssh"
             try:
@@ -39,7 +39,10 @@ async def nodes(context: Context, params: Nodes) -> Page[Node]:
                 errors.append(error.problem(host.name))
             else:
                 node.address, node.port, node.user = target.address, target.port, target.user
-                node.via = target.get("proxyjump") or (target.get("proxycommand") and "ProxyCommand")
+                if jump := target.get("proxyjump"):
+                    node.via = jump
+                elif target.get("proxycommand"):
+                    node.via = "ProxyCommand"
         return node
 
     hosts = context.hosts(params.host)

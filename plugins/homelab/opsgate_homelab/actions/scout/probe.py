@@ -12,14 +12,14 @@ from opsgate import HostInput, HostResult, Machine, Result
 from opsgate_homelab.tools import scout
 
 WAIT_SECONDS = 3
-"""For each step: a server of another protocol may just wait for more."""
+"""For the TLS handshake, and for the HTTP answer. A server of another protocol may never reply to either."""
 BANNER_SECONDS = 0.1
 RENEW_DAYS = 14
 
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+StreamPair = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-class Probe(HostInput):
+class ProbeInput(HostInput):
     port: int = Field(ge=1, le=65535)
     path: str = Field("/", max_length=2000)
     name: str = Field("localhost", max_length=253, pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$")
@@ -32,7 +32,7 @@ class Certificate(Result):
     days_left: int
 
 
-class Probed(HostResult):
+class ProbeResult(HostResult):
     port: int
     state: Literal["open", "closed", "silent"]
     protocol: Literal["tcp", "tls", "http", "https"] | None = None
@@ -47,29 +47,33 @@ class Probed(HostResult):
             return f"{self.host}:{self.port} {self.state} on loopback"
         parts = [f"{self.host}:{self.port} open"]
         if self.status:
-            parts.append(
-                f"{self.protocol} {self.status} in {self.ms} ms" + f" to {self.location}" * bool(self.location)
-            )
+            redirect = f" to {self.location}" if self.location else ""
+            parts.append(f"{self.protocol} {self.status} in {self.ms} ms{redirect}")
+        elif self.banner:
+            parts.append(f"{self.protocol}, says {self.banner!r}")
         else:
-            parts.append(f"{self.protocol}, " + (f"says {self.banner!r}" if self.banner else "no HTTP answer"))
+            parts.append(f"{self.protocol}, no HTTP answer")
         if cert := self.certificate:
-            left = (
-                "EXPIRED" if cert.days_left < 0 else f"{cert.days_left} days" + ", SOON" * (cert.days_left < RENEW_DAYS)
-            )
+            if cert.days_left < 0:
+                left = "EXPIRED"
+            elif cert.days_left < RENEW_DAYS:
+                left = f"{cert.days_left} days, SOON"
+            else:
+                left = f"{cert.days_left} days"
             parts.append(f"certificate for {' '.join(cert.names[:5])} by {cert.issuer}")
             parts.append(f"until {cert.expires:%Y-%m-%d} ({left})")
         return ", ".join(parts)
 
 
 @scout.read("probe")
-async def probe(machine: Machine, params: Probe) -> Probed:
+async def probe(machine: Machine, params: ProbeInput) -> ProbeResult:
     """Test a port on the host itself: TCP, HTTP status and certificate expiry.
 
     It connects to the host's loopback, so a service that listens only on another address shows as closed. It sends
     one GET for `path`, over TLS if the port speaks it, and follows no redirect. `name` is the site to ask a reverse
     proxy for. The certificate is shown, not verified.
     """
-    found = Probed(port=params.port, state="open", protocol="tcp")
+    found = ProbeResult(port=params.port, state="open", protocol="tcp")
     try:
         async with _connected(machine, params.port) as streams:
             # SSH, SMTP and MySQL speak first, and would log anything sent to them as an attack.
@@ -77,18 +81,18 @@ async def probe(machine: Machine, params: Probe) -> Probed:
                 found.banner = _printable(banner)
                 return found
             if await _start_tls(streams[1], params.name, found):
-                await _get(streams, params, found)
+                await _http_get(streams, params, found)
                 return found
         async with _connected(machine, params.port) as streams:
-            await _get(streams, params, found)
+            await _http_get(streams, params, found)
     except OSError as error:
         machine.context.note("flux host ports shows what listens on other addresses.")
-        return Probed(port=params.port, state="silent" if isinstance(error, TimeoutError) else "closed")
+        return ProbeResult(port=params.port, state="silent" if isinstance(error, TimeoutError) else "closed")
     return found
 
 
 @asynccontextmanager
-async def _connected(machine: Machine, port: int) -> AsyncIterator[Streams]:
+async def _connected(machine: Machine, port: int) -> AsyncIterator[StreamPair]:
     async with asyncio.timeout(machine.context.limits.timeout):
         reader, writer = await machine.executor.connect(port)
     try:
@@ -107,11 +111,11 @@ def _printable(data: bytes) -> str:
     return "".join(filter(str.isprintable, data.partition(b"\n")[0].decode(errors="ignore")))[:200]
 
 
-async def _start_tls(writer: asyncio.StreamWriter, name: str, found: Probed) -> bool:
+async def _start_tls(writer: asyncio.StreamWriter, name: str, found: ProbeResult) -> bool:
     import ssl
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # an expired one is what we came to see
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # so that an expired one is shown too
     try:
         await writer.start_tls(context, server_hostname=name, ssl_handshake_timeout=WAIT_SECONDS)
     except OSError as error:
@@ -137,7 +141,7 @@ def _certificate(der: bytes) -> Certificate:
     return Certificate(names=names[:20], issuer=cert.issuer.rfc4514_string(), expires=expires, days_left=days_left)
 
 
-async def _get(streams: Streams, params: Probe, found: Probed) -> None:
+async def _http_get(streams: StreamPair, params: ProbeInput, found: ProbeResult) -> None:
     reader, writer = streams
     if found.protocol == "tls" and not found.certificate:
         return

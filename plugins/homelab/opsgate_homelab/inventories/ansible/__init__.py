@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from opsgate import ConfigError
-from opsgate_homelab.inventories import Entry, checked, host_name
+from opsgate_homelab.inventories import HostEntry, host_name, validated_entry
 from opsgate_homelab.inventories.ansible.formats import read_inventory, read_variable_files
 from opsgate_homelab.inventories.ansible.groups import Variables
 
@@ -25,7 +25,7 @@ OTHER_FLAGS_WITH_VALUES = [f"-{letter}" for letter in "BbcDEeILmPRSWw"]
 MAX_TEMPLATES = 20
 
 
-def read(path: Path) -> list[Entry]:
+def read(path: Path) -> list[HostEntry]:
     inventory = read_inventory(path)
     group_files, host_files = (read_variable_files(path.with_name(folder)) for folder in ("group_vars", "host_vars"))
     entries = []
@@ -41,16 +41,19 @@ def read(path: Path) -> list[Entry]:
     return entries
 
 
-def _entry(name: str, where: str, tags: list[str], variables: Variables, folder: Path) -> Entry | None:
+def _entry(name: str, where: str, tags: list[str], variables: Variables, folder: Path) -> HostEntry | None:
     """None for a host that Ansible reaches by other means, such as WinRM."""
-    used = {key: found for key, names in VARIABLES.items() for found in reversed(names) if found in variables}
-    places = {key: variables[found].where for key, found in used.items()}
+    used = {}  # for each key, the variable that sets it
+    for key, names in VARIABLES.items():
+        if present := [variable for variable in names if variable in variables]:
+            used[key] = present[0]
+    locations = {key: variables[found].where for key, found in used.items()}
 
     def value(key: str) -> str:
-        return _filled_in(used[key], name, variables) if key in used else ""
+        return _render_template(used[key], name, variables) if key in used else ""
 
     connection = value("connection").rpartition(".")[2]
-    entry: Entry = {"name": host_name(name), "tags": tags}
+    entry: HostEntry = {"name": host_name(name), "tags": tags}
     if connection == "local":
         entry["address"] = "local"
     elif connection in ("", "ssh", "smart", "paramiko", "paramiko_ssh"):
@@ -63,20 +66,25 @@ def _entry(name: str, where: str, tags: list[str], variables: Variables, folder:
         entry |= {"address": address, "user": value("user"), "port": value("port"), "ssh_options": []}
         entry["identity_file"] = key_file and folder / os.path.expanduser(key_file)
         for key in ("ssh_options", "more_options"):
-            _add_arguments(entry, value(key), places.get(key, where), folder)
+            _add_ssh_arguments(entry, value(key), locations.get(key, where), folder)
     else:
         return None
-    return checked(entry, lambda key: places.get(key, where))
+    return validated_entry(entry, lambda key: locations.get(key, where))
 
 
-def _filled_in(variable: str, host: str, variables: Variables) -> str:
+def _render_template(variable: str, host: str, variables: Variables) -> str:
     """Of Jinja, only `{{ name }}` is understood."""
     text, where = variables[variable]
     for _ in range(MAX_TEMPLATES):
         if not isinstance(text, str) or not (found := re.search(r"\{\{\s*(\w+)\s*\}\}", text)):
             break
-        inner = host if found[1] == "inventory_hostname" else variables.get(found[1], [None])[0]
-        text = text[: found.start()] + inner + text[found.end() :] if isinstance(inner, str) else None
+        if found[1] == "inventory_hostname":
+            inner = host
+        elif found[1] in variables and isinstance(variables[found[1]].value, str):
+            inner = variables[found[1]].value
+        else:
+            break  # the template is still there, and is refused below
+        text = text[: found.start()] + inner + text[found.end() :]
     if not isinstance(text, str) or re.search(r"\{[{%]|^\$ANSIBLE_VAULT", text):
         raise ConfigError(
             f"{where}: only Ansible can work out this value for {host}",
@@ -85,8 +93,8 @@ def _filled_in(variable: str, host: str, variables: Variables) -> str:
     return text.strip()
 
 
-def _add_arguments(entry: Entry, arguments: str, where: str, folder: Path) -> None:
-    """Other flags, such as -C or -q, do not decide how a host is reached."""
+def _add_ssh_arguments(entry: HostEntry, arguments: str, where: str, folder: Path) -> None:
+    """Take over the ssh flags that decide how a host is reached, and skip others, such as -C or -q."""
     try:
         words = iter(shlex.split(arguments))
     except ValueError as error:

@@ -9,7 +9,7 @@ from typing import Any
 
 from opsgate import ConfigError, read_yaml, suggest
 from opsgate_homelab.files.textfile import read_text
-from opsgate_homelab.inventories.ansible.groups import Inventory, Member, Variable, Variables
+from opsgate_homelab.inventories.ansible.groups import AnsibleInventory, AnsibleVariable, InventoryMember, Variables
 
 YAML_SUFFIXES = (".yml", ".yaml", ".json")
 MAX_LINE = 20_000
@@ -18,17 +18,17 @@ _SECTION = re.compile(r"\[([^:\]\s]+)(?::(\w+))?\]\s*(?:[#;].*)?")
 _YAML_START = re.compile(r"---.*|\{.*|[\w.-]+:(\s.*)?")
 
 
-def read_inventory(path: Path) -> Inventory:
+def read_inventory(path: Path) -> AnsibleInventory:
     lines = [(number, line.strip()) for number, line in enumerate(read_text(path).splitlines(), 1)]
     lines = [(number, line) for number, line in lines if line and line[0] not in "#;"]
-    # Inventories are often just called `hosts`.
+    # An inventory is often just called `hosts`, so its first line also tells the format.
     if path.suffix in YAML_SUFFIXES or (lines and _YAML_START.fullmatch(lines[0][1])):
         return _YAMLFile(path).inventory()
     return _read_ini([(f"{path}:{number}", line) for number, line in lines])
 
 
-def _read_ini(lines: list[tuple[str, str]]) -> Inventory:
-    inventory = Inventory()
+def _read_ini(lines: list[tuple[str, str]]) -> AnsibleInventory:
+    inventory = AnsibleInventory()
     group, kind = inventory.group("ungrouped", ""), "hosts"
     declared = {"all", "ungrouped"}
     for where, line in lines:
@@ -68,15 +68,15 @@ def _assignment(text: str, where: str) -> Variables:
     # Ansible reads a value as a Python literal where it is one, so a comment may follow quotes or a number.
     if literal := re.fullmatch(r"""(?:'([^']*)'|"((?:[^"\\]|\\.)*)"|(\d+))\s*(?:#.*)?""", value):
         value = literal[1] or (literal[2] or "").replace('\\"', '"') or literal[3] or ""
-    return {name: Variable(value, f"{where}: {name}")}
+    return {name: AnsibleVariable(value, f"{where}: {name}")}
 
 
 class _YAMLFile:
     def __init__(self, path: Path) -> None:
         self._document = read_yaml(path)
-        self._inventory = Inventory()
+        self._inventory = AnsibleInventory()
 
-    def inventory(self) -> Inventory:
+    def inventory(self) -> AnsibleInventory:
         groups = self._mapping(self._document.data, ())
         if isinstance(groups.get("plugin"), str):
             hint = "Save `ansible-inventory --list --yaml` to a file, and name that."
@@ -88,7 +88,7 @@ class _YAMLFile:
     def variables(self) -> Variables:
         return self._variables(self._document.data, ())
 
-    def _group(self, name: str, body: Any, at: tuple[str, ...]) -> Member:
+    def _group(self, name: str, body: Any, at: tuple[str, ...]) -> InventoryMember:
         where = self._document.where
         group = self._inventory.group(name, where(at))
         for key, value in self._mapping(body, at).items():
@@ -108,7 +108,7 @@ class _YAMLFile:
 
     def _variables(self, data: Any, at: tuple[str, ...]) -> Variables:
         return {
-            name: Variable("" if value is None else value, self._document.where((*at, name)))
+            name: AnsibleVariable("" if value is None else value, self._document.where((*at, name)))
             for name, value in self._mapping(data, at).items()
         }
 
@@ -127,8 +127,11 @@ def read_variable_files(folder: Path) -> Callable[[str], Variables]:
         found = next((folder / (name + end) for end in ("", *YAML_SUFFIXES) if name + end in present), None)
         if found is None:
             return {}
-        inside = (path for path in found.rglob("[!.]*[!~]") if path.suffix in ("", *YAML_SUFFIXES) and path.is_file())
-        files = [file for file in (sorted(inside) if found.is_dir() else [found]) if not _is_vault(file)]
+        files = [found]
+        if found.is_dir():
+            visible = found.rglob("[!.]*[!~]")  # no hidden files, and no editor's backups
+            files = sorted(path for path in visible if path.suffix in ("", *YAML_SUFFIXES) and path.is_file())
+        files = [file for file in files if not _is_vault(file)]
         return {key: value for file in files for key, value in _YAMLFile(file).variables().items()}
 
     return variables

@@ -19,56 +19,56 @@ _RANGE = re.compile(r"\[(\w*):(\w+)(?::(\d{1,9}))?\]")
 _PORT = re.compile(r"((?:[^:\[\]]|\[[^\]]*\])+):(\d+)")
 
 
-class Variable(NamedTuple):
+class AnsibleVariable(NamedTuple):
     value: Any
     where: str
 
 
-Variables = dict[str, Variable]
+Variables = dict[str, AnsibleVariable]
 
 
 @dataclass(eq=False)
-class Member:
+class InventoryMember:
     """A host or a group."""
 
     name: str
     where: str
     variables: Variables = field(default_factory=dict)
-    parents: set["Member"] = field(default_factory=set)
+    parents: set["InventoryMember"] = field(default_factory=set)
 
 
-class Inventory:
+class AnsibleInventory:
     def __init__(self) -> None:
-        self.hosts: dict[str, Member] = {}
-        self.groups: dict[str, Member] = {}
-        self._depths: dict[Member, int] = {}
+        self.hosts: dict[str, InventoryMember] = {}
+        self.groups: dict[str, InventoryMember] = {}
+        self._depths: dict[InventoryMember, int] = {}
         self._mentions = 0
 
-    def group(self, name: str, where: str) -> Member:
-        return self.groups.setdefault(name, Member(name, where))
+    def group(self, name: str, where: str) -> InventoryMember:
+        return self.groups.setdefault(name, InventoryMember(name, where))
 
-    def add_hosts(self, pattern: str, group: Member, variables: Variables, where: str) -> None:
+    def add_hosts(self, pattern: str, group: InventoryMember, variables: Variables, where: str) -> None:
         if found := _PORT.fullmatch(pattern):
-            pattern, variables = found[1], {"ansible_port": Variable(found[2], where)} | variables
-        for name in _expand(pattern, where):
-            host = self.hosts.setdefault(name, Member(name, where))
+            pattern, variables = found[1], {"ansible_port": AnsibleVariable(found[2], where)} | variables
+        for name in _expand_ranges(pattern, where):
+            host = self.hosts.setdefault(name, InventoryMember(name, where))
             host.variables |= variables
             host.parents.add(group)
             self._mentions += 1
         if len(self.hosts) > MAX_HOSTS or self._mentions > MAX_MENTIONS:
             raise _too_many(where)
 
-    def groups_of(self, host: Member) -> list[Member]:
+    def groups_of(self, host: InventoryMember) -> list[InventoryMember]:
         """In the order in which their variables apply: parents before children, then by priority and name."""
         direct = {group for group in host.parents if group.name not in ("all", "ungrouped")}
         found = {self.group("all", "")}
-        newest = direct or {self.group("ungrouped", "")}
-        while newest:
-            found |= newest
-            newest = {parent for group in newest for parent in group.parents} - found
+        level = direct or {self.group("ungrouped", "")}
+        while level:
+            found |= level
+            level = {parent for group in level for parent in group.parents} - found
         return sorted(found, key=lambda group: (self._depth(group, 0), _priority(group), group.name))
 
-    def _depth(self, group: Member, below: int) -> int:
+    def _depth(self, group: InventoryMember, below: int) -> int:
         if below > MAX_DEPTH:
             issue = f"group {group.name} holds itself, or is nested more than {MAX_DEPTH} deep"
             raise ConfigError(f"{group.where}: {issue}", "Check its children.")
@@ -78,18 +78,18 @@ class Inventory:
         return self._depths[group]
 
 
-def _priority(group: Member) -> int:
+def _priority(group: InventoryMember) -> int:
     value, where = group.variables.get("ansible_group_priority", ("1", ""))
     if not re.fullmatch(r"-?\d{1,9}", str(value)):
         raise ConfigError(f"{where}: should be a whole number")
     return int(value)
 
 
-def _expand(pattern: str, where: str) -> list[str]:
+def _expand_ranges(pattern: str, where: str) -> list[str]:
     """`web[01:03]`, `db-[a:c]` and `n[0:10:2]`. Brackets around an IPv6 address are no range."""
     if pattern.count(":") > 1 and re.fullmatch(r"\[?[0-9a-fA-F:.]+\]?", pattern) and not _RANGE.fullmatch(pattern):
         return [pattern.strip("[]")]
-    texts = _RANGE.split(pattern)[::4]
+    texts = _RANGE.split(pattern)[::4]  # the text around the ranges; split also returns each range's three groups
     if not re.fullmatch(r"[\w.@+-]*", "".join(texts)) or len(pattern) > 253:
         hint = "Write a name, name:port, or a range such as web[01:20]."
         raise ConfigError(f"{where}: this is not a host name", hint)

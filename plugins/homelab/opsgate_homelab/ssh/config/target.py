@@ -16,7 +16,7 @@ from opsgate import Command, ConfigError, Host, LocalExecutor, OpsError, Unreach
 from opsgate_homelab.settings import HomelabHost, HomelabSettings
 from opsgate_homelab.ssh.config.fallback import evaluate
 from opsgate_homelab.ssh.config.files import Options, parse_line, read_lines
-from opsgate_homelab.ssh.limits import turns
+from opsgate_homelab.ssh.limits import shared_limit
 
 MAX_HOPS = 8
 LOOKUPS_AT_ONCE = 8
@@ -26,7 +26,7 @@ _DESTINATION = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<v6>.+)\]|(?P<n
 
 
 @dataclass(frozen=True)
-class Target:
+class SSHTarget:
     """One SSH server: a host, or a jump host on the way to it."""
 
     alias: str
@@ -68,7 +68,7 @@ class Target:
         return [self.path(text) for text in self.options.get(keyword, default) if text.lower() != "none"]
 
 
-async def resolve(host: Host, settings: HomelabSettings) -> Target:
+async def resolve(host: Host, settings: HomelabSettings) -> SSHTarget:
     keys = host.keys(HomelabHost)
     given = [f"{key}={value}" for key, value in (("User", host.user), ("Port", host.port)) if value]
     config = keys.ssh_config or settings.ssh_config
@@ -79,7 +79,7 @@ async def resolve(host: Host, settings: HomelabSettings) -> Target:
     return target
 
 
-async def route(host: Host, settings: HomelabSettings) -> list[Target]:
+async def route(host: Host, settings: HomelabSettings) -> list[SSHTarget]:
     """The jump hosts in order, then the host."""
     config = host.keys(HomelabHost).ssh_config or settings.ssh_config
     hops = [await resolve(host, settings)]
@@ -96,16 +96,16 @@ async def route(host: Host, settings: HomelabSettings) -> list[Target]:
     return hops
 
 
-async def _look_up(alias: str, label: str, given: list[str], config: Path | None) -> Target:
+async def _look_up(alias: str, label: str, given: list[str], config: Path | None) -> SSHTarget:
     try:
-        async with turns("ssh -G", LOOKUPS_AT_ONCE):
+        async with shared_limit("ssh -G", LOOKUPS_AT_ONCE):
             if ssh := shutil.which("ssh"):
                 options = await _ask_openssh(ssh, alias, given, config)
             else:
                 options = await asyncio.to_thread(_evaluate_without_openssh, alias, given, config)
     except OpsError as error:
         raise Unreachable(f"Cannot read the SSH settings of {label}: {error.message}", error.hint) from error
-    return Target(alias, label, options)
+    return SSHTarget(alias, label, options)
 
 
 async def _ask_openssh(ssh: str, alias: str, given: list[str], config: Path | None) -> Options:

@@ -14,14 +14,14 @@ from opsgate_homelab.docker.models import short_id
 from opsgate_homelab.tools import flux
 
 SAMPLE_SECONDS = 0.3
-"""CPU use is the difference between two readings. Three of the scheduler's quota periods lie between them."""
+"""The time between the two readings that give CPU use. It spans three of the kernel's CPU quota periods."""
 
 
-class Stats(HostInput, Offset):
+class ContainerStatsInput(HostInput, Offset):
     container_id: Word | None = Field(None, description=CONTAINER_ID)
 
 
-class StatsRow(HostResult):
+class ContainerStatsRow(HostResult):
     json_only: ClassVar = ("id",)
 
     id: str
@@ -37,11 +37,11 @@ class StatsRow(HostResult):
     pids: int | None
 
 
-class Top(ContainerInput, Offset):
+class ContainerTopInput(ContainerInput, Offset):
     pass
 
 
-class ProcessRow(HostResult):
+class ContainerProcessRow(HostResult):
     pid: int
     ppid: int
     user: str
@@ -50,7 +50,7 @@ class ProcessRow(HostResult):
 
 
 @flux.read("container", "stats", scope=lambda params: "find" if params.container_id else "each")
-async def stats(machine: Machine, params: Stats) -> list[StatsRow]:
+async def stats(machine: Machine, params: ContainerStatsInput) -> list[ContainerStatsRow]:
     """Show the CPU, memory, network and disk use of one container, or of all that run.
 
     Each host's busiest come first. 100% is one core, and memory leaves out cache that the kernel can drop.
@@ -70,19 +70,20 @@ async def stats(machine: Machine, params: Stats) -> list[StatsRow]:
 
 
 @flux.read("container", "top", scope="find")
-async def top(machine: Machine, params: Top) -> list[ProcessRow]:
+async def top(machine: Machine, params: ContainerTopInput) -> list[ContainerProcessRow]:
     """List a container's processes. Docker gives the host's pids and user names."""
     engine = await engine_of(machine)
     container = await engine.find(params.container_id)
     require_running(container, or_paused=True)
     table = await engine.get(f"/containers/{container.id}/top")
+    rows = [dict(zip(table["Titles"], cells, strict=True)) for cells in table["Processes"] or ()]
     return [
-        ProcessRow(pid=row["PID"], ppid=row["PPID"], user=row["UID"], cpu_time=row["TIME"], command=row["CMD"])
-        for row in (dict(zip(table["Titles"], cells, strict=True)) for cells in table["Processes"] or ())
+        ContainerProcessRow(pid=row["PID"], ppid=row["PPID"], user=row["UID"], cpu_time=row["TIME"], command=row["CMD"])
+        for row in rows
     ]
 
 
-async def _measure(engine: Engine, container_id: str, name: str) -> StatsRow | None:
+async def _measure(engine: Engine, container_id: str, name: str) -> ContainerStatsRow | None:
     """None if it stopped meanwhile."""
 
     async def read(delay: float) -> Any:
@@ -103,16 +104,17 @@ async def _measure(engine: Engine, container_id: str, name: str) -> StatsRow | N
     return stats_row(container_id, name, before, after)
 
 
-def stats_row(container_id: str, name: str, before: dict[str, Any], after: dict[str, Any]) -> StatsRow:
+def stats_row(container_id: str, name: str, before: dict[str, Any], after: dict[str, Any]) -> ContainerStatsRow:
     seconds = (datetime.fromisoformat(after["read"]) - datetime.fromisoformat(before["read"])).total_seconds()
     busy_ns = after["cpu_stats"]["cpu_usage"]["total_usage"] - before["cpu_stats"]["cpu_usage"]["total_usage"]
     memory = after.get("memory_stats") or {}
     detail = memory.get("stats") or {}
     droppable = detail.get("total_inactive_file", detail.get("inactive_file", 0))  # cgroup v1, then v2
-    used, limit = max(memory["usage"] - droppable, 0) if "usage" in memory else None, memory.get("limit")
+    used = max(memory["usage"] - droppable, 0) if "usage" in memory else None
+    limit = memory.get("limit")
     networks = (after.get("networks") or {}).values()
     disks = after.get("blkio_stats", {}).get("io_service_bytes_recursive") or ()
-    return StatsRow.model_validate(
+    return ContainerStatsRow.model_validate(
         {
             "id": short_id(container_id),
             "name": name,

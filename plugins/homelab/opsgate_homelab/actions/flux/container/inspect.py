@@ -2,23 +2,33 @@ import json
 from typing import Any
 
 from opsgate import HostResult, Machine
-from opsgate_homelab.actions.flux.container.listing import published
+from opsgate_homelab.actions.flux.container.listing import published_ports
 from opsgate_homelab.actions.flux.container.subject import ContainerInput
 from opsgate_homelab.docker.client import engine_of
-from opsgate_homelab.docker.models import PROJECT_LABEL, Container, Port, short_id
+from opsgate_homelab.docker.models import PROJECT_LABEL, Container, PortMapping, short_id
 from opsgate_homelab.tools import flux
 
-_PLUMBING = {
-    *("GraphDriver", "ResolvConfPath", "HostnamePath", "HostsPath", "MaskedPaths", "ReadonlyPaths", "ConsoleSize"),
-    *("SandboxID", "SandboxKey", "EndpointID", "NetworkID"),
+_ENGINE_INTERNALS = {
+    "GraphDriver",
+    "ResolvConfPath",
+    "HostnamePath",
+    "HostsPath",
+    "MaskedPaths",
+    "ReadonlyPaths",
+    "ConsoleSize",
+    "SandboxID",
+    "SandboxKey",
+    "EndpointID",
+    "NetworkID",
 }
+"""Keys that the text form leaves out."""
 
 
-class Inspect(ContainerInput):
+class InspectContainerInput(ContainerInput):
     summary: bool = False
 
 
-class Summary(HostResult):
+class InspectSummary(HostResult):
     id: str
     name: str
     image: str
@@ -40,7 +50,7 @@ class Summary(HostResult):
     env: dict[str, str]
 
 
-class Details(HostResult):
+class InspectDetails(HostResult):
     name: str
     details: dict[str, Any]
 
@@ -50,24 +60,26 @@ class Details(HostResult):
 
 
 @flux.read("container", "inspect", scope="find")
-async def inspect(machine: Machine, params: Inspect) -> Summary | Details:
+async def inspect(machine: Machine, params: InspectContainerInput) -> InspectSummary | InspectDetails:
     """Show a container's settings and state, with secrets masked; `summary` gives the main ones.
 
     Without `summary` it is Docker's own object, with `Config.Env` as a mapping. The text form leaves out what is
     unset, and the engine's inner paths and ids.
     """
     container = await (await engine_of(machine)).find(params.container_id)
-    # Under its own name, a secret is masked whole, whatever quotes or newlines it holds.
+    # As a mapping, a secret is masked by its key, and so in full, whatever quotes or newlines it holds.
     env = {name: value for name, _, value in (variable.partition("=") for variable in container.config.env)}
     if params.summary:
         return _summary(container, env)
-    return Details(name=container.name, details={**container.raw, "Config": {**container.raw["Config"], "Env": env}})
+    return InspectDetails(
+        name=container.name, details={**container.raw, "Config": {**container.raw["Config"], "Env": env}}
+    )
 
 
-def _summary(container: Container, env: dict[str, str]) -> Summary:
+def _summary(container: Container, env: dict[str, str]) -> InspectSummary:
     state, raw = container.state, container.raw
     networks = {name: network.ip_address for name, network in container.network_settings.networks.items()}
-    return Summary(
+    return InspectSummary(
         id=short_id(container.id),
         name=container.name,
         image=container.config.image,
@@ -83,7 +95,7 @@ def _summary(container: Container, env: dict[str, str]) -> Summary:
         restart_count=container.restart_count,
         restart_policy=raw["HostConfig"].get("RestartPolicy", {}).get("Name") or "no",
         command=[raw["Path"], *(raw.get("Args") or ())],
-        ports=published(_ports(raw["NetworkSettings"].get("Ports") or {})),
+        ports=published_ports(_ports(raw["NetworkSettings"].get("Ports") or {})),
         networks=networks or {container.host_config.network_mode: ""},
         mounts=[
             f"{m.name or m.source or m.type}:{m.destination}{'' if m.writable else ':ro'}" for m in container.mounts
@@ -92,20 +104,21 @@ def _summary(container: Container, env: dict[str, str]) -> Summary:
     )
 
 
-def _ports(bindings: dict[str, list[dict[str, str]] | None]) -> list[Port]:
+def _ports(bindings: dict[str, list[dict[str, str]] | None]) -> list[PortMapping]:
     ports = []
     for inside, outside in bindings.items():
         number, _, protocol = inside.partition("/")
         for one in outside or ():
             row = {"IP": one["HostIp"], "PublicPort": one["HostPort"] or 0, "PrivatePort": number, "Type": protocol}
-            ports.append(Port.model_validate(row))
+            ports.append(PortMapping.model_validate(row))
     return ports
 
 
 def _without_empty(value: Any) -> Any:
-    """Sets, such as ExposedPorts, are maps to {}, and an empty variable or label still says something."""
+    """Drop empty values and the engine's internals, at any depth."""
     if not isinstance(value, dict):
         return value
-    whole = ("Env", "Labels", "ExposedPorts", "Volumes", "Tmpfs")
-    kept = {key: item if key in whole else _without_empty(item) for key, item in value.items()}
-    return {key: item for key, item in kept.items() if item not in (None, "", [], {}) and key not in _PLUMBING}
+    # Docker writes a set, such as ExposedPorts, as a map to {}, and an empty variable or label is still set.
+    kept_whole = ("Env", "Labels", "ExposedPorts", "Volumes", "Tmpfs")
+    kept = {key: item if key in kept_whole else _without_empty(item) for key, item in value.items()}
+    return {key: item for key, item in kept.items() if item not in (None, "", [], {}) and key not in _ENGINE_INTERNALS}

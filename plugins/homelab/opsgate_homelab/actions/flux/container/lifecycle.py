@@ -14,22 +14,22 @@ from opsgate_homelab.docker.models import Container
 from opsgate_homelab.tools import flux
 
 Activity = Literal["running", "paused", "stopped"]
-Step = Callable[[], Awaitable[object]]
+EngineCall = Callable[[], Awaitable[object]]
 
-_LOST = "the files that it wrote outside its volumes"
+_LOST_FILES = "the files that it wrote outside its volumes"
 
 
-class Signal(ContainerInput):
+class SignalContainerInput(ContainerInput):
     signal: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9+-]{0,15}$", description="Such as HUP or SIGUSR1")
 
 
-class Remove(ContainerInput):
+class RemoveContainerInput(ContainerInput):
     force: bool = False
 
 
 @flux.undo("container_activity")
 class PreviousActivity(Undo):
-    """By name, so that it still works after a recreation; the id in the fingerprint then makes it ask first."""
+    """Finds the container by name, so it works after a recreation. The changed id then makes the undo ask first."""
 
     name: str
     activity: Activity
@@ -43,14 +43,14 @@ class PreviousActivity(Undo):
 
     async def plan(self, machine: Machine, after: str | None) -> Plan:
         engine = await engine_of(machine)
-        return await _become(engine, await engine.find(self.name), self.activity)
+        return await _plan_transition(engine, await engine.find(self.name), self.activity)
 
 
 @flux.change("container", "start", scope="find")
 async def start(machine: Machine, params: ContainerInput) -> Plan:
     """Start a container, or resume it if it is paused."""
     engine = await engine_of(machine)
-    return await _undoable(engine, await engine.find(params.container_id), "running")
+    return await _plan_with_undo(engine, await engine.find(params.container_id), "running")
 
 
 @flux.change("container", "stop", scope="find")
@@ -60,7 +60,7 @@ async def stop(machine: Machine, params: ContainerInput) -> Plan:
     Docker removes a container that was started with --rm when it stops, so for one of those this is a destroy.
     """
     engine = await engine_of(machine)
-    return await _undoable(engine, await engine.find(params.container_id), "stopped")
+    return await _plan_with_undo(engine, await engine.find(params.container_id), "stopped")
 
 
 @flux.change("container", "pause", scope="find")
@@ -69,7 +69,7 @@ async def pause(machine: Machine, params: ContainerInput) -> Plan:
     engine = await engine_of(machine)
     container = await engine.find(params.container_id)
     require_running(container, or_paused=True)
-    return await _undoable(engine, container, "paused")
+    return await _plan_with_undo(engine, container, "paused")
 
 
 @flux.change("container", "resume", scope="find")
@@ -78,7 +78,7 @@ async def resume(machine: Machine, params: ContainerInput) -> Plan:
     engine = await engine_of(machine)
     container = await engine.find(params.container_id)
     require_running(container, or_paused=True)
-    return await _become(engine, container, "running")
+    return await _plan_transition(engine, container, "running")
 
 
 @flux.change("container", "restart", scope="find")
@@ -87,22 +87,22 @@ async def restart(machine: Machine, params: ContainerInput) -> Plan:
     engine = await engine_of(machine)
     container = await engine.find(params.container_id)
     plan = _plan(engine, container, f"restart {container.title}", partial(engine.stop, container, restart=True))
-    return replace(plan, warnings=await _cut_off(engine, container))
+    return replace(plan, warnings=await _network_warnings(engine, container))
 
 
 @flux.change("container", "signal", scope="find")
-async def send_signal(machine: Machine, params: Signal) -> Plan:
+async def send_signal(machine: Machine, params: SignalContainerInput) -> Plan:
     """Send a signal to a container's main process, such as HUP to make it reload."""
     engine = await engine_of(machine)
     container = await engine.find(params.container_id)
     require_running(container)
     name = params.signal.upper()
     send = partial(engine.call, "POST", f"/containers/{container.id}/kill", {"signal": name})
-    return _may_end(_plan(engine, container, f"send {name} to {container.title}", send), container)
+    return _with_auto_remove_effect(_plan(engine, container, f"send {name} to {container.title}", send), container)
 
 
 @flux.change("container", "remove", destroys=True, scope="find")
-async def remove(machine: Machine, params: Remove) -> Plan:
+async def remove(machine: Machine, params: RemoveContainerInput) -> Plan:
     """Remove a container, and keep its volumes. A running one needs `force`, which stops it first."""
     engine = await engine_of(machine)
     container = await engine.find(params.container_id)
@@ -110,37 +110,48 @@ async def remove(machine: Machine, params: Remove) -> Plan:
     if running and not params.force:
         raise Failed(f"{container.name} is {container.state.status}.", "Stop it first, or repeat with force=true.")
     if running and container.host_config.auto_remove:
-        return await _become(engine, container, "stopped")
+        return await _plan_transition(engine, container, "stopped")
     delete = partial(engine.call, "DELETE", f"/containers/{container.id}")
-    effect = f"{'stop and ' * running}remove {container.title} and {_LOST}"
-    plan = _plan(engine, container, effect, *[partial(engine.stop, container)] * running, delete)
-    return replace(plan, warnings=await _cut_off(engine, container, "recreated"))
+    effect = f"remove {container.title} and {_LOST_FILES}"
+    if running:
+        plan = _plan(engine, container, f"stop and {effect}", partial(engine.stop, container), delete)
+    else:
+        plan = _plan(engine, container, effect, delete)
+    return replace(plan, warnings=await _network_warnings(engine, container, "recreated"))
 
 
 def _activity(container: Container) -> Activity:
-    return "paused" if container.state.paused else "running" if container.state.running else "stopped"
+    if container.state.paused:
+        return "paused"
+    return "running" if container.state.running else "stopped"
 
 
-async def _undoable(engine: Engine, container: Container, goal: Activity) -> Plan:
-    plan = await _become(engine, container, goal)
+async def _plan_with_undo(engine: Engine, container: Container, goal: Activity) -> Plan:
+    plan = await _plan_transition(engine, container, goal)
     if not plan.destroys:
         plan.undo = PreviousActivity(name=container.name, activity=_activity(container))
     return plan
 
 
-async def _become(engine: Engine, container: Container, goal: Activity) -> Plan:
+async def _plan_transition(engine: Engine, container: Container, goal: Activity) -> Plan:
     now = _activity(container)
     if now == goal:
         return Plan(result=ContainerState.of(container))
     if goal == "stopped":
         plan = _plan(engine, container, f"stop {container.title}", partial(engine.stop, container))
-        return _may_end(replace(plan, warnings=await _cut_off(engine, container)), container)
-    verbs = ["unpause"] if now == "paused" else ["start"] * (now == "stopped") + ["pause"] * (goal == "paused")
+        return _with_auto_remove_effect(replace(plan, warnings=await _network_warnings(engine, container)), container)
+    verbs = []
+    if now == "paused":
+        verbs.append("unpause")
+    if now == "stopped":
+        verbs.append("start")
+    if goal == "paused":
+        verbs.append("pause")
     steps = [partial(engine.call, "POST", f"/containers/{container.id}/{verb}") for verb in verbs]
     return _plan(engine, container, f"{' and '.join(verbs)} {container.title}", *steps)
 
 
-def _plan(engine: Engine, container: Container, effect: str, *steps: Step) -> Plan:
+def _plan(engine: Engine, container: Container, effect: str, *steps: EngineCall) -> Plan:
     async def apply() -> ContainerState:
         for step in steps:
             await step()
@@ -150,14 +161,15 @@ def _plan(engine: Engine, container: Container, effect: str, *steps: Step) -> Pl
     return Plan([effect], apply, basis=[container.id, effect], locks=container.locks)
 
 
-def _may_end(plan: Plan, container: Container) -> Plan:
+def _with_auto_remove_effect(plan: Plan, container: Container) -> Plan:
+    """For a plan that may end the container. Ending one that was started with --rm destroys it."""
     if not container.host_config.auto_remove:
         return plan
-    loss = f"it was started with --rm: when it ends, Docker removes it, its anonymous volumes and {_LOST}"
+    loss = f"it was started with --rm: when it ends, Docker removes it, its anonymous volumes and {_LOST_FILES}"
     return replace(plan, effects=[*plan.effects, loss], destroys=True)
 
 
-async def _cut_off(engine: Engine, container: Container, remedy: str = "restarted") -> list[str]:
+async def _network_warnings(engine: Engine, container: Container, remedy: str = "restarted") -> list[str]:
     """A container that joined this one's network stays in the old, dead namespace."""
     modes = (f"container:{container.id}", f"container:{container.name}")
     return [

@@ -5,18 +5,18 @@ from pydantic import Field
 
 from opsgate import HostInput, HostResult, Machine, Paged
 from opsgate_homelab.docker.client import engine_of
-from opsgate_homelab.docker.models import ContainerSummary, Port, Reference, short_id
+from opsgate_homelab.docker.models import ContainerSummary, PortMapping, Reference, short_id
 from opsgate_homelab.tools import flux
 
 
-class Listing(HostInput, Paged):
+class ListContainersInput(HostInput, Paged):
     state: Literal["all", "running", "exited", "paused", "restarting", "created", "dead"] = "all"
     name_filter: str | None = None
     image_filter: str | None = None
     label_filter: str | None = Field(None, description="key or key=value")
 
 
-class Search(HostInput, Paged):
+class SearchContainersInput(HostInput, Paged):
     query: str = Field(min_length=1)
 
 
@@ -34,18 +34,19 @@ class ContainerRow(HostResult):
 
 
 @flux.read("container", "list")
-async def list_containers(machine: Machine, params: Listing) -> list[ContainerRow]:
+async def list_containers(machine: Machine, params: ListContainersInput) -> list[ContainerRow]:
     """List containers, running or not, with their image, status and published ports.
 
     `name_filter` and `image_filter` are substrings, in any case.
     """
     engine = await engine_of(machine)
-    found = await engine.containers(**({"label": [params.label_filter]} if params.label_filter else {}))
+    filters = {"label": [params.label_filter]} if params.label_filter else {}
+    found = await engine.containers(**filters)
     if moved := [row for row in found if Reference.is_id(row.image)]:
         # Once a pull has moved a tag, the listing knows only the old image's id.
-        asked_for = {one.id: one.config.image for one in await engine.inspect_all([row.id for row in moved])}
+        image_names = {one.id: one.config.image for one in await engine.inspect_all([row.id for row in moved])}
         for row in moved:
-            row.image = asked_for.get(row.id, row.image)
+            row.image = image_names.get(row.id, row.image)
     return [
         _row(row)
         for row in found
@@ -56,9 +57,9 @@ async def list_containers(machine: Machine, params: Listing) -> list[ContainerRo
 
 
 @flux.read("container", "search")
-async def search(machine: Machine, params: Search) -> list[ContainerRow]:
+async def search(machine: Machine, params: SearchContainersInput) -> list[ContainerRow]:
     """Find containers whose name holds `query`, in any case."""
-    return await list_containers(machine, Listing.model_validate({"name_filter": params.query}))
+    return await list_containers(machine, ListContainersInput.model_validate({"name_filter": params.query}))
 
 
 def _row(found: ContainerSummary) -> ContainerRow:
@@ -69,16 +70,21 @@ def _row(found: ContainerSummary) -> ContainerRow:
         state=found.state,
         status=found.status,
         created=datetime.fromtimestamp(found.created, UTC),
-        ports=published(found.ports),
+        ports=published_ports(found.ports),
         labels=found.labels,
     )
 
 
-def published(ports: list[Port]) -> list[str]:
-    """As `-p` takes them. A port on every address is listed once for IPv4 and once for IPv6, and shown once."""
+def published_ports(ports: list[PortMapping]) -> list[str]:
+    """In the form that `-p` takes. The engine lists a port on all addresses for IPv4 and IPv6; it is shown once."""
     shown: dict[str, None] = {}
     for port in sorted(ports, key=lambda port: (port.public_port, port.type, port.ip)):
         if port.public_port:
-            address = "" if port.ip in ("", "0.0.0.0", "::") else f"[{port.ip}]:" if ":" in port.ip else f"{port.ip}:"
+            if port.ip in ("", "0.0.0.0", "::"):
+                address = ""
+            elif ":" in port.ip:
+                address = f"[{port.ip}]:"
+            else:
+                address = f"{port.ip}:"
             shown[f"{address}{port.public_port}:{port.private_port}/{port.type}".removesuffix("/tcp")] = None
     return list(shown)

@@ -5,12 +5,12 @@ from opsgate_homelab.logs.lines import LogRow, TimedLogInput
 from opsgate_homelab.tools import flux
 
 
-class Logs(ContainerInput, TimedLogInput):
+class ContainerLogsInput(ContainerInput, TimedLogInput):
     stream: Streams = "both"
 
 
 @flux.read("container", "logs", scope="find")
-async def logs(machine: Machine, params: Logs) -> Page[LogRow]:
+async def logs(machine: Machine, params: ContainerLogsInput) -> Page[LogRow]:
     """Read a container's last log lines.
 
     `grep`, `since`, `until` and `stream` apply to the whole log, and then the last `lines` are taken.

@@ -5,7 +5,7 @@ from functools import partial
 
 from opsgate import Failed, Machine, OpsError, Page, Plan
 from opsgate_homelab.actions.flux.container.subject import ContainerInput, ContainerState
-from opsgate_homelab.actions.flux.docker.images import ImageName, Pulled, pull_plan
+from opsgate_homelab.actions.flux.docker.images import ImageName, PulledImage, pull_plan
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.models import Container, Reference, short_id
 from opsgate_homelab.docker.recreation import Recreation
@@ -16,22 +16,22 @@ SETTLE_SECONDS = 1
 """How long a replacement must stay up. A bad command or setting ends it well within this."""
 
 
-class Pull(ContainerInput):
+class PullContainerImageInput(ContainerInput):
     image: ImageName | None = None
 
 
-class Recreate(ContainerInput):
+class RecreateContainerInput(ContainerInput):
     pull: bool = True
 
 
-class Recreated(ContainerState):
+class RecreatedContainer(ContainerState):
     id: str
     image_id: str
     image_changed: bool
 
 
 @flux.change("container", "pull", scope="find")
-async def pull(machine: Machine, params: Pull) -> Plan:
+async def pull(machine: Machine, params: PullContainerImageInput) -> Plan:
     """Pull the image that a container names. The container keeps its old one until it is recreated.
 
     `image` is used only if the container names its image by id.
@@ -46,15 +46,15 @@ async def pull(machine: Machine, params: Pull) -> Plan:
     elif params.image not in (None, name):
         machine.context.note(f"`image` was not used, since {container.name} names {name}.")
 
-    def remind(pulled: Pulled) -> None:
+    def note_if_outdated(pulled: PulledImage) -> None:
         if pulled.id != short_id(container.image_id):
             machine.context.note(f"{container.name} keeps its old image until container update or recreate.")
 
-    return await pull_plan(engine, name, remind)
+    return await pull_plan(engine, name, note_if_outdated)
 
 
 @flux.change("container", "recreate", destroys=True, scope="find")
-async def recreate(machine: Machine, params: Recreate) -> Plan:
+async def recreate(machine: Machine, params: RecreateContainerInput) -> Plan:
     """Pull a container's image, then replace it with a new, started one that has its settings and volumes.
 
     What its user set is kept, and the rest comes from the new image. Files outside its volumes are lost. If the
@@ -71,33 +71,41 @@ async def recreate(machine: Machine, params: Recreate) -> Plan:
     if image is None and not pulls:
         raise Failed(f"{machine.name} no longer has the image {name}.", "Repeat with pull=true, or build it again.")
 
-    async def apply() -> Recreated:
+    async def apply() -> RecreatedContainer:
         if pulls:
             try:
                 await engine.pull(name)
             except OpsError as error:
                 error.hint = f"{container.name} was not touched. {error.hint} pull=false uses the image that is there."
                 raise
-        new = await recreation.run(check=partial(_stays_up, engine, container))
+        new = await recreation.run(check=partial(_check_stays_up, engine, container))
         ids = {"id": short_id(new.id), "image_id": short_id(new.image_id)}
-        return Recreated(**dict(ContainerState.of(new)), **ids, image_changed=new.image_id != container.image_id)
+        return RecreatedContainer(
+            **dict(ContainerState.of(new)), **ids, image_changed=new.image_id != container.image_id
+        )
 
-    replacing = f"replace {container.title} with a new container of {name}, and start it"
+    effects = [f"pull {name}"] if pulls else []
+    effects.append(
+        f"replace {container.title} with a new container of {name}, and start it; files outside its volumes are lost"
+    )
+    warnings = []
+    if params.pull and is_local:
+        warnings.append(f"{name} did not come from a registry, so it is not pulled.")
     return Plan(
-        [*[f"pull {name}"] * pulls, f"{replacing}; files outside its volumes are lost", *recreation.effects],
+        [*effects, *recreation.effects],
         apply,
         basis=[*recreation.basis, image.id if image and not pulls else name],
         locks=recreation.locks,
-        warnings=[f"{name} did not come from a registry, so it is not pulled."] * (params.pull and is_local),
+        warnings=warnings,
     )
 
 
-async def _stays_up(engine: Engine, old: Container, new: Container) -> None:
+async def _check_stays_up(engine: Engine, old: Container, new: Container) -> None:
     await asyncio.sleep(SETTLE_SECONDS)
     now = await engine.inspect(new.id)
     is_up = now.state.status == "running" and not now.restart_count
-    is_a_job = not old.state.running and now.state.status == "exited" and now.state.exit_code == 0
-    if is_up or is_a_job:
+    is_finished_job = not old.state.running and now.state.status == "exited" and now.state.exit_code == 0
+    if is_up or is_finished_job:
         return
     code = "" if now.state.status == "running" else f" with code {now.state.exit_code}"
     try:

@@ -29,5 +29,5 @@ class ContainerState(HostResult):
 def require_running(container: Container, *, or_paused: bool = False) -> None:
     status = container.state.status
     if status != "running" and not (or_paused and status == "paused"):
-        ways = {"paused": "Resume it first.", "restarting": "It keeps ending; container logs may say why."}
-        raise Failed(f"{container.name} is {status}, not running.", ways.get(status, "Start it first."))
+        hints = {"paused": "Resume it first.", "restarting": "It keeps ending; container logs may say why."}
+        raise Failed(f"{container.name} is {status}, not running.", hints.get(status, "Start it first."))

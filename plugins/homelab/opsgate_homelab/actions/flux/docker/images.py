@@ -23,7 +23,7 @@ def _image_name(name: str) -> str:
 ImageName = Annotated[str, Field(max_length=500), AfterValidator(_image_name)]
 
 
-class Images(HostInput, Paged):
+class ListImagesInput(HostInput, Paged):
     dangling_only: bool = False
 
 
@@ -31,11 +31,11 @@ class ImageInput(HostInput):
     image: ImageName
 
 
-class RemoveImage(ImageInput):
+class RemoveImageInput(ImageInput):
     force: bool = False
 
 
-class ImageRow(HostResult):
+class EngineImageRow(HostResult):
     id: str
     tags: list[str]
     size_bytes: ByteSize
@@ -43,19 +43,19 @@ class ImageRow(HostResult):
     containers: list[str]
 
 
-class Pulled(HostResult):
+class PulledImage(HostResult):
     image: str
     id: str
     changed: bool
 
 
 @flux.read("docker", "images")
-async def images(machine: Machine, params: Images) -> list[ImageRow]:
+async def images(machine: Machine, params: ListImagesInput) -> list[EngineImageRow]:
     """List images, newest first, with the containers that use each. A dangling one has no tag."""
     engine = await engine_of(machine)
     containers = await engine.containers()
     return [
-        ImageRow(
+        EngineImageRow(
             id=short_id(image.id),
             tags=image.tags,
             size_bytes=ByteSize(image.size),
@@ -73,24 +73,24 @@ async def pull(machine: Machine, params: ImageInput) -> Plan:
     return await pull_plan(await engine_of(machine), params.image)
 
 
-async def pull_plan(engine: Engine, name: str, then: Callable[[Pulled], None] | None = None) -> Plan:
+async def pull_plan(engine: Engine, name: str, after_pull: Callable[[PulledImage], None] | None = None) -> Plan:
     old = await engine.image(name)
 
-    async def apply() -> Pulled:
+    async def apply() -> PulledImage:
         new = await engine.pull(name)
-        pulled = Pulled(image=name, id=short_id(new.id), changed=old is None or old.id != new.id)
-        if then:
-            then(pulled)
+        pulled = PulledImage(image=name, id=short_id(new.id), changed=old is None or old.id != new.id)
+        if after_pull:
+            after_pull(pulled)
         return pulled
 
-    warnings = [f"The {name} that is there now did not come from a registry, and will lose that name."]
-    return Plan(
-        [f"pull {name}"], apply, locks=[f"image:{name}"], warnings=warnings if old and not old.repo_digests else []
-    )
+    warnings = []
+    if old and not old.repo_digests:
+        warnings.append(f"The {name} that is there now did not come from a registry, and will lose that name.")
+    return Plan([f"pull {name}"], apply, locks=[f"image:{name}"], warnings=warnings)
 
 
 @flux.change("docker", "rmi", destroys=True)
-async def remove_image(machine: Machine, params: RemoveImage) -> Plan:
+async def remove_image(machine: Machine, params: RemoveImageInput) -> Plan:
     """Remove an image, or only the tag if it has others.
 
     `force` is Docker's own: it removes an image that stopped containers use, or all the tags of one named by id.
@@ -100,21 +100,23 @@ async def remove_image(machine: Machine, params: RemoveImage) -> Plan:
     if image is None:
         tags = [tag for other in await engine.images() for tag in other.tags]
         raise NotFound(f"{machine.name} has no image {params.image}.", suggest(params.image, tags))
-    by_id = image.id.removeprefix("sha256:").startswith(params.image.removeprefix("sha256:"))
-    by_id &= f"{params.image}:latest" not in image.repo_tags
+    starts_the_id = image.id.removeprefix("sha256:").startswith(params.image.removeprefix("sha256:"))
+    by_id = starts_the_id and f"{params.image}:latest" not in image.repo_tags
     if by_id and len(params.image) < MIN_ID_PREFIX:
         raise InvalidInput(f"No image is named {params.image}, and that is too short for an id.", "Give its tag.")
     warnings = []
     # A digest is not a tag: removing one that the image is also tagged under deletes nothing.
-    others = len(image.repo_tags) - (not Reference.parse(params.image).digest)
-    if others > 0 and not by_id:
+    by_digest = bool(Reference.parse(params.image).digest)
+    tags_left = len(image.repo_tags) if by_digest else len(image.repo_tags) - 1
+    if tags_left > 0 and not by_id:
         effect = f"take the name {params.image} off image {short_id(image.id)}, which keeps its other tags"
     else:
         users = ", ".join(row.name for row in await engine.containers() if row.image_id == image.id)
         if users and not params.force:
             raise Failed(f"{params.image} is used by {users}.", "Remove them first, or repeat with force=true.")
         effect = f"remove image {short_id(image.id)} ({', '.join(image.repo_tags) or 'untagged'})"
-        warnings += [f"It is used by {users}. While one of them runs, Docker removes only its name."] * bool(users)
+        if users:
+            warnings.append(f"It is used by {users}. While one of them runs, Docker removes only its name.")
         if image.id in held_images(machine):
             warnings.append("An update's undo needs this image, and will no longer work.")
 

@@ -11,15 +11,15 @@ from opsgate_homelab.docker.models import short_id
 from opsgate_homelab.tools import flux
 
 
-class Hosts(HostInput, Offset):
+class EngineInput(HostInput, Offset):
     pass
 
 
-class Listing(HostInput, Paged):
+class EngineListInput(HostInput, Paged):
     pass
 
 
-class Info(HostResult):
+class EngineInfo(HostResult):
     engine: str
     version: str
     rootless: bool
@@ -38,7 +38,7 @@ class Info(HostResult):
     warnings: list[str]
 
 
-class UsageRow(HostResult):
+class EngineUsageRow(HostResult):
     type: str
     total: int
     active: int
@@ -69,11 +69,11 @@ class VolumeRow(HostResult):
 
 
 @flux.read("docker", "info")
-async def info(machine: Machine, params: Hosts) -> Info:
+async def info(machine: Machine, params: EngineInput) -> EngineInfo:
     """Show the engine's version, drivers and counts."""
     engine = await engine_of(machine)
     found = await engine.get("/info")
-    return Info(
+    return EngineInfo(
         engine="podman" if engine.is_podman else "docker",
         version=found["ServerVersion"],
         rootless="name=rootless" in (found.get("SecurityOptions") or ()),
@@ -94,7 +94,7 @@ async def info(machine: Machine, params: Hosts) -> Info:
 
 
 @flux.read("docker", "df")
-async def disk_use(machine: Machine, params: Hosts) -> list[UsageRow]:
+async def disk_use(machine: Machine, params: EngineInput) -> list[EngineUsageRow]:
     """Show the disk space of images, containers, volumes and build cache, and how much nothing uses."""
     usage = await resources.disk_usage(await engine_of(machine))
     images = [(image.size - max(image.shared_size, 0), image.containers > 0) for image in usage.images]
@@ -102,26 +102,26 @@ async def disk_use(machine: Machine, params: Hosts) -> list[UsageRow]:
     volumes = [(max(volume.usage_data.size, 0), volume.usage_data.ref_count > 0) for volume in usage.volumes]
     cache = [(0 if record.shared else record.size, record.in_use) for record in usage.build_cache]
     return [
-        _usage_row("images", images, usage.layers_size),  # which counts the layers that images share, once
+        _usage_row("images", images, usage.layers_size),  # this total counts each shared layer once
         _usage_row("containers", containers),
         _usage_row("volumes", volumes),
         _usage_row("buildcache", cache),
     ]
 
 
-def _usage_row(kind: str, things: list[tuple[int, bool]], size: int = 0) -> UsageRow:
-    """Each thing is its own bytes, and whether it is in use."""
-    return UsageRow(
+def _usage_row(kind: str, items: list[tuple[int, bool]], size: int = 0) -> EngineUsageRow:
+    """Each item is a pair: the bytes that it shares with no other, and whether it is in use."""
+    return EngineUsageRow(
         type=kind,
-        total=len(things),
-        active=sum(used for _, used in things),
-        size_bytes=ByteSize(size or sum(own for own, _ in things)),
-        reclaimable_bytes=ByteSize(sum(own for own, used in things if not used)),
+        total=len(items),
+        active=sum(used for _, used in items),
+        size_bytes=ByteSize(size or sum(own for own, _ in items)),
+        reclaimable_bytes=ByteSize(sum(own for own, used in items if not used)),
     )
 
 
 @flux.read("docker", "networks")
-async def networks(machine: Machine, params: Listing) -> list[NetworkRow]:
+async def networks(machine: Machine, params: EngineListInput) -> list[NetworkRow]:
     """List networks, with their subnets and the containers on each, running or not."""
     engine = await engine_of(machine)
     containers = await engine.containers()
@@ -140,7 +140,7 @@ async def networks(machine: Machine, params: Listing) -> list[NetworkRow]:
 
 
 @flux.read("docker", "volumes")
-async def volumes(machine: Machine, params: Listing) -> list[VolumeRow]:
+async def volumes(machine: Machine, params: EngineListInput) -> list[VolumeRow]:
     """List volumes, with the containers that mount each, running or not."""
     engine = await engine_of(machine)
     containers = await engine.containers()

@@ -1,4 +1,4 @@
-"""Removing what nothing uses. The engine's own prune decides as it runs, so here each thing goes by its id."""
+"""Removing what nothing uses, one id at a time. The engine's own prune cannot say beforehand what it will remove."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -20,50 +20,50 @@ _BUILT_IN_NETWORKS = ("bridge", "host", "none", "docker_gwbridge", "podman")
 _CACHE_IDS_AT_ONCE = 2000
 
 
-class Prune(HostInput):
+class PruneInput(HostInput):
     prune_target: Literal["containers", "images", "volumes", "networks", "buildcache", "all"]
     all: bool = False
     force: bool = False
 
 
-class Pruned(HostResult):
+class PruneResult(HostResult):
     removed: int
     refused: list[str]
 
 
 @dataclass(frozen=True)
-class Unused:
+class UnusedObject:
     id: str
     label: str
     remove: Callable[[], Awaitable[object]]
 
 
 @flux.change("docker", "prune", destroys=True)
-async def prune(machine: Machine, params: Prune) -> Plan:
+async def prune(machine: Machine, params: PruneInput) -> Plan:
     """Remove stopped containers, or unused untagged images, anonymous volumes, networks or build cache.
 
     The plan lists exactly what will go. `all: true` adds unused images that have tags, and unused named volumes.
     What a stopped container uses is not unused, and images that an undo needs are spared. `force` changes nothing.
     """
     engine = await engine_of(machine)
-    staying = await engine.containers()
-    unused: list[Unused] = []
+    kept_containers = await engine.containers()
+    unused: list[UnusedObject] = []
     locks = ["prune"]
     if params.prune_target in ("containers", "all"):
-        stopped = [row for row in staying if row.state in ("exited", "created", "dead")]
-        staying = [row for row in staying if row not in stopped]
+        stopped = [row for row in kept_containers if row.state in ("exited", "created", "dead")]
+        kept_containers = [row for row in kept_containers if row not in stopped]
         locks += [lock for row in stopped for lock in row.locks]
-        unused += [_deleted(engine, "container", row.id, f"{row.name} ({row.status})") for row in stopped]
+        unused += [_unused_object(engine, "container", row.id, f"{row.name} ({row.status})") for row in stopped]
     if params.prune_target in ("networks", "all"):
-        unused += await _networks(engine, staying)
+        unused += await _unused_networks(engine, kept_containers)
     if params.prune_target in ("volumes", "all"):
-        unused += await _volumes(engine, staying, named=params.all)
+        unused += await _unused_volumes(engine, kept_containers, named=params.all)
     if params.prune_target in ("images", "all"):
-        unused += await _images(engine, staying, tagged=params.all)
+        unused += await _unused_images(engine, kept_containers, tagged=params.all)
     if params.prune_target in ("buildcache", "all"):
-        unused += await _build_cache(engine)
+        unused += await _unused_build_cache(engine)
 
-    async def apply() -> Pruned:
+    async def apply() -> PruneResult:
         refused = []
         for thing in unused:
             await machine.context.progress(f"Removing {thing.label}")
@@ -72,7 +72,7 @@ async def prune(machine: Machine, params: Prune) -> Plan:
                     await thing.remove()
             except EngineError as error:
                 refused.append(f"{thing.label}: {error.reason}")
-        pruned = Pruned(removed=len(unused) - len(refused), refused=refused)
+        pruned = PruneResult(removed=len(unused) - len(refused), refused=refused)
         if refused:
             raise Failed(f"Docker kept {len(refused)} of {len(unused)}.", "The rest were removed.", result=pruned)
         return pruned
@@ -81,44 +81,56 @@ async def prune(machine: Machine, params: Prune) -> Plan:
     return Plan(effects, apply, basis=sorted(thing.id for thing in unused), locks=locks)
 
 
-def _deleted(engine: Engine, kind: str, key: str, label: str, version: str = "") -> Unused:
-    """Never forced, so the engine keeps whatever has come into use since the plan."""
+def _unused_object(engine: Engine, kind: str, key: str, label: str, version: str = "") -> UnusedObject:
+    """Its removal is never forced, so the engine keeps whatever has come into use since the plan.
+
+    `version` tells a volume from a later one of the same name.
+    """
     seconds = engine.machine.context.limits.job_timeout
-    return Unused(key + version, f"{kind} {label}", partial(engine.call, "DELETE", f"/{kind}s/{key}", timeout=seconds))
+    return UnusedObject(
+        key + version, f"{kind} {label}", partial(engine.call, "DELETE", f"/{kind}s/{key}", timeout=seconds)
+    )
 
 
-async def _networks(engine: Engine, staying: Sequence[ContainerSummary]) -> list[Unused]:
+async def _unused_networks(engine: Engine, kept_containers: Sequence[ContainerSummary]) -> list[UnusedObject]:
     return [
-        _deleted(engine, "network", network.id, network.name)
+        _unused_object(engine, "network", network.id, network.name)
         for network in await resources.networks(engine)
         if network.scope == "local"
-        and not (network.name in _BUILT_IN_NETWORKS or network.config_only or any(map(network.serves, staying)))
+        and not (network.name in _BUILT_IN_NETWORKS or network.config_only or any(map(network.serves, kept_containers)))
     ]
 
 
-async def _volumes(engine: Engine, staying: Sequence[ContainerSummary], named: bool) -> list[Unused]:
+async def _unused_volumes(
+    engine: Engine, kept_containers: Sequence[ContainerSummary], named: bool
+) -> list[UnusedObject]:
     return [
-        _deleted(engine, "volume", volume.name, f"{volume.name} and its files", volume.created_at)
+        _unused_object(engine, "volume", volume.name, f"{volume.name} and its files", volume.created_at)
         for volume in await resources.volumes(engine)
-        if volume.driver == "local" and (named or volume.is_anonymous) and not any(map(volume.serves, staying))
+        if volume.driver == "local" and (named or volume.is_anonymous) and not any(map(volume.serves, kept_containers))
     ]
 
 
-async def _images(engine: Engine, staying: Sequence[ContainerSummary], tagged: bool) -> list[Unused]:
-    """Children come before their parents, and the parent of an image that stays, stays."""
-    left = [ImageSummary.model_validate(row) for row in await engine.get("/images/json", all=True) or ()]
-    used, held = {row.image_id for row in staying}, held_images(engine.machine)
-    if spared := [image for image in left if image.id in held - used and (tagged or not image.tags)]:
+async def _unused_images(
+    engine: Engine, kept_containers: Sequence[ContainerSummary], tagged: bool
+) -> list[UnusedObject]:
+    """Child images come before their parents. An image is kept if any of its children is."""
+    remaining = [ImageSummary.model_validate(row) for row in await engine.get("/images/json", all=True) or ()]
+    used, held = {row.image_id for row in kept_containers}, held_images(engine.machine)
+    if spared := [image for image in remaining if image.id in held - used and (tagged or not image.tags)]:
         ids = ", ".join(short_id(image.id) for image in spared)
         engine.machine.context.note(f"Spared on {engine.machine.name}, since an undo needs them: images {ids}.")
-    going: list[ImageSummary] = []
+    to_remove: list[ImageSummary] = []
     while True:
-        needed = used | held | {image.parent_id for image in left}
-        leaves = {image.id for image in left if image.id not in needed and (tagged or not image.tags)}
+        needed = used | held | {image.parent_id for image in remaining}
+        leaves = {image.id for image in remaining if image.id not in needed and (tagged or not image.tags)}
         if not leaves:
-            return [Unused(image.id, _image_label(image), partial(_remove_image, engine, image)) for image in going]
-        going += [image for image in left if image.id in leaves]
-        left = [image for image in left if image.id not in leaves]
+            return [
+                UnusedObject(image.id, _image_label(image), partial(_remove_image, engine, image))
+                for image in to_remove
+            ]
+        to_remove += [image for image in remaining if image.id in leaves]
+        remaining = [image for image in remaining if image.id not in leaves]
 
 
 def _image_label(image: ImageSummary) -> str:
@@ -128,12 +140,12 @@ def _image_label(image: ImageSummary) -> str:
 
 
 async def _remove_image(engine: Engine, image: ImageSummary) -> None:
-    """Unforced, the engine deletes by id only an image that has one name at most."""
+    """Without force, the engine refuses to delete by id an image with several names, so all but one go first."""
     for name in [*(image.tags or image.digests)[1:], image.id]:
         await engine.call("DELETE", f"/images/{name}", {"noprune": True})
 
 
-async def _build_cache(engine: Engine) -> list[Unused]:
+async def _unused_build_cache(engine: Engine) -> list[UnusedObject]:
     records = [
         record for record in (await resources.disk_usage(engine, "build-cache")).build_cache if not record.in_use
     ]
@@ -146,4 +158,4 @@ async def _build_cache(engine: Engine) -> list[Unused]:
             await engine.call("POST", "/build/prune", query, timeout=engine.machine.context.limits.job_timeout)
 
     size = ByteSize(sum(record.size for record in records if not record.shared)).human_readable()
-    return [Unused(" ".join(ids), f"{len(ids)} build cache records ({size})", remove)] if ids else []
+    return [UnusedObject(" ".join(ids), f"{len(ids)} build cache records ({size})", remove)] if ids else []

@@ -15,67 +15,68 @@ from asyncssh.public_key import get_default_certificate_algs, get_default_public
 
 from opsgate import Host, Unreachable
 from opsgate_homelab.settings import HomelabSettings
-from opsgate_homelab.ssh.config.target import Target, route
+from opsgate_homelab.ssh.config.target import SSHTarget, route
 from opsgate_homelab.ssh.hostkeys import KnownHost, UntrustedKey
 from opsgate_homelab.ssh.identities import agent_path, identities
-from opsgate_homelab.ssh.limits import turns
-from opsgate_homelab.ssh.proxy import Proxy
+from opsgate_homelab.ssh.limits import shared_limit
+from opsgate_homelab.ssh.proxy import ProxyProcess
 
-Connection = asyncssh.SSHClientConnection
+SSHConnection = asyncssh.SSHClientConnection
 
 LOGINS_AT_ONCE = 6
-"""To one server. By default sshd starts to drop connections when ten have not logged in yet."""
+"""The most to any one server. By default sshd starts to drop connections when ten have not logged in yet."""
 LOGIN_SECONDS = 20
-"""Once a server has answered. sshd may wait for DNS, and an agent for a person's touch."""
+"""The time allowed once a server has answered. sshd may wait for DNS, and an agent for a touch on a hardware key."""
 
 
 class NoAnswer(Unreachable):
-    """A failure that takes long to find out, and so is worth remembering."""
+    """The host stayed silent. Finding that out is slow, so `HostConnection` remembers it."""
 
 
-async def connect(host: Host, settings: HomelabSettings, on_answer: Callable[[], None] = lambda: None) -> Connection:
-    """`on_answer` is called once the host itself has proved who it is. Closing the connection closes its hops."""
+async def connect(host: Host, settings: HomelabSettings, on_answer: Callable[[], None] = lambda: None) -> SSHConnection:
+    """`on_answer` is called once the last hop's host key is verified. Closing the result closes every hop."""
     hops = await route(host, settings)
-    connection: Connection | None = None
+    connection: SSHConnection | None = None
     for number, target in enumerate(hops, 1):
         login = _Login(host.name, target, connection, on_answer if number == len(hops) else lambda: None)
         server = tuple((hop.address, hop.port, hop.get("proxycommand")) for hop in hops[:number])
-        queue, queued_at = turns(server, LOGINS_AT_ONCE), time.monotonic()
+        limit = shared_limit(server, LOGINS_AT_ONCE)
+        queued_at = time.monotonic()
         try:
-            async with queue:
-                if queue.failed_at > queued_at > queue.worked_at:
-                    raise _silence(target, settings.connect_timeout)
+            async with limit:
+                if limit.only_failed_since(queued_at):
+                    raise _no_answer(target, settings.connect_timeout)
                 try:
                     connection = await login.run(settings.connect_timeout)
                 except NoAnswer:
-                    queue.failed_at = time.monotonic()
+                    limit.failed_at = time.monotonic()
                     raise
-                queue.worked_at = time.monotonic()
+                limit.succeeded_at = time.monotonic()
         except BaseException:
-            login.release()
+            login.close_transport()
             raise
     assert connection
     return connection
 
 
 class _Login(asyncssh.SSHClient):
-    """One hop, which owns the jump connection or the ProxyCommand that carries it."""
+    """The login to one hop. It owns the jump connection or the ProxyCommand that the hop is reached through."""
 
-    def __init__(self, host: str, target: Target, jump: Connection | None, on_answer: Callable[[], None]) -> None:
+    def __init__(self, host: str, target: SSHTarget, jump: SSHConnection | None, on_answer: Callable[[], None]) -> None:
         self._host = host
         self._target = target
         self._jump = jump
         self._on_answer = on_answer
         self._known = KnownHost(target)
-        self._proxy: Proxy | None = None
-        self._refused: asyncssh.SSHKey | None = None
+        self._proxy: ProxyProcess | None = None
+        self._refused_key: asyncssh.SSHKey | None = None
         self._verified = False
-        self._limit: asyncio.Timeout | None = None
+        self._time_limit: asyncio.Timeout | None = None
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
         if key in self._known.keys(marker=None):
             return True
-        self._refused = key
+        self._refused_key = key
         return False
 
     def validate_host_ca_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
@@ -83,25 +84,27 @@ class _Login(asyncssh.SSHClient):
 
     def begin_auth(self, username: str) -> None:
         self._verified = True
-        if self._limit and not self._limit.expired():
-            self._limit.reschedule(max(self._limit.when() or 0, asyncio.get_running_loop().time() + LOGIN_SECONDS))
+        if self._time_limit and not self._time_limit.expired():
+            self._time_limit.reschedule(
+                max(self._time_limit.when() or 0, asyncio.get_running_loop().time() + LOGIN_SECONDS)
+            )
         self._on_answer()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.release()
+        self.close_transport()
 
-    def release(self) -> None:
+    def close_transport(self) -> None:
         if self._jump:
             self._jump.close()
         if self._proxy:
             self._proxy.close()
 
-    async def run(self, seconds: float) -> Connection:
+    async def run(self, seconds: float) -> SSHConnection:
         target, known = self._target, self._known
         try:
-            async with asyncio.timeout(seconds) as self._limit, identities(target) as offered:
+            async with asyncio.timeout(seconds) as self._time_limit, identities(target) as offered:
                 if command := target.get("proxycommand"):
-                    self._proxy = Proxy(target.expand(command))
+                    self._proxy = ProxyProcess(target.expand(command))
                 return await asyncssh.connect(
                     target.address,
                     target.port,
@@ -109,30 +112,30 @@ class _Login(asyncssh.SSHClient):
                     sock=self._proxy.socket if self._proxy else None,
                     client_factory=lambda: self,
                     client_keys=offered.pairs or None,
-                    **_verification(known),
-                    **_options(target, seconds),
+                    **_host_key_options(known),
+                    **_connect_options(target, seconds),
                 )
         except TimeoutError as error:
             if self._verified:
                 hint = "Check its load, and that the SSH agent is not waiting for a person."
                 raise Unreachable(f"{target.label} answered, but the login did not finish.", hint) from error
-            raise _silence(target, seconds) from error
+            raise _no_answer(target, seconds) from error
         except asyncssh.HostKeyNotVerifiable as error:
-            if self._refused:
-                raise UntrustedKey(self._host, known, self._refused) from error
+            if self._refused_key:
+                raise UntrustedKey(self._host, known, self._refused_key) from error
             hint = f"Check the @revoked and @cert-authority lines in {known.user_files[0]}, and the host's certificate."
             raise Unreachable(f"The host key of {target.label} is refused: {error.reason}.", hint) from error
         except (asyncssh.Error, OSError, ValueError) as error:
             if isinstance(error, asyncssh.PermissionDenied) or "authentication failures" in str(error):
                 raise offered.refusal() from error
-            raise self._failure(error) from error
+            raise self._connect_error(error) from error
 
-    def _failure(self, error: Exception) -> Unreachable:
-        self.release()
+    def _connect_error(self, error: Exception) -> Unreachable:
+        self.close_transport()
         target = self._target
         cause = str(error)
         if self._proxy:
-            cause = f"its ProxyCommand ended. {self._proxy.said}".strip()
+            cause = f"its ProxyCommand ended. {self._proxy.error_text}".strip()
         elif isinstance(error, socket.gaierror):
             cause = "no address has that name"
         elif isinstance(error, OSError) and error.errno:
@@ -145,18 +148,19 @@ class _Login(asyncssh.SSHClient):
         )
 
 
-def _silence(target: Target, seconds: float) -> NoAnswer:
+def _no_answer(target: SSHTarget, seconds: float) -> NoAnswer:
     return NoAnswer(
         f"{target.label} did not answer within {seconds:g} s.",
         "Check that it is up, or raise plugins.homelab.connect_timeout.",
     )
 
 
-def _verification(known: KnownHost) -> dict[str, Any]:
-    """A server shows the first kind of key that it has, so kinds that are known go first.
+def _host_key_options(known: KnownHost) -> dict[str, Any]:
+    """asyncssh's options for checking the host key.
 
-    `_Login` judges the key. Given the trusted keys itself, asyncssh would offer only their kinds, and a host whose key
-    has changed kind would seem unreachable.
+    A server presents the first key type on our list that it has, so the types in known_hosts go first. `_Login`
+    checks the key. If asyncssh were given the trusted keys, it would list only their types, and a host whose key
+    has changed type would seem unreachable.
     """
     keys, authorities = known.keys(), known.keys("cert-authority")
     algorithms = [
@@ -173,7 +177,7 @@ def _verification(known: KnownHost) -> dict[str, Any]:
     }
 
 
-def _options(target: Target, seconds: float) -> dict[str, Any]:
+def _connect_options(target: SSHTarget, seconds: float) -> dict[str, Any]:
     families = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
     options: dict[str, Any] = {
         "config": None,
@@ -195,17 +199,20 @@ def _options(target: Target, seconds: float) -> dict[str, Any]:
         ("macs", "mac_algs", get_mac_algs()),
     ):
         if listed := target.get(keyword):
-            usable = [algorithm for algorithm in listed.split(",") if algorithm.encode() in supported]
-            # In asyncssh, AES-GCM moves data several times faster than OpenSSH's first choice.
-            options[name] = listed if listed[0] in "+-^" else sorted(usable, key=lambda name: "-gcm@" not in name)
+            if listed[0] in "+-^":  # a change to the default list, which asyncssh applies itself
+                options[name] = listed
+            else:
+                usable = [algorithm for algorithm in listed.split(",") if algorithm.encode() in supported]
+                # AES-GCM goes first: in asyncssh it moves data several times faster than OpenSSH's first choice.
+                options[name] = sorted(usable, key=lambda algorithm: "-gcm@" not in algorithm)
     return options
 
 
-def _sets_keepalive(target: Target) -> bool:
+def _sets_keepalive(target: SSHTarget) -> bool:
     return target.get("serveraliveinterval") not in (None, "0")
 
 
-def _forwarded_agent(target: Target) -> str | None:
+def _forwarded_agent(target: SSHTarget) -> str | None:
     if target.is_on("forwardagent"):
         return agent_path(target)
     named = target.get("forwardagent")
