@@ -1,11 +1,13 @@
 """`Engine`: typed calls for what many actions need, and `get`, `call` and `stream` for any other endpoint."""
 
+import asyncio
 import json
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
 
@@ -18,7 +20,8 @@ from opsgate_homelab.logs.lines import LogLine, LogRow, TimedLogInput, last_line
 from opsgate_homelab.settings import HomelabHost
 
 if TYPE_CHECKING:
-    from opsgate_homelab.docker.connection import Connection
+    from opsgate_homelab.docker.connection import EngineConnection
+    from opsgate_homelab.docker.endpoint import EngineEndpoint
 
 Query = Mapping[str, Any]
 """None is left out, and anything but text is sent as JSON: `{"all": True, "filters": {"label": ["a=b"]}}`."""
@@ -27,30 +30,50 @@ Streams = Literal["both", "stdout", "stderr"]
 GRACE_SECONDS = 10
 RECENT_LINES = 2000
 MIN_ID_PREFIX = 4
-"""Shorter ones are too often a name that is not on this host, such as `db`, and the start of another's id."""
+"""A shorter one, such as `db`, is too often a name from another host that happens to start an id on this one."""
+
+
+_libraries_imported = False
 
 
 async def engine_of(machine: Machine) -> "Engine":
-    """The host's engine. Raises `MissingProgram` if it has none, `Denied` without the right, or `EngineDown`."""
-    from opsgate_homelab.docker.connection import Connection
-
+    """The host's engine. Raises `MissingProgram` if it has none, `Denied` without permission, or `EngineDown`."""
     if machine.host.keys(HomelabHost).docker.is_off:
         raise MissingProgram(f"Docker is off for {machine.name}.", "The config says `docker: false` for that host.")
-    connection = machine.keep(Connection)
+    await _import_libraries()
+    from opsgate_homelab.docker.connection import EngineConnection
+
+    connection = machine.keep(EngineConnection)
     await connection.open(machine)
     return Engine(machine, connection)
 
 
-class Engine:
-    """One call's use of an engine. A 404 raises `NotFound`, and any other refusal `EngineError`."""
+async def _import_libraries() -> None:
+    """They are slow to import, so the first call that needs an engine does it, in a thread.
 
-    def __init__(self, machine: Machine, connection: "Connection") -> None:
+    Code that has an `Engine` can then import them without holding up the event loop.
+    """
+    global _libraries_imported
+    if not _libraries_imported:
+        for name in ("httpcore2", "docker"):
+            await asyncio.to_thread(import_module, name)
+        _libraries_imported = True
+
+
+class Engine:
+    """A host's engine, as one call sees it. A 404 raises `NotFound`, and any other refusal `EngineError`."""
+
+    def __init__(self, machine: Machine, connection: "EngineConnection") -> None:
         self.machine = machine
         self._connection = connection
 
     @property
+    def endpoint(self) -> "EngineEndpoint":
+        return self._connection.endpoint
+
+    @property
     def address(self) -> str:
-        return self._connection.address
+        return self.endpoint.address
 
     @property
     def is_podman(self) -> bool:
@@ -62,12 +85,12 @@ class Engine:
 
         A TLS engine's certificates are on the gateway's machine, so another host's command keeps its own default.
         """
-        docker = self.machine.host.keys(HomelabHost).docker
-        if not docker.is_tls:
+        certs = self.endpoint.certs
+        if not certs:
             return {"DOCKER_HOST": f"unix://{self.address}", "DOCKER_CONTEXT": None, "DOCKER_TLS_VERIFY": None}
         if not self.machine.host.is_local:
             return {}
-        tls = {"DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": str(docker.certs)}
+        tls = {"DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": str(certs)}
         return {"DOCKER_HOST": self.address, "DOCKER_CONTEXT": None, **tls}
 
     def stream(
@@ -120,7 +143,7 @@ class Engine:
         return Container.of(await self.get(f"/containers/{container_id}/json"))
 
     async def inspect_all(self, ids: Sequence[str]) -> list[Container]:
-        """Those that are still there."""
+        """Leaves out containers that have been removed meanwhile."""
 
         async def attempt(container_id: str) -> Container | None:
             try:
@@ -146,7 +169,8 @@ class Engine:
 
     async def stop(self, container: Container, *, restart: bool = False) -> None:
         """Waits out the container's own grace period, which is 10 s unless it was given another."""
-        limits, grace = self.machine.context.limits, container.config.stop_timeout or GRACE_SECONDS
+        limits = self.machine.context.limits
+        grace = container.config.stop_timeout or GRACE_SECONDS  # negative means that Docker waits for ever
         if container.state.paused:  # a frozen process cannot act on the signal
             await self.call("POST", f"/containers/{container.id}/unpause")
         seconds = limits.job_timeout if grace < 0 else limits.timeout + grace
@@ -212,7 +236,7 @@ class Engine:
         try:
             return await registry_auth(self.machine, Reference.parse(name).repository, podman=self.is_podman)
         except Unreachable:
-            if not self.machine.host.keys(HomelabHost).docker.is_tls:
+            if not self.endpoint.certs:
                 raise
             self.machine.context.note(f"No registry login was sent: {self.machine.name} is reached only by TLS.")
             return {}
@@ -220,30 +244,29 @@ class Engine:
     async def pull(self, name: str) -> Image:
         """Pull one tag or digest, reporting progress, and return the image that it now names.
 
-        Where the host has that name for another architecture than its own, the pull keeps to that one.
+        If the host already has this image for a foreign architecture, that same architecture is pulled.
         """
         context, reference = self.machine.context, Reference.parse(name)
         # Without `tag`, the engine pulls every tag of the repository.
         query = {"fromImage": reference.repository, "tag": reference.digest or reference.tag}
-        if (old := await self.image(name)) and old.architecture != (await self.get("/version"))["Arch"]:
+        old = await self.image(name)
+        if old and old.architecture != (await self.get("/version"))["Arch"]:
             query["platform"] = "/".join(filter(None, (old.os, old.architecture, old.variant)))
         headers, seconds = await self.registry_auth(name), context.limits.job_timeout
         await context.progress(f"Pulling {name} on {self.machine.name}")
         try:
             async with self.stream("POST", "/images/create", query, headers=headers, timeout=seconds) as chunks:
                 async for event in json_lines(chunks):
-                    # Once the answer has begun, a failure can only be told in its body.
+                    # The status has already been sent as 200, so a failure comes as an event.
                     if reason := event.get("errorDetail", {}).get("message") or event.get("error"):
                         raise EngineError(self.machine.name, 500, reason)
                     words = (event.get(key) for key in ("id", "status", "progress"))
                     await context.stream(" ".join(filter(None, words)).encode() + b"\n")
         except EngineError as error:
             error.message = f"Cannot pull {name} on {self.machine.name}: {error.reason.rstrip('.')}."
-            locked = re.search("auth|denied|credentials", error.reason)
-            error.hint = "Check the name" + (
-                ". For a private image, the user runs `docker login` on that host."
-                if locked
-                else " and tag, and that the host can reach the registry."
-            )
+            if re.search("auth|denied|credentials", error.reason):
+                error.hint = "Check the name. For a private image, the user runs `docker login` on that host."
+            else:
+                error.hint = "Check the name and tag, and that the host can reach the registry."
             raise
         return Image.of(await self.get(f"/images/{name}/json"))
