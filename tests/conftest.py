@@ -1,7 +1,13 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["opsgate.testing", "tests.support.sshd", "tests.support.lab", "tests.support.containers"]
+pytest_plugins = [
+    "opsgate.testing",
+    "tests.support.lab",
+    "tests.support.containers",
+    "tests.support.speed",
+    "tests.support.sshd",
+]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

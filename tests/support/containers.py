@@ -49,7 +49,9 @@ class Docker:
         image, seed = f"localhost:5000/{self.name(word)}:latest", self.name("seed")
         changes = " ".join(f"-c {shlex.quote(line)}" for line in (f"LABEL {self.prefix}=1", *instructions))
         steps = f"create --name {seed} {IMAGE} sh && docker commit {changes} {seed} {image} && docker rm {seed}"
-        self(steps + f" && docker push {image}" * push, host=host)
+        if push:
+            steps += f" && docker push {image}"
+        self(steps, host=host)
         return image
 
     def clear(self):
