@@ -86,7 +86,7 @@ class Bench:
     def need_lab(self) -> list[str]:
         for host in self.lab_hosts:
             if not (self.lab_folder / host / "ready").exists():
-                raise Skipped(f"{host} is not running: tests/lab/lab up 3")
+                raise Skipped(f"{host} is not running: tests/lab/lab up 3 0")
         return self.lab_hosts
 
     def lab_config(self, **sections: Any) -> dict[str, Any]:

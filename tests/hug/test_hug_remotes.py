@@ -158,6 +158,7 @@ async def test_a_change_and_its_undo_over_ssh(make_gateway, sshd, empty):
     assert remote.everything() == before
 
 
+@pytest.mark.both_kinds
 async def test_a_day_of_work_on_a_real_host(make_gateway, lab):
     folder = f"/home/ops/hug-test-{os.getpid()}"
     hug = Hug(make_gateway(lab.config(lab.one)), host=lab.one, cwd=folder)

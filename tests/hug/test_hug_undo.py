@@ -133,7 +133,10 @@ def scramble(repo, dice, edits):
             repo.git("--literal-pathspecs", *command.split(), "--", name, check=False)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HUG_SEEDS", "8"))))
+LONG_SEEDS = [pytest.param(seed, marks=pytest.mark.long) for seed in range(3, int(os.environ.get("HUG_SEEDS", "8")))]
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, *LONG_SEEDS])
 async def test_random_changes_to_random_states_are_undone_exactly(hug, empty, seed):
     dice, repo = random.Random(seed), empty
     repo.commit("root", {".gitignore": "*.log\n"})

@@ -8,7 +8,8 @@ from tests.registry.calls import arguments_for
 
 
 @pytest.mark.no_cover  # coverage keeps a tracer for every thread that asyncio starts to wait for a child
-async def test_10000_mixed_calls_leak_nothing(desk, make_gateway, sshd):
+@pytest.mark.parametrize("total", [1000, pytest.param(10_000, marks=pytest.mark.long)])
+async def test_thousands_of_mixed_calls_leak_nothing(desk, make_gateway, sshd, total):
     gateway = make_gateway(
         desk.config
         | {
@@ -37,6 +38,6 @@ async def test_10000_mixed_calls_leak_nothing(desk, make_gateway, sshd):
         return len(gc.get_objects()), len(os.listdir("/dev/fd")), len(asyncio.all_tasks()), len(connection._channels)
 
     objects, *held = await rounds(5)
-    later, *still_held = await rounds(10_000 // len(calls))
+    later, *still_held = await rounds(total // len(calls))
     assert still_held == held and held[-1] <= 1  # one channel is kept ready
-    assert later - objects < 1000  # a tenth of an object for each call
+    assert later - objects < total // 10  # a tenth of an object for each call

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from tests.hug.repos import Folder
 
 
@@ -19,6 +21,7 @@ async def test_commits_from_two_gateways_all_land(desk, make_gateway):
     assert sorted(repo.subjects[:6]) == names and repo.status == []
 
 
+@pytest.mark.both_kinds
 async def test_two_gateways_recreate_one_stack(homelab, lab, make_gateway):
     name, config = homelab.names["name"], homelab.config | {"policy": {"destroy": "allow"}}
     await asyncio.gather(*(make_gateway(config).ok("flux.compose.recreate", project=name) for _ in range(2)))

@@ -8,14 +8,23 @@ from tests.registry.calls import CANNOT_SUCCEED, NEVER_APPLIED, arguments_for
 from tests.registry.worlds import OUTSIDE, SECRET
 
 CANARY = "canary"
-ENDINGS = [f"'\";touch {CANARY};$(touch {CANARY})`touch {CANARY}`'", f"\ntouch {CANARY}\n", "\0", "/../../outside"]
+ENDINGS = [f"'\";touch {CANARY};$(touch {CANARY})`touch {CANARY}`'", "\0"]
+MORE_ENDINGS = [f"\ntouch {CANARY}\n", "/../../outside"]
 RUN_AS_GIVEN = {"command", "verify", "validate", "args"}
 """Running these is the action's purpose, so calls that vary them are only planned."""
 
 
-@pytest.fixture(params=["desk", pytest.param("homelab", marks=pytest.mark.lab)])
-def world(request):
-    return request.getfixturevalue(request.param)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(None, id="desk"), *(pytest.param(kind, marks=pytest.mark.lab) for kind in ("old", "new"))],
+)
+def lab_kind(request):
+    return request.param
+
+
+@pytest.fixture
+def world(request, lab_kind):
+    return request.getfixturevalue("homelab" if lab_kind else "desk")
 
 
 def actions_of(gateway, tools):
@@ -49,12 +58,16 @@ async def test_reads_and_dry_runs_change_nothing_and_show_no_secret(world, make_
     assert SECRET not in caplog.text + recorded(gateway)
 
 
-async def test_no_string_becomes_an_option_shell_syntax_or_a_way_out(world, make_gateway, caplog):
+@pytest.mark.parametrize(
+    "endings",
+    [pytest.param(ENDINGS, id="quick"), pytest.param(ENDINGS + MORE_ENDINGS, id="full", marks=pytest.mark.long)],
+)
+async def test_no_string_becomes_an_option_shell_syntax_or_a_way_out(world, make_gateway, caplog, endings):
     gateway, tried = make_gateway(world.config), 0
     # Changes go last, and the destructive ones after the others, so that most calls find the world whole.
     for action in sorted(actions_of(gateway, world.tools), key=lambda a: ("read", "write", "destroy").index(a.effect)):
         usual = arguments_for(action, world.names)
-        for name, value in odd_arguments(action, usual):
+        for name, value in odd_arguments(action, usual, endings):
             planned_only = name in RUN_AS_GIVEN or action.full_name in NEVER_APPLIED
             reply = await gateway.approved(action.full_name, **usual | {name: value}, dry_run=planned_only)
             shown = reply.text + reply.markdown + (reply.question.text if reply.question else "")
@@ -66,12 +79,12 @@ async def test_no_string_becomes_an_option_shell_syntax_or_a_way_out(world, make
     assert tried > 500 and SECRET not in caplog.text + recorded(gateway)
 
 
-def odd_arguments(action, usual):
+def odd_arguments(action, usual, endings):
     for name, parameter in action.parameters.items():
         is_list = parameter.schema.get("items", {}).get("type") == "string"
         if is_list or parameter.schema["type"] == "string":
             start = (usual[name][0] if is_list else usual[name]) if name in usual else "x"
-            for value in (f"--output={CANARY}", "../outside", *(start + ending for ending in ENDINGS)):
+            for value in (f"--output={CANARY}", "../outside", *(start + ending for ending in endings)):
                 yield name, [value] if is_list else value
 
 

@@ -129,6 +129,7 @@ def changes(site):
     }
 
 
+@pytest.mark.both_kinds
 async def test_all_58_operations_take_their_fewest_and_all_their_parameters(lab, site, send):
     assert len(reads(site) | changes(site)) == 58
     for operation, (required, optional) in reads(site).items():
@@ -148,6 +149,7 @@ async def test_all_58_operations_take_their_fewest_and_all_their_parameters(lab,
         lab.sh(site.host, f"docker rmi {site.prefix}-spare")
 
 
+@pytest.mark.both_kinds
 async def test_the_defaults_are_synapses(lab, site, send):
     async def rows(operation, key, **arguments):
         return [row[key] for row in (await send(operation, **arguments, response_format="json")).data["items"]]

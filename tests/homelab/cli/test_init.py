@@ -58,6 +58,7 @@ def test_proposed_folders_are_no_wider_than_needed():
     assert compose_paths(running, "/home/u") == ["/home/u/blog", "/opt/app", "/srv/stacks"]
 
 
+@pytest.mark.both_kinds
 def test_compose_paths_come_from_what_runs_there(lab):
     label = "com.docker.compose.project.working_dir=/srv/init ${HOME}/a"
     lab.sh(lab.one, f"docker create --name init-test --label '{label}' {IMAGE} true")

@@ -81,6 +81,7 @@ async def test_a_project_on_two_hosts_is_ambiguous_and_a_missing_one_suggests(op
     assert f"Did you mean {first.name}?" in missing["error"]["hint"]
 
 
+@pytest.mark.both_kinds
 async def test_a_user_without_docker_rights_gets_the_reason(make_gateway, lab):
     await make_gateway(lab.config({"name": lab.one, "user": "guest"})).fails("flux.compose.list", "denied")
 

@@ -39,6 +39,7 @@ def free_port():
         return server.getsockname()[1]
 
 
+@pytest.mark.both_kinds
 async def test_a_user_without_the_right_is_told_the_fix(lab, make_gateway):
     guest = make_gateway(lab.config({"name": lab.one, "user": "guest"}))
     for action in ("container.list", "container.stats", "docker.images"):
@@ -135,6 +136,7 @@ async def test_podman(lab, make_gateway, docker, start_unit):
         lab.sh(lab.one, f"{podman} rm -af -t 0")
 
 
+@pytest.mark.both_kinds
 def test_doctor_checks_each_hosts_engine(lab, home):
     guest = {"name": "limited", "address": lab.one, "user": "guest"}
     config = write_config(home, lab.config(lab.one, guest, {"name": lab.two, "docker": False}))

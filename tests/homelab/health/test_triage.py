@@ -54,6 +54,7 @@ def small_disk(lab):
     lab.sh(lab.one, "umount -l /mnt/tri-*; rmdir /mnt/tri-*")
 
 
+@pytest.mark.both_kinds
 async def test_five_faults_worst_first_in_4_kb_and_each_next_call_works(
     lab, make_gateway, container, unit, small_disk, tmp_path
 ):
@@ -93,6 +94,7 @@ async def test_five_faults_worst_first_in_4_kb_and_each_next_call_works(
     assert "echo no pulse" in close and "restart policy no" in close
 
 
+@pytest.mark.both_kinds
 async def test_what_was_stopped_on_purpose_or_is_done_raises_no_alarm(lab, admin, container):
     grumpy = "trap 'exit 1' TERM; sleep 999 & wait"
     container("tri-stopped", "sleep 999")
@@ -110,6 +112,7 @@ async def test_what_was_stopped_on_purpose_or_is_done_raises_no_alarm(lab, admin
     assert "tri-grumpy?" in missing["error"]["hint"]
 
 
+@pytest.mark.both_kinds
 async def test_failed_containers_stacks_looping_units_and_inodes(lab, admin, container, unit, small_disk):
     stack = "--label com.docker.compose.project=tri-shop"
     container("tri-oom", "exec tail /dev/zero", "--memory 32m --memory-swap 32m")

@@ -102,6 +102,7 @@ async def test_dmesg_has_typed_rows(lab, fleet):
     assert datetime.fromisoformat(row["timestamp"]) < datetime.now(UTC)
 
 
+@pytest.mark.both_kinds
 async def test_the_timeline_merges_hosts_in_different_zones_and_folds_repeats(lab, fleet, tag):
     zone = lab.sh(lab.two, "readlink /etc/localtime", check=False).strip()
     # A TZif file for UTC+9, since the lab has no zone database.
@@ -133,6 +134,7 @@ async def test_the_timeline_merges_hosts_in_different_zones_and_folds_repeats(la
             lab.sh(host, f"docker rm -f {tag} {tag}-mute", check=False)
 
 
+@pytest.mark.both_kinds
 async def test_the_timeline_of_a_flood_is_small_and_says_what_it_left_out(lab, fleet, tag):
     start = datetime.now(UTC).isoformat()
     flood = "echo FATAL: disk gone; seq 20000 | tr 0-9 g-p"
@@ -146,6 +148,7 @@ async def test_the_timeline_of_a_flood_is_small_and_says_what_it_left_out(lab, f
     assert answer["lines_read"] == answer["lines_left_out"] + sum(row["count"] for row in answer["items"]) > 20_000
 
 
+@pytest.mark.both_kinds
 async def test_grep_confirms_no_guess_at_a_secret_in_a_container_log(lab, fleet, tag):
     lab.sh(lab.one, f"docker run --network none --name {tag} {IMAGE} echo {tag} TOKEN=abc")
     try:

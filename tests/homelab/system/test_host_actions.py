@@ -63,6 +63,7 @@ async def test_every_kind_of_account_gets_real_answers(lab, admin, guest, busybo
     assert {gap["check"] for gap in report["not_checked"]} == gaps[account]
 
 
+@pytest.mark.both_kinds
 async def test_ports_name_their_containers_and_those_reserved(lab, admin):
     run = f"--init --label ports-test {IMAGE} sleep 999"
     try:
