@@ -57,6 +57,7 @@ async def test_what_the_user_set_stays_and_the_rest_comes_from_the_new_image(one
     assert (config["Image"], config.get("ExposedPorts")) == (image, None)
 
 
+@pytest.mark.fails_on_new_hosts("the containerd store gives a built image a digest, so opsgate tries to pull it")
 async def test_a_cleared_entrypoint_stays_cleared(one, docker):
     image = docker.build("app", 'ENTRYPOINT ["false"]', push=False)
     app = docker.run("app", "--entrypoint ''", image=image)
