@@ -110,21 +110,22 @@ async def test_a_context_can_be_corrected_until_an_engine_has_answered(make_gate
         ("unix:///none.sock", Path.unlink, "does not exist"),
         ("unix:///none.sock", lambda file: file.write_text("{"), "cannot be read"),
         ("unix:///none.sock", lambda file: file.write_text('{"Endpoints": {"aci": {}}}'), "cannot be read"),
-        ("ssh://ops@nas.example.com", None, "as a host of its own"),
-        ("tcp://127.0.0.1:1", None, "verified TLS"),
-        ("npipe:////./pipe/docker_engine", None, "verified TLS"),
     ],
-    ids=["missing", "corrupt", "no engine", "ssh", "plain tcp", "named pipe"],
+    ids=["missing", "corrupt", "no engine"],
 )
 async def test_an_unusable_context_is_an_error_not_another_engine(
     make_gateway, default_engine, home, address, fault, said
 ):
-    file = use_context(home, "mine", address)
-    if fault:
-        fault(file)
+    fault(use_context(home, "mine", address))
     error = (await make_gateway(LOCAL).fails("flux.container.list", "failed"))["error"]
     assert "context mine" in error["message"] and said in f"{error['message']} {error['hint']}"
     assert "docker context use" in error["hint"] and not default_engine.headers
+
+
+@pytest.mark.parametrize("address", ["ssh://ops@127.0.0.1:1", "tcp://127.0.0.1:1"])
+async def test_local_stays_this_machine_when_the_context_leads_to_another(make_gateway, home, address):
+    use_context(home, "remote", address)
+    assert await engine_name(make_gateway(LOCAL)) == "default"
 
 
 async def test_compose_runs_against_the_contexts_engine(make_gateway, fake_engine, home, monkeypatch):

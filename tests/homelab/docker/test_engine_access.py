@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-import subprocess
 import tempfile
 from contextlib import asynccontextmanager
 
@@ -87,9 +86,7 @@ async def test_a_local_socket(lab, make_gateway, docker):
             assert (await gateway.ok("flux.container.exec", container_id=name, command="echo hi"))["stdout"] == "hi\n"
 
 
-async def test_tls_from_the_config_and_from_a_context(
-    lab, make_gateway, docker, start_unit, start_engine, home, monkeypatch
-):
+async def test_tls(lab, make_gateway, docker, start_unit, start_engine, home):
     folder, port = start_unit.folder, free_port()
     lab.sh(lab.one, f"set -e; cd {folder}; {CERTIFICATES}")
     flags = f"--tlsverify --tlscacert {folder}/ca.pem --tlscert {folder}/server.pem --tlskey {folder}/server.key"
@@ -106,12 +103,6 @@ async def test_tls_from_the_config_and_from_a_context(
         gateway = gateway_with()
         assert (await gateway.ok("flux.docker.info"))["items"][0]["root_dir"] == f"{folder}/data"
         assert "Cannot pull" in await gateway.text("flux.docker.pull", image=IMAGE)  # it has no network, and no SSH
-        tls_files = f"ca={home}/ca.pem,cert={home}/cert.pem,key={home}/key.pem"
-        create = ["docker", "context", "create", "secure", "--docker", f"host=tcp://127.0.0.1:{port},{tls_files}"]
-        subprocess.run(create, check=True, capture_output=True)
-        monkeypatch.setenv("DOCKER_CONTEXT", "secure")
-        by_context = make_gateway({"hosts": ["local"], "plugins": {"homelab": {"connect_timeout": 30}}})
-        assert (await by_context.ok("flux.docker.info"))["items"][0]["root_dir"] == f"{folder}/data"
         for wrong in ({"ca": "stranger.pem"}, {"cert": "stranger.pem", "key": "stranger.key"}, {"key": "ca.key"}):
             assert str(home) in str(await gateway_with(**wrong).fails("flux.docker.info", "unreachable"))
 

@@ -85,7 +85,7 @@ async def cached_scan(engine: Engine, *, fresh: bool = False) -> Scan:
 async def _scan(engine: Engine) -> Scan:
     machine, scan = engine.machine, Scan()
     paths = machine.host.keys(HomelabHost).compose_paths
-    remembered = [main_file(record.source) for record in load_records(machine) if record.source.folder]
+    remembered = [main_file(record.source) for record in await load_records(machine) if record.source.folder]
     if not (paths or remembered):
         return scan
     try:

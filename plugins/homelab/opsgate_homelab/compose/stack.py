@@ -9,7 +9,7 @@ from opsgate import Ambiguous, InvalidInput, Machine, NotFound, suggest
 from opsgate_homelab.compose import labels
 from opsgate_homelab.compose.scan import cached_scan, main_file, resolve_project_name
 from opsgate_homelab.compose.source import FILE_NAMES, Source
-from opsgate_homelab.compose.store import ProjectRecord, load_record, load_records, save_record
+from opsgate_homelab.compose.store import ProjectRecord, load_records, merge_records, save_record
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.models import ContainerSummary
 
@@ -73,10 +73,10 @@ class Stack:
         found = (await with_containers(self.engine, self.name)).get(self.name)
         return found or Stack(self.engine, self.record)
 
-    def record_digests(self, digests: Mapping[str, str]) -> None:
+    async def record_digests(self, digests: Mapping[str, str]) -> None:
         """Store the digests of definitions that have run, so that creating them again needs no approval."""
         self.record = self.record.model_copy(update={"digests": {**self.record.digests, **digests}})
-        save_record(self.machine, self.record)
+        await save_record(self.machine, self.record)
 
 
 def split_names(text: str) -> list[str]:
@@ -89,25 +89,18 @@ async def with_containers(engine: Engine, name: str | None = None) -> dict[str, 
     for container in await engine.containers(label=[f"{labels.PROJECT}={name}" if name else labels.PROJECT]):
         if project := labels.project_of(container):
             groups[project].append(container)
-    stacks = {}
+    seen = []
     for project, containers in sorted(groups.items()):
-        old = load_record(engine.machine, project)
         services = sorted({labels.service_of(c) for c in containers if not labels.is_one_off(c)})
-        record = ProjectRecord(
-            source=Source.of(project, containers), services=services, digests=old.digests if old else {}
-        )
-        if old and not services:
-            record = old
-        elif record != old:
-            save_record(engine.machine, record)
-        stacks[project] = Stack(engine, record, containers)
-    return stacks
+        seen.append(ProjectRecord(source=Source.of(project, containers), services=services))
+    records = await merge_records(engine.machine, seen)
+    return {record.source.name: Stack(engine, record, groups[record.source.name]) for record in records}
 
 
 async def all_stacks(engine: Engine, *, fresh: bool = False) -> list[Stack]:
     stacks = await with_containers(engine)
     scan = await cached_scan(engine, fresh=fresh)
-    for record in load_records(engine.machine):
+    for record in await load_records(engine.machine):
         if record.source.folder and main_file(record.source) not in scan.gone:
             stacks.setdefault(record.source.name, Stack(engine, record))
     folders = {stack.source.folder for stack in stacks.values()}
@@ -137,7 +130,7 @@ async def stack_at(machine: Machine, path: str, name: str | None) -> Stack:
     engine = await engine_of(machine)
     real = await machine.confine(path)
     running = await with_containers(engine)
-    past = [Stack(engine, record) for record in load_records(machine) if record.source.name not in running]
+    past = [Stack(engine, record) for record in await load_records(machine) if record.source.name not in running]
     known = [*running.values(), *past]
     done = await machine.shell(_CLASSIFY_PATH, real, *(stack.source.folder for stack in known))
     kind, *folders = done.text.split("\0")

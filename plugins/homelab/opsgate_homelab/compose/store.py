@@ -1,6 +1,9 @@
 """The gateway's stored record of each project, needed because a project's labels go when its containers do."""
 
+import asyncio
 import os
+import threading
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -8,6 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from opsgate import Machine
 from opsgate_homelab.compose.source import Source
+
+_writing = threading.Lock()
+"""So that a read's merge cannot drop the digests that a change is saving."""
 
 
 class ProjectRecord(BaseModel):
@@ -20,15 +26,38 @@ class ProjectRecord(BaseModel):
     """For each service, the digest of the last definition that is known to have run."""
 
 
-def load_record(machine: Machine, project: str) -> ProjectRecord | None:
-    return _read(_file(machine, project))
+async def load_records(machine: Machine) -> list[ProjectRecord]:
+    def load() -> list[ProjectRecord]:
+        return [record for file in sorted(_folder(machine).glob("*.json")) if (record := _read(file))]
+
+    return await asyncio.to_thread(load)
 
 
-def load_records(machine: Machine) -> list[ProjectRecord]:
-    return [record for file in sorted(_folder(machine).glob("*.json")) if (record := _read(file))]
+async def save_record(machine: Machine, record: ProjectRecord) -> None:
+    def save() -> None:
+        with _writing:
+            _write(machine, record)
+
+    await asyncio.to_thread(save)
 
 
-def save_record(machine: Machine, record: ProjectRecord) -> None:
+async def merge_records(machine: Machine, seen: Sequence[ProjectRecord]) -> list[ProjectRecord]:
+    """Store what containers' labels say now. Each record comes back with the digests that were already known."""
+
+    def merge(record: ProjectRecord) -> ProjectRecord:
+        with _writing:
+            old = _read(_file(machine, record.source.name))
+            if old and not record.services:
+                return old
+            merged = record.model_copy(update={"digests": old.digests if old else {}})
+            if merged != old:
+                _write(machine, merged)
+            return merged
+
+    return await asyncio.to_thread(lambda: [merge(record) for record in seen])
+
+
+def _write(machine: Machine, record: ProjectRecord) -> None:
     file = _file(machine, record.source.name)
     draft = file.with_suffix(f".{os.getpid()}")
     draft.write_text(record.model_dump_json(), encoding="utf-8")

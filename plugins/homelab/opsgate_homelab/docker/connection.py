@@ -172,14 +172,14 @@ class EngineConnection:
 
     def _tls_context(self, folder: Path) -> ssl.SSLContext:
         try:
-            context = ssl.create_default_context(cafile=folder / "ca.pem")
+            tls = ssl.create_default_context(cafile=folder / "ca.pem")
             # Python 3.13 turned this on, and an authority made by Docker's own guide lacks the key usage it demands.
-            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-            context.load_cert_chain(folder / "cert.pem", folder / "key.pem", password=b"")
+            tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+            tls.load_cert_chain(folder / "cert.pem", folder / "key.pem", password=b"")
         except OSError as error:
             hint = "That folder must hold ca.pem, cert.pem and key.pem, the key without a passphrase."
             raise Unreachable(f"Cannot load the certificates for {self._name} from {folder}: {error}", hint) from error
-        return context
+        return tls
 
     def _timed_out(self, seconds: float) -> TimedOut:
         hint = "It may still finish what it was asked. Check the host's load, or raise `limits` in opsgate's config."

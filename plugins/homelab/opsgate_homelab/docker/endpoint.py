@@ -11,7 +11,7 @@ from docker.errors import ContextException
 from docker.utils.config import load_general_config
 
 from opsgate import Failed, Host
-from opsgate_homelab.settings import DockerAddress, HomelabHost, docker_config_folder
+from opsgate_homelab.settings import HomelabHost, docker_config_folder
 
 DEFAULT_SOCKET = "/var/run/docker.sock"
 CHOOSE_ANOTHER_CONTEXT = (
@@ -56,32 +56,15 @@ def _current_context() -> str:
 
 
 def _context_endpoint(name: str) -> EngineEndpoint:
-    address, skips_verification = _read_context(name)
+    """`local` is this machine, so a context that leads to another one is passed over, as such a DOCKER_HOST is."""
+    address = _context_address(name)
     if address.startswith("unix://"):
         return EngineEndpoint(address.removeprefix("unix://"), context=name)
-    if address.startswith("ssh://"):
-        raise Failed(
-            f"The Docker context {name} points to another machine, {address}.",
-            f"List that machine as a host of its own in opsgate's config. {CHOOSE_ANOTHER_CONTEXT}",
-        )
-    certs = docker_config_folder() / "contexts" / "tls" / get_context_id(name) / "docker"
-    unsupported = Failed(
-        f"The Docker context {name} points to {address}, which is neither a socket nor TCP with verified TLS.",
-        CHOOSE_ANOTHER_CONTEXT,
-    )
-    if skips_verification or not os.path.isdir(certs):
-        raise unsupported
-    try:
-        checked = DockerAddress(address=address, certs=certs)
-    except ValueError:
-        raise unsupported from None
-    if not checked.is_tls:
-        raise unsupported
-    return EngineEndpoint(str(checked.address), certs, name)
+    return EngineEndpoint(DEFAULT_SOCKET)
 
 
-def _read_context(name: str) -> tuple[str, bool]:
-    """The context's address, and whether it turns off the check of the server's certificate.
+def _context_address(name: str) -> str:
+    """Read from the context's own file.
 
     The package's `ContextAPI` cannot be told the folder. When there is no config.json yet, as after a first
     `docker context create`, it ignores DOCKER_CONFIG and may look for contexts in the working folder.
@@ -89,11 +72,10 @@ def _read_context(name: str) -> tuple[str, bool]:
     file = docker_config_folder() / "contexts" / "meta" / get_context_id(name) / METAFILE
     try:
         endpoint = json.loads(file.read_bytes())["Endpoints"]["docker"]
-        context = DockerContext(name, endpoints={"docker": endpoint})
+        return str(DockerContext(name, endpoints={"docker": endpoint}).Host)
     except FileNotFoundError:
         raise Failed(
             f"The Docker context {name} does not exist in {docker_config_folder()}.", CHOOSE_ANOTHER_CONTEXT
         ) from None
     except (OSError, ValueError, LookupError, TypeError, ContextException) as error:
         raise Failed(f"The Docker context {name} cannot be read from {file}.", CHOOSE_ANOTHER_CONTEXT) from error
-    return str(context.Host), context.endpoints["docker"]["SkipTLSVerify"]

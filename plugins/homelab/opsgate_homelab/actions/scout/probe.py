@@ -114,10 +114,10 @@ def _printable(data: bytes) -> str:
 async def _start_tls(writer: asyncio.StreamWriter, name: str, found: ProbeResult) -> bool:
     import ssl
 
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # so that an expired one is shown too
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE  # so that an expired one is shown too
     try:
-        await writer.start_tls(context, server_hostname=name, ssl_handshake_timeout=WAIT_SECONDS)
+        await writer.start_tls(tls, server_hostname=name, ssl_handshake_timeout=WAIT_SECONDS)
     except OSError as error:
         # An alert is a TLS server's way to refuse, as Caddy does for a site that it does not serve.
         if "ALERT" not in (reason := getattr(error, "reason", None) or ""):

@@ -61,7 +61,9 @@ async def down(machine: Machine, params: DownInput) -> Plan:
 
     async def apply() -> None:
         if definition:
-            stack.record_digests({name: definition.digest(name) for name in definition.services if name in unchanged})
+            await stack.record_digests(
+                {name: definition.digest(name) for name in definition.services if name in unchanged}
+            )
             if any("pre_stop" in spec for spec in definition.services.values()):  # only Compose runs these hooks
                 await definition.run("stop", services=[])
         for group in reversed(labels.in_start_order(stack.all_containers)):

@@ -46,7 +46,7 @@ async def _plan(
         forced = flags(force_recreate=force and bool(change.recreated))
         await definition.run("up", *change.options, *options, *forced, services=change.named)
         after = await stack.reread()
-        after.record_digests(digests)
+        await after.record_digests(digests)
         return StackResult.of(after)
 
     return Plan(

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from pydantic import ByteSize, Field
 
 from opsgate import HostInput, HostResult, Machine, NotFound, Offset, Word, together
-from opsgate_homelab.actions.flux.container.subject import CONTAINER_ID, ContainerInput, require_running
+from opsgate_homelab.actions.flux.container.inputs import CONTAINER_ID, ContainerInput, require_running
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.errors import EngineError
 from opsgate_homelab.docker.models import short_id

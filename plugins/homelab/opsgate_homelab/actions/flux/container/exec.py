@@ -3,7 +3,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from opsgate import Command, CommandInput, CommandOutput, Machine, Plan, Word
-from opsgate_homelab.actions.flux.container.subject import ContainerInput, require_running
+from opsgate_homelab.actions.flux.container.inputs import ContainerInput, require_running
 from opsgate_homelab.docker.client import engine_of
 from opsgate_homelab.docker.execution import run_inside
 from opsgate_homelab.tools import flux

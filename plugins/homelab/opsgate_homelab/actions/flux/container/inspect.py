@@ -2,8 +2,8 @@ import json
 from typing import Any
 
 from opsgate import HostResult, Machine
+from opsgate_homelab.actions.flux.container.inputs import ContainerInput
 from opsgate_homelab.actions.flux.container.listing import published_ports
-from opsgate_homelab.actions.flux.container.subject import ContainerInput
 from opsgate_homelab.docker.client import engine_of
 from opsgate_homelab.docker.models import PROJECT_LABEL, Container, PortMapping, short_id
 from opsgate_homelab.tools import flux

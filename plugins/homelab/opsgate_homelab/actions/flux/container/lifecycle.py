@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from opsgate import Failed, Machine, NotFound, Plan, Undo
-from opsgate_homelab.actions.flux.container.subject import ContainerInput, ContainerState, require_running
+from opsgate_homelab.actions.flux.container.inputs import ContainerInput, ContainerState, require_running
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.models import Container
 from opsgate_homelab.tools import flux

@@ -1,5 +1,5 @@
 from opsgate import Machine, Page
-from opsgate_homelab.actions.flux.container.subject import ContainerInput
+from opsgate_homelab.actions.flux.container.inputs import ContainerInput
 from opsgate_homelab.docker.client import Streams, engine_of
 from opsgate_homelab.logs.lines import LogRow, TimedLogInput
 from opsgate_homelab.tools import flux

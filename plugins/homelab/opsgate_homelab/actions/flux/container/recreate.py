@@ -4,7 +4,7 @@ import asyncio
 from functools import partial
 
 from opsgate import Failed, Machine, OpsError, Page, Plan
-from opsgate_homelab.actions.flux.container.subject import ContainerInput, ContainerState
+from opsgate_homelab.actions.flux.container.inputs import ContainerInput, ContainerState
 from opsgate_homelab.actions.flux.docker.images import ImageName, PulledImage, pull_plan
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.models import Container, Reference, short_id

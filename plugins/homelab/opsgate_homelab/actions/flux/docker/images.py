@@ -117,7 +117,7 @@ async def remove_image(machine: Machine, params: RemoveImageInput) -> Plan:
         effect = f"remove image {short_id(image.id)} ({', '.join(image.repo_tags) or 'untagged'})"
         if users:
             warnings.append(f"It is used by {users}. While one of them runs, Docker removes only its name.")
-        if image.id in held_images(machine):
+        if image.id in await held_images(machine):
             warnings.append("An update's undo needs this image, and will no longer work.")
 
     async def apply() -> None:

@@ -116,7 +116,8 @@ async def _unused_images(
 ) -> list[UnusedObject]:
     """Child images come before their parents. An image is kept if any of its children is."""
     remaining = [ImageSummary.model_validate(row) for row in await engine.get("/images/json", all=True) or ()]
-    used, held = {row.image_id for row in kept_containers}, held_images(engine.machine)
+    used = {row.image_id for row in kept_containers}
+    held = await held_images(engine.machine)
     if spared := [image for image in remaining if image.id in held - used and (tagged or not image.tags)]:
         ids = ", ".join(short_id(image.id) for image in spared)
         engine.machine.context.note(f"Spared on {engine.machine.name}, since an undo needs them: images {ids}.")

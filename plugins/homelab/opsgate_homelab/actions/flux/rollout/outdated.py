@@ -5,7 +5,7 @@ from pydantic import Field
 
 from opsgate import HostInput, HostResult, Machine, Paged, Word
 from opsgate_homelab.actions.flux.compose.inputs import ProjectName
-from opsgate_homelab.actions.flux.container.subject import CONTAINER_ID
+from opsgate_homelab.actions.flux.container.inputs import CONTAINER_ID
 from opsgate_homelab.compose import labels
 from opsgate_homelab.compose.stack import find_stack, with_containers
 from opsgate_homelab.docker.client import Engine, engine_of
