@@ -47,7 +47,7 @@ def test_files_as_people_save_them_load_alike(load, tmp_path, text):
     assert config.roots == [str(tmp_path / "code")] and config.inventory.all[0].port == 2222
 
 
-def test_c27_text_is_kept_as_typed(load):
+def test_text_is_kept_as_typed(load):
     [host] = load("hosts: [{name: 1.10, address: 127.0.0.1, user: 010, tags: [no, 1.10, 010]}]").inventory.all
     assert (host.name, host.user, host.tags) == ("1.10", "010", ["no", "1.10", "010"])
 

@@ -32,7 +32,7 @@ def sh(script, **options):
     return Command(["sh", "-c", script], **options)
 
 
-async def test_c10_only_the_exit_status_decides(machine):
+async def test_only_the_exit_status_decides(machine):
     noisy = await machine.executor.run(sh("echo out; echo err >&2"))
     assert (noisy.exit_code, noisy.stdout, noisy.stderr) == (0, b"out\n", b"err\n")
     silent = await machine.executor.run(sh("exit 3"))
@@ -105,7 +105,7 @@ async def test_long_output_keeps_its_start_and_end(machine):
     assert done.text.startswith("1\n2\n") and done.text.endswith("499999\n500000\n") and "bytes cut" in done.text
 
 
-async def test_c11_time_out_and_cancellation_stop_the_children(machine, folder):
+async def test_time_out_and_cancellation_stop_the_children(machine, folder):
     script = "echo begun; (sleep 3; touch {0}) & sleep 3; touch {0}"
     begun = asyncio.Event()
 
@@ -122,14 +122,14 @@ async def test_c11_time_out_and_cancellation_stop_the_children(machine, folder):
     assert cancelled.cancelled() and (await machine.run(["ls", folder])).text == ""
 
 
-async def test_c15_bad_bytes_harm_nothing(machine):
+async def test_bad_bytes_harm_nothing(machine):
     other, bad = await asyncio.gather(
         machine.executor.run(sh("sleep 0.3; echo fine")), machine.executor.run(Command(["printf", r"ok \375\377 end"]))
     )
     assert (other.text, bad.text) == ("fine\n", "ok \ufffd\ufffd end")
 
 
-async def test_c12_calls_wait_their_turn(machine):
+async def test_calls_wait_their_turn(machine):
     done = await asyncio.gather(*(machine.executor.run(sh(f"sleep 1; echo {n}")) for n in range(25)))
     assert [d.text for d in done] == [f"{n}\n" for n in range(25)]
 

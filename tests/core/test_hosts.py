@@ -52,7 +52,7 @@ async def test_no_host_is_contacted_before_a_call_needs_it(fleet, pair):
     assert [len(server.connections) for server in pair] == [1, 0]
 
 
-async def test_c16_a_silent_host_is_reported_beside_the_others(make_notes, sshd, silent_port):
+async def test_a_silent_host_is_reported_beside_the_others(make_notes, sshd, silent_port):
     hosts = ["box", {"name": "mute", "address": "127.0.0.1", "port": silent_port}]
     gateway = make_notes({"hosts": hosts, "plugins": {"homelab": {"connect_timeout": 3}}})
     answer = await gateway.ok("notes.count", to=1)

@@ -13,10 +13,10 @@ DEFAULTS = {"text": None, "since": None, "lines": 50, "paths": None, "flag": Tru
 @pytest.mark.parametrize(
     ("sent", "meant"),
     [
-        pytest.param({"paths": '["a.txt","b.txt"]', "lines": "50"}, {"paths": ["a.txt", "b.txt"]}, id="c28"),
+        pytest.param({"paths": '["a.txt","b.txt"]', "lines": "50"}, {"paths": ["a.txt", "b.txt"]}, id="stringified"),
         pytest.param({"paths": "a.txt"}, {"paths": ["a.txt"]}, id="c28-no-list"),
         pytest.param({"paths": "[id].tsx"}, {"paths": ["[id].tsx"]}, id="c28-bracket"),
-        pytest.param({"since": "", "lines": None, "paths": [], "mode": "", "host": ""}, {}, id="c29"),
+        pytest.param({"since": "", "lines": None, "paths": [], "mode": "", "host": ""}, {}, id="blank"),
         pytest.param({"since": "null", "lines": "null", "mode": "null"}, {}, id="c29-null-text"),
         pytest.param({"lines": 0, "flag": False}, {"lines": 0, "flag": False}, id="c29-zero"),
         pytest.param({"flag": "false", "text": 7}, {"flag": False, "text": "7"}, id="other-scalars"),

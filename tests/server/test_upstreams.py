@@ -45,7 +45,7 @@ def audited(gateway):
     return [tuple(row) for row in gateway.state.database.run("SELECT action, effect, outcome FROM audit")]
 
 
-async def test_c31_a_missing_or_dying_server_harms_nothing_else(behind, home):
+async def test_a_missing_or_dying_server_harms_nothing_else(behind, home):
     gateway = behind({"good": sample("good"), "missing": {"command": "no-such-mcp"}, "frail": sample("frail", "--old")})
     await gateway.start_upstreams(60)
     assert (await gateway.call("good__search")).text == "good ran search"
@@ -67,7 +67,7 @@ async def test_c31_a_missing_or_dying_server_harms_nothing_else(behind, home):
     assert not is_alive(pid)
 
 
-async def test_c32_names_are_unique_valid_and_reach_the_right_server(behind):
+async def test_names_are_unique_valid_and_reach_the_right_server(behind):
     gateway = behind({"docs.example.com": sample("docs"), "wiki": sample("wiki")})
     await gateway.start_upstreams(60)
     names = [tool.name for tool in gateway.tools() if "__" in tool.name]
@@ -81,7 +81,7 @@ async def test_c32_names_are_unique_valid_and_reach_the_right_server(behind):
 
 @settings(max_examples=60)
 @given(st.sets(st.text("a_.-é", max_size=40), max_size=5), st.sets(st.text("a_./", max_size=70), max_size=5))
-def test_c32_no_two_tools_share_a_name(servers, tools):
+def test_no_two_tools_share_a_name(servers, tools):
     by_server = prefixes(servers)
     names = {listed_name(prefix, tool): prefix for prefix in by_server.values() for tool in tools}
     assert len(names) == len(servers) * len(tools)

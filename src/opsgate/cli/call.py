@@ -30,7 +30,7 @@ def _complete(context: click.Context, _: click.Parameter, typed: str) -> list[Co
     if handler is None:
         offers = {name: known.description for name, known in gateway.registry.handlers.items()}
     elif action := handler.actions.get(".".join(words[:2])) or handler.actions.get(".".join(words[:1])):
-        offers = _parameter_offers(gateway, action, words[1 + bool(action.subaction) :], typed)
+        offers = _parameter_offers(gateway, action, words[2 if action.subaction else 1 :], typed)
     elif words:
         offers = {a.subaction: a.summary for a in handler.actions.values() if (a.action,) == words and a.subaction}
     else:

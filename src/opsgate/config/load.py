@@ -50,7 +50,7 @@ def _usual_path() -> Path:
 def load_config(source: ConfigSource, given_plugins: Sequence[Plugin] | None = None) -> Config:
     path, document = _read(source)
     variables: dict[str, str] = {}
-    if isinstance(document.data, Mapping):  # x- keys are a place for anchors
+    if isinstance(document.data, Mapping):  # as in Compose, x- keys only hold YAML anchors
         document.data = {key: value for key, value in document.data.items() if not key.startswith("x-")}
     data = expand(document, variables)
     file = validate(ConfigFile, data, document, ())

@@ -135,6 +135,6 @@ def _kind(event: object) -> str:
 
 
 def _is_null(text: str, at: Location) -> bool:
-    """A bare ~ is YAML's null, but among paths people mean their home folder, and no roots would mean wider ones."""
+    """A bare ~ is YAML's null, but in a list of paths it is the home folder. As null, `roots` would get its default."""
     among_paths = any(str(key).endswith(("roots", "paths")) for key in at[-2:])
     return text in ("", "null", "Null", "NULL") or (text == "~" and not among_paths)

@@ -29,7 +29,7 @@ def parse_time(text: str, now: datetime | None = None) -> datetime:
         if words == "now":
             found = now
         elif words in ("today", "yesterday"):
-            found = datetime.combine(now.astimezone().date() - timedelta(days=words == "yesterday"), time())
+            found = datetime.combine(now.astimezone().date() - timedelta(days=1 if words == "yesterday" else 0), time())
         elif spans and not _SPAN.sub("", words):
             found = now - timedelta(seconds=sum(int(count) * _SECONDS[unit] for count, unit in spans))
         else:

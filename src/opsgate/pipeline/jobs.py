@@ -29,7 +29,9 @@ class Job:
         self.output = bytearray()
         """The end of what it has reported so far, not yet masked."""
         self.applying = False
+        """Whether its change has begun."""
         self.stays_inline = False
+        """If so, its request waits for it however long it takes."""
 
     def record(self, data: bytes) -> None:
         self.output += data

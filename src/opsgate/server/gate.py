@@ -42,7 +42,7 @@ class Tokens:
         return self._callers[token.client_id]
 
 
-class Allowance:
+class RateLimit:
     """A token bucket that holds a minute's worth."""
 
     def __init__(self, per_minute: int) -> None:
@@ -66,7 +66,7 @@ class Gate:
         self._settings = settings
         self._tokens = tokens
         self._hosts = {*LOOPBACK, in_url(bound_name).lower(), *settings.allowed_hosts}
-        self._allowances = {token.name: Allowance(settings.requests_per_minute) for token in settings.tokens}
+        self._rate_limits = {token.name: RateLimit(settings.requests_per_minute) for token in settings.tokens}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await (self._own_answer(scope) or self._app)(scope, receive, send)
@@ -90,7 +90,7 @@ class Gate:
                 log.warning("refused a wrong token from %s", scope["client"][0])
             message = "Send `Authorization: Bearer TOKEN`, with a token from http.tokens in the gateway's config."
             return _refusal(401, message, {"WWW-Authenticate": 'Bearer realm="opsgate"'})
-        if wait := self._allowances[name].take():
+        if wait := self._rate_limits[name].take():
             message = f"Over {self._settings.requests_per_minute} requests a minute (http.requests_per_minute)."
             return _refusal(429, f"{message} Try again in {wait} s.", {"Retry-After": str(wait)})
         # A body of unstated length is counted by the SDK as it arrives.

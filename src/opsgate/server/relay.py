@@ -40,7 +40,7 @@ class Relay:
         server.add_request_handler("resources/templates/list", t.PaginatedRequestParams, self._list_templates)
         server.add_request_handler("resources/read", t.ReadResourceRequestParams, self._read_resource)
         server.add_request_handler("subscriptions/listen", t.SubscriptionsListenRequestParams, self.listeners)
-        server.add_notification_handler("notifications/initialized", t.NotificationParams, self._keep_telling)
+        server.add_notification_handler("notifications/initialized", t.NotificationParams, self._notify_old_client)
 
     async def list_prompts(self) -> list[t.Prompt]:
         return [
@@ -126,7 +126,7 @@ class Relay:
     async def publish(self, event: ServerEvent) -> None:
         self._upstreams.changed()
 
-    async def _keep_telling(self, request: Request, params: t.NotificationParams) -> None:
+    async def _notify_old_client(self, request: Request, params: t.NotificationParams) -> None:
         """An old client is told without asking. The SDK cancels this handler when the session ends."""
         changed = asyncio.Event()
         unsubscribe = self.subscribe(lambda _: changed.set())

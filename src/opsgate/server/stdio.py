@@ -14,7 +14,7 @@ from opsgate.gateway import Gateway
 from opsgate.server.endpoint import Endpoint
 
 
-class _Wire:
+class _ClientStreams:
     """The client's end of stdin and stdout, which nothing else in the process can reach from now on.
 
     The SDK's own streams cross to a thread three times a call, and they give stdout back before Python flushes
@@ -69,7 +69,7 @@ class _Wire:
 
 async def serve_stdio(gateway: Gateway) -> None:
     server = Endpoint(gateway)
-    wire: Any = _Wire()
+    streams: Any = _ClientStreams()
     stopping: list[asyncio.Task[None]] = []
 
     async def stop(number: int) -> None:
@@ -85,7 +85,7 @@ async def serve_stdio(gateway: Gateway) -> None:
     # A failed write cancels everything inside `stdio_server`, so the gateway must close outside it.
     async with gateway:
         try:
-            async with stdio_server(wire, wire) as (read, write):
+            async with stdio_server(streams, streams) as (read, write):
                 if gateway.upstreams:
                     gateway.upstreams.start()
                 await server.run(read, write, server.create_initialization_options())

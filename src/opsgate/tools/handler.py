@@ -1,4 +1,4 @@
-"""`BaseHandler`: a tool, the actions declared on it, and the steps that it lends to the pipeline."""
+"""`BaseHandler`: a tool, the actions declared on it, and the stages of the pipeline that a subclass may override."""
 
 import importlib
 import inspect
@@ -210,7 +210,7 @@ class BaseHandler(Generic[Subject]):
         return await request.action.function(await self.initialize(machine, request.params), request.params)
 
     def format_response(self, reply: Reply) -> Reply:
-        """The last word on an answer, which is already masked and paged."""
+        """Adjust the reply, which is already masked and paged."""
         return reply
 
     def covers(self, host: Host, action: Action) -> bool:

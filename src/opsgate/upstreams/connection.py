@@ -52,7 +52,7 @@ class Connection:
         self._settled = asyncio.Event()
         self._wake = asyncio.Event()
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + START_SECONDS)
-        self._task = asyncio.create_task(self._live())
+        self._task = asyncio.create_task(self._run())
 
     def on_closed(self, callback: Callable[[Self], None]) -> None:
         self._task.add_done_callback(lambda _: callback(self))
@@ -64,7 +64,7 @@ class Connection:
                 await self._settled.wait()
 
     async def request(self, method: str, params: Json, tell: Progress, seconds: float) -> Json:
-        """Nothing is ever sent twice from here."""
+        """A request that fails is never repeated here."""
 
         async def report(progress: float, total: float | None, message: str | None) -> None:
             steps = f"{progress:g}/{total:g}" if total else "" if message else f"{progress:g}"
@@ -103,7 +103,7 @@ class Connection:
         kind = InvalidInput if error.code == t.INVALID_PARAMS else Failed
         return kind(f"{server} refused the call: {self._cause(error)}")
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         try:
             with self._scope:
                 async with AsyncExitStack() as stack:
@@ -127,7 +127,7 @@ class Connection:
         )
         if self._settings.url:
             return await stack.enter_async_context(connect(over_http(self._settings, self._responded)))
-        program = partial(over_stdio, self._settings, self._said, self._exited)
+        program = partial(over_stdio, self._settings, self._keep_stderr, self._exited)
         try:
             # Some old servers exit or hang at the new protocol's first message, while a new one refuses the old.
             return await stack.enter_async_context(connect(program(), mode="legacy"))
@@ -174,12 +174,12 @@ class Connection:
         return catalog
 
     async def _notice(self, message: object) -> None:
-        """An old server says by itself that a list has changed."""
+        """A server on the old protocol reports changed lists unasked."""
         if isinstance(message, _LIST_CHANGED):
             self._wake.set()
 
     async def _listen(self) -> None:
-        """A new one must be asked to."""
+        """A server on the new protocol reports changed lists only to a client that listens."""
         offers = self._client.server_capabilities
         changes = any(part and part.list_changed for part in (offers.tools, offers.prompts, offers.resources))
         while changes and self._client.protocol_version in MODERN_PROTOCOL_VERSIONS:
@@ -196,7 +196,7 @@ class Connection:
         if response.request.method == "POST":
             self._refusal = f"HTTP {response.status_code} {response.reason_phrase}" if response.is_error else ""
 
-    def _said(self, line: str) -> None:
+    def _keep_stderr(self, line: str) -> None:
         self._stderr.append(line)
         log.info("%s: %s", self._name, line)
 

@@ -44,7 +44,7 @@ class Proxy(SelfListed):
         self, server: str, action: str, listed: str, effect: Effect, description: str, schema: Json, send: Send
     ) -> None:
         super().__init__("upstream", description, scope="fleet")
-        self.name = listed  # the server's choice, so not held to the rules for a plugin's
+        self.name = listed  # the server chose it, so the rules for a plugin's names do not apply
         self.schema = schema
         self._send = send
 

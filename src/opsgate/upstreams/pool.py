@@ -50,7 +50,7 @@ class Upstream:
         )
 
     def start(self) -> "Connection":
-        """Unless it is running or starting already."""
+        """Start the server, unless it is running or starting already."""
         if self.connection is None or self.connection.state in ("stopped", "failed"):
             from opsgate.upstreams.connection import Connection  # the SDK takes a second to import
 
@@ -105,7 +105,7 @@ class UpstreamPool:
         return [upstream.state for upstream in self.by_prefix.values()]
 
     def start(self) -> None:
-        """Those that have never run. One that has is started again by its next call."""
+        """Start the servers that have never run. One that ran and stopped is started again by its next call."""
         for upstream in self.by_prefix.values():
             rested = time.monotonic() - upstream.last_started > RETRY_SECONDS
             if upstream.connection is None or (upstream.connection.state == "failed" and rested):

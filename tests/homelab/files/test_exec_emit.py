@@ -19,7 +19,7 @@ def test_locations(text, host, path):
     assert Location.parse(text) == Location(host, path)
 
 
-async def test_c10_only_the_exit_status_decides(box):
+async def test_only_the_exit_status_decides(box):
     ran = await box.ok("exec", "", command="echo out; echo err >&2", shell=True)
     assert (ran["exit_code"], ran["stdout"], ran["stderr"], ran["path"]) == (0, "out\n", "err\n", str(box.home))
     assert (await box.fails("exec", "failed", "", command="sh -c 'exit 3'"))["exit_code"] == 3

@@ -30,7 +30,7 @@ def tree(folder):
     }
 
 
-async def test_c26_a_write_is_planned_as_a_diff_keeps_the_mode_and_is_undone(box):
+async def test_a_write_is_planned_as_a_diff_keeps_the_mode_and_is_undone(box):
     path = box.put("run.sh", "echo old\n", 0o755)
     asked = await box.gateway.call("scout.write", target=box.at("run.sh"), content="echo new\n")
     assert asked.error.kind == "approval_required" and "-echo old\n+echo new" in asked.question.text

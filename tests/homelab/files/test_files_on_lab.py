@@ -28,7 +28,7 @@ def unit(lab, lab_folder):
 
 
 @pytest.mark.both_kinds
-async def test_c26_a_container_sees_the_new_text_of_a_bind_mounted_file(lab, lab_folder, ops):
+async def test_a_container_sees_the_new_text_of_a_bind_mounted_file(lab, lab_folder, ops):
     path, name = f"{lab_folder}/my app.conf", f"files-{uuid4().hex[:8]}"
     lab.sh(lab.one, f"echo old >'{path}'; chown ops:docker '{path}'; chmod 640 '{path}'")
     lab.sh(lab.one, f"docker run -d --init --name {name} -v '{path}:/conf:ro' {IMAGE} sleep 999")

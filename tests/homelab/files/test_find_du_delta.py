@@ -27,7 +27,7 @@ async def test_find_by_name_to_a_depth(box):
 
 
 @pytest.mark.parametrize("text", ['{"a": 1}', "null", "007", "-v", "a.*[b"])
-async def test_c30_grep_and_content_are_plain_text(here, text):
+async def test_grep_and_content_are_plain_text(here, text):
     await here.ok("write", "d/new", content=text)
     here.put("d/other", "7 None aab")
     assert (here.home / "d/new").read_text() == text
@@ -133,7 +133,7 @@ def patched(old, diff):
             result, at = result + lines[at:start], start
         else:
             assert line[0] == "+" or lines[at] == line[1:]
-            result += [line[1:]] * (line[0] != "-")
+            result += [] if line[0] == "-" else [line[1:]]
             at += line[0] != "+"
     return "".join(result + lines[at:])
 
