@@ -31,6 +31,7 @@ from opsgate.model.results import MASK, CommandOutput, HostResult, Page, Problem
 from opsgate.model.settings import LocalPath, Settings
 from opsgate.model.tasks import together
 from opsgate.model.times import Time, parse_time
+from opsgate.output.diffs import merge_text
 from opsgate.output.reply import Reply
 from opsgate.safety.roots import is_within
 from opsgate.tools.commands import CallerCommand, CommandInput
@@ -104,6 +105,7 @@ __all__ = [
     "file_diff",
     "flags",
     "is_within",
+    "merge_text",
     "parse_time",
     "read_yaml",
     "split_command",

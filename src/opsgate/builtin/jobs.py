@@ -78,7 +78,7 @@ async def get_job(call: Call, params: GetJobInput) -> JobState:
     await asyncio.wait([job.task], timeout=min(params.wait_seconds, call.context.limits.inline_seconds))
     state = JobState(**dict(_row(job)))
     if state.state in ("running", "cancelled"):
-        state.output = call.services.masker.text(job.output.decode(errors="replace"))[-SHOWN_OUTPUT:]
+        state.output = job.masker.text(job.output.decode(errors="replace"))[-SHOWN_OUTPUT:]
         return state
     reply = job.task.result()
     state.result, state.answer = reply.data, reply.markdown

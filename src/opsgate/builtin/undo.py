@@ -42,7 +42,7 @@ class ApplyUndoInput(Input):
 async def apply_undo(call: Call, params: ApplyUndoInput) -> Plan | list[Plan]:
     """Take a change back, by the `undo` id that it returned. Each works once.
 
-    If anything has changed since, this is a destroy, and its plan lists the later work that would go.
+    Later work is kept. Where it overlaps the change, this is a destroy, and its plan lists what would go.
     """
     state = call.services.state
     steps = await state.read(state.undos.steps, params.id, call.caller.owner)
@@ -51,6 +51,7 @@ async def apply_undo(call: Call, params: ApplyUndoInput) -> Plan | list[Plan]:
         raise NotFound(f"There is no undo {params.id}.", f"undo.list shows them. Each is kept for {days} days.")
     if all(step.used for step in steps):
         raise NotFound(f"The undo {params.id} has been used, and each works once.", "undo.list shows those left.")
+    call.guard.undoing = steps[0].action
     plans = await together(_plan(call, step) for step in steps if not step.used)
     return plans if len(steps) > 1 else plans[0]
 
@@ -61,8 +62,9 @@ async def _plan(call: Call, step: UndoStep) -> Plan:
     if model is None:
         raise Failed(f"No loaded plugin can apply a {step.kind} undo.", "Install or enable the plugin that made it.")
     undo, machine = model.model_validate_json(step.state), call.context.machine(step.host)
-    moved_on = await undo.fingerprint(machine) != step.after
+    now = await undo.fingerprint(machine)
     plan = await undo.plan(machine, step.after)
+    may_lose_work = step.after is None or (now != step.after and not plan.keeps_later_work)
 
     async def apply() -> Result | None:
         result = await plan.apply() if plan.apply else None
@@ -70,12 +72,12 @@ async def _plan(call: Call, step: UndoStep) -> Plan:
         return result
 
     since = f"Things have changed since {step.action}" if step.after else f"{step.action} was cut short"
-    warnings = [f"{since}, so undoing may lose later work."] if moved_on and plan.effects else []
+    warnings = [f"{since}, so undoing may lose later work."] if may_lose_work and plan.effects else []
     return replace(
         plan,
         apply=apply,
         host=step.host,
-        destroys=plan.destroys or moved_on,
+        destroys=plan.destroys or may_lose_work,
         warnings=[*warnings, *plan.warnings],
         locks=[*plan.locks, "undo"],
     )

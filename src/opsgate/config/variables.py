@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, SecretStr
 
 from opsgate.config.yamlfile import Document, Location
-from opsgate.output.masking import is_secret_name
+from opsgate.output.secrets.names import is_secret_name
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
 

@@ -1,6 +1,6 @@
 """`Context`: what a plugin sees of a call. The pipeline implements it."""
 
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Protocol, Self, TypeVar, runtime_checkable
 
@@ -75,6 +75,15 @@ class Context(Protocol):
 
     def mask(self, text: str) -> str:
         """Text as an answer would show it. Search and cut this, or a match or a cut may give a secret away."""
+
+    async def mask_file(self, text: str) -> str:
+        """As `mask`, for a whole file or log: off the event loop, and with every line kept in its place."""
+
+    async def secret_spans(self, text: str) -> list[tuple[int, int]]:
+        """The start and end of each stretch that `mask` would hide."""
+
+    def conceal(self, variables: Mapping[str, str]) -> None:
+        """Mask the secrets among these variables wherever they appear, for the rest of this call."""
 
     async def progress(self, message: str) -> None:
         """Tell whoever is waiting what happens now."""

@@ -36,6 +36,9 @@ class PathPolicy(Protocol):
     """The `path` rules that bind a call."""
 
     @property
+    def has_path_rules(self) -> bool: ...
+
+    @property
     def stems(self) -> set[str]:
         """Each rule's folders before its first wildcard."""
 
@@ -49,7 +52,7 @@ class Machine:
         self.name = link.host.name
         self.executor = link.executor
         self.paths: set[str] = set()
-        """Every path that `confine` has passed, for `path` rules. Add any others that the call touches."""
+        """Every path that `confine` has passed, for `path` rules. Add other real ones, or `touch` them."""
         self.link = link
         self._policy = policy
 
@@ -81,6 +84,12 @@ class Machine:
             raise refusal
         self.paths.add(real)
         return real
+
+    async def touch(self, *paths: str) -> None:
+        """Have `path` rules bind this call by paths that it affects, but that need not be inside the roots."""
+        if paths and self._policy.has_path_rules:
+            await self.roots()
+            self.paths.update(await files.real_paths(self, paths, strict=False))
 
     async def may_read(self, real_path: str) -> bool:
         """Whether a file met during a search may be shown. The path must hold no symlink."""

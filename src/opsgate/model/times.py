@@ -14,11 +14,12 @@ _SECONDS = {
     **dict.fromkeys(("w", "week", "weeks"), 604_800),
 }
 _SPAN = re.compile(r"([0-9]+) ?([a-z]+) ?")
+_CLOCK = re.compile("[0-9]?[0-9]:[0-9]{2}|[0-9]{2}:[0-9]{2}:[0-9]{2}")
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def parse_time(text: str, now: datetime | None = None) -> datetime:
-    """An age (`90m`, `1h30m`, `2 days ago`), `now`, `today`, `yesterday` or an ISO 8601 time, in UTC.
+    """An age (`90m`, `1h30m`, `2 days ago`), `now`, `today`, `yesterday`, the last `03:00`, or ISO 8601, in UTC.
 
     A time without a zone is in the gateway's own, so that it means one instant on every host.
     """
@@ -30,13 +31,19 @@ def parse_time(text: str, now: datetime | None = None) -> datetime:
             found = now
         elif words in ("today", "yesterday"):
             found = datetime.combine(now.astimezone().date() - timedelta(days=1 if words == "yesterday" else 0), time())
+        elif _CLOCK.fullmatch(words):
+            local = now.astimezone().replace(tzinfo=None)
+            found = datetime.combine(local.date(), time.fromisoformat(words.zfill(5)))
+            found -= timedelta(days=1 if found > local else 0)
         elif spans and not _SPAN.sub("", words):
             found = now - timedelta(seconds=sum(int(count) * _SECONDS[unit] for count, unit in spans))
         else:
             found = datetime.fromisoformat(text.strip().upper().replace(" UTC", "Z"))
         return max(found.astimezone(UTC), _EPOCH)
     except (KeyError, ValueError, OverflowError):
-        raise ValueError("must be an age such as 30m, 2h or 1d, or a time such as 2025-01-31T03:00:00Z") from None
+        raise ValueError(
+            "must be an age such as 30m, 2h or 1d, or a time such as 03:00 or 2025-01-31T03:00:00Z"
+        ) from None
 
 
 def _is_time(text: str) -> str:

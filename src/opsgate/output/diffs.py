@@ -1,4 +1,4 @@
-"""Unified diffs, in time that grows with the texts and not with their product."""
+"""Unified diffs and three-way merges, in time that grows with the texts and not with their product."""
 
 import re
 from bisect import bisect_left
@@ -15,7 +15,7 @@ Opcode = tuple[str, int, int, int, int]
 
 def unified(old_text: str, new_text: str, context_lines: int = 3) -> str:
     """The hunks, without the two lines that name the files."""
-    old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (old_text, new_text))
+    old, new = _lines(old_text), _lines(new_text)
     lines = []
     for hunk in _hunks(_changes(old, new), context_lines):
         before = min(context_lines, hunk[0][1])
@@ -29,6 +29,38 @@ def unified(old_text: str, new_text: str, context_lines: int = 3) -> str:
             at = old_end
         lines += [f" {line}" for line in old[at:end]]
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+
+
+def merge_text(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    """`base` with the changes of both sides, or None if they change the same lines, or a binary file.
+
+    Unlike in git, changes on neighbouring lines do not conflict.
+    """
+    if base in (ours, theirs) or ours == theirs:
+        return theirs if base == ours else ours
+    if any(map(is_binary, (base, ours, theirs))):
+        return None
+    old, *sides = (_lines(data.decode("latin-1")) for data in (base, ours, theirs))
+    edits = {(start, end, "".join(new[a:b])) for new in sides for _, start, end, a, b in _changes(old, new)}
+    parts, last = [], (-1, 0)
+    for start, end, text in sorted(edits):
+        if start < last[1] or (start, end) == last:
+            return None
+        parts += [*old[last[1] : start], text]
+        last = start, end
+    lines = [part for part in [*parts, *old[last[1] :]] if part]
+    if not all(line.endswith("\n") for line in lines[:-1]):  # a last line with no newline is no longer the last
+        return None
+    return "".join(lines).encode("latin-1")
+
+
+def is_binary(data: bytes) -> bool:
+    """By git's test."""
+    return b"\0" in data[:8000]
+
+
+def _lines(text: str) -> list[str]:
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
 def _changes(old: list[str], new: list[str]) -> Iterator[Opcode]:

@@ -6,7 +6,7 @@ import time
 from typing import Literal
 
 from opsgate.hosts.machine import Machine
-from opsgate.model.errors import ConnectionLost, OpsError, OutcomeUnknown, as_ops_error
+from opsgate.model.errors import ConnectionLost, OutcomeUnknown, as_ops_error
 from opsgate.model.results import HostResult, Outcome, Result
 from opsgate.model.tasks import together
 from opsgate.pipeline.call import Call
@@ -15,6 +15,7 @@ from opsgate.state.undo import UndoStep
 from opsgate.tools.plans import Plan, Undo
 
 log = logging.getLogger("opsgate")
+comparison_log = logging.getLogger("opsgate.compare")
 
 
 def outcome_of(plan: Plan, state: Literal["planned", "done", "unchanged"], result: Result | None) -> Outcome:
@@ -54,14 +55,20 @@ class Applier:
         if not plan.effects:
             return outcome_of(plan, "unchanged", plan.result)
         try:
-            return outcome_of(plan, "done", await self._apply(number, plan))
+            warnings: list[str] = []
+            outcome = outcome_of(plan, "done", await self._apply(number, plan, warnings))
         except Exception as raised:
             error = as_ops_error(raised)
             if isinstance(error.result, HostResult) and not error.result.host:
                 error.result.host = plan.host
             return Outcome(host=plan.host, outcome="failed", result=error.result, error=error.problem())
+        differences = await _differences(plan)
+        for difference in differences:
+            comparison_log.warning("%s", self._call.masker.text(difference))
+        outcome.warnings += [*warnings, *differences]
+        return outcome
 
-    async def _apply(self, number: int, plan: Plan) -> Result | None:
+    async def _apply(self, number: int, plan: Plan, warnings: list[str]) -> Result | None:
         if plan.undo is None:
             return await _apply_once(plan)
         machine = self._call.context.machine(plan.host or "local")
@@ -77,7 +84,10 @@ class Applier:
             if await self._record_end(step, undo, machine) == before:
                 await self._forget(step)
             raise
-        await self._record_end(step, undo, machine)
+        if await self._record_end(step, undo, machine) is None:
+            warnings.append(
+                "The change was made, but how it left things could not be recorded. Its undo will ask first."
+            )
         return result
 
     def _undo_step(self, number: int, plan: Plan, undo: Undo, machine: Machine) -> UndoStep:
@@ -92,7 +102,7 @@ class Applier:
             caller=call.caller.name,
             action=call.entry.action,
             host=machine.name,
-            summary=call.services.masker.text(plan.effects[0])[:200] + more,
+            summary=call.masker.text(plan.effects[0])[:200] + more,
             kind=undo.kind,
             state=undo.model_dump_json(),
         )
@@ -121,9 +131,17 @@ class Applier:
                 step.after = await undo.fingerprint(machine)
             finally:
                 await self._state.write(self._state.undos.save, step)
-        except OpsError as error:
-            log.warning("no fingerprint for undo %s: %s", step.id, error.message)
+        except Exception as error:
+            log.warning("no fingerprint for undo %s: %s", step.id, as_ops_error(error).message)
         return step.after
+
+
+async def _differences(plan: Plan) -> list[str]:
+    try:
+        found = await plan.compare() if plan.compare else []
+    except Exception as error:
+        return [f"The change was made, but could not be compared with its plan: {as_ops_error(error).message}"]
+    return [f"Not as planned: {difference}" for difference in found]
 
 
 async def _apply_once(plan: Plan) -> Result | None:

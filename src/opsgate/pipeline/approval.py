@@ -46,7 +46,7 @@ async def require_approval(
         if answer == "standing" or not spend or await state.write(state.approvals.spend, approval):
             return
     who = "" if call.caller == LOCAL else f" (asked for by {call.caller.name})"
-    text = f"{request.action.full_name}{_short_arguments(request, call.services.masker)}{who}\n{describe()}"
+    text = f"{request.action.full_name}{_short_arguments(request, call.masker)}{who}\n{describe()}"
     question = await state.write(state.approvals.ask, key, call.caller.name, text)
     call.entry.approval = question.id
     raise Waiting(question, call, plan)

@@ -62,11 +62,12 @@ class Call:
         self.as_json = False
         self.media: list[dict[str, Any]] = []
         """Images and the like, from the replies that this call passes on."""
-        self.job = Job(caller.name, progress)
+        self.masker = services.masker.copy()
+        self.job = Job(caller.name, progress, self.masker)
         self.entry = AuditEntry(caller.name, "")
         self.guard = Guard(services.registry.policies(caller))
         self.context = CallContext(
-            services.config, services.links, services.masker, services.state.undos, self.guard, self.job
+            services.config, services.links, self.masker, services.state.undos, self.guard, self.job
         )
 
 

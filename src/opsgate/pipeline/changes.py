@@ -106,6 +106,7 @@ class ChangeStages:
             own = context.machine(plan.host) if plan.host else None
             for machine in (own, *others):
                 verdicts.append(guard.verdict(_effect(plan), machine, plan.command))
+                verdicts.append(guard.verdict_on_kin(_effect(plan), machine, plan.acts_as))
                 if plan.side_command:
                     verdicts.append(guard.verdict("destroy", machine, plan.side_command, side=True))
                 if "deny" in verdicts:
@@ -119,7 +120,7 @@ class ChangeStages:
 
     def _describe(self, proposal: Proposal) -> str:
         """The plans as a person reads them."""
-        masker = self.call.services.masker
+        masker = self.call.masker
         lines = []
         for plan in proposal.pending:
             way_back = "can be undone" if plan.undo else "cannot be undone"

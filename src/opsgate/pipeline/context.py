@@ -1,7 +1,8 @@
 """The `Context` that actions get. Its methods are described in `hosts/context.py`."""
 
+import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from opsgate.config.load import Config
@@ -106,6 +107,15 @@ class CallContext(Context):
 
     def mask(self, text: str) -> str:
         return self._masker.text(text)
+
+    async def mask_file(self, text: str) -> str:
+        return await asyncio.to_thread(self._masker.file, text)
+
+    async def secret_spans(self, text: str) -> list[tuple[int, int]]:
+        return await asyncio.to_thread(self._masker.spans, text)
+
+    def conceal(self, variables: Mapping[str, str]) -> None:
+        self._masker.learn(variables)
 
     async def progress(self, message: str) -> None:
         self._job.record(f"{message}\n".encode(errors="replace"))

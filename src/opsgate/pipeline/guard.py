@@ -1,7 +1,9 @@
 """`Guard`: what policy says about one call."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import product
 
 from opsgate.hosts.machine import Machine
 from opsgate.model.errors import Denied
@@ -16,6 +18,12 @@ class Guard:
         self.action = ""
         """Its full name. This and `effect` are set once the call's input is valid."""
         self.effect: Effect = "read"
+        self.undoing: str | None = None
+        """The action whose change this call takes back."""
+
+    @cached_property
+    def has_path_rules(self) -> bool:
+        return any(rule.path is not None for policy in self._policies for rule in policy.rules)
 
     @cached_property
     def stems(self) -> set[str]:
@@ -25,8 +33,21 @@ class Guard:
         self, effect: Effect, machine: Machine | None, command: Sequence[str] | None = None, *, side: bool = False
     ) -> Verdict:
         """The strictest answer over every policy, and every path that the call used on that host."""
-        paths: Iterable[str | None] = machine.paths if machine and machine.paths else [None]
-        return strictest(self._decide(effect, machine, path, command, side) for path in paths)
+        return strictest(self._decide(effect, machine, path, command, side) for path in self._paths(machine))
+
+    def verdict_on_kin(self, effect: Effect, machine: Machine | None, acts_as: Sequence[str]) -> Verdict:
+        """What the rules of other actions say about a plan that does as they do. Defaults play no part.
+
+        An undo is bound by rules on its change's whole tool or group, and by `path` rules on that action itself.
+        """
+        names = [*acts_as, f"{self.undoing.rpartition('.')[0]}.undo"] if self.undoing else acts_as
+        verdicts = []
+        for policy, path in product(self._policies, self._paths(machine)):
+            rules = [policy.first_rule(_facts(name, effect, machine, path)) for name in names]
+            verdicts += [rule.do for rule in rules if rule]
+            if self.undoing and (rule := policy.first_rule(_facts(self.undoing, effect, machine, path))) and rule.path:
+                verdicts.append(rule.do)
+        return strictest(verdicts)
 
     def allows_path(self, machine: Machine, path: str) -> bool:
         """Whether a read may show a path that it came across. One that needs asking about needs the read to ask."""
@@ -47,6 +68,14 @@ class Guard:
     def _decide(
         self, effect: Effect, machine: Machine | None, path: str | None, command: Sequence[str] | None, side: bool
     ) -> Verdict:
-        host, stems = (machine.host, machine.link.real_stems) if machine else (None, {})
-        facts = Facts(self.action, effect, host, path, command, side, stems)
+        facts = replace(_facts(self.action, effect, machine, path), command=command, is_side_command=side)
         return strictest(policy.decide(facts) for policy in self._policies)
+
+    def _paths(self, machine: Machine | None) -> Iterable[str | None]:
+        return machine.paths if machine and machine.paths and self.has_path_rules else [None]
+
+
+def _facts(action: str, effect: Effect, machine: Machine | None, path: str | None) -> Facts:
+    if machine is None:
+        return Facts(action, effect, path=path)
+    return Facts(action, effect, machine.host, path, real_stems=machine.link.real_stems)

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
+from opsgate.output.masking import Masker
 from opsgate.output.reply import Reply
 from opsgate.state.database import new_id
 
@@ -19,13 +20,14 @@ Progress = Callable[[str], Awaitable[None]]
 class Job:
     task: asyncio.Task[Reply]
 
-    def __init__(self, caller: str, progress: Progress | None) -> None:
+    def __init__(self, caller: str, progress: Progress | None, masker: Masker) -> None:
         self.id = new_id("j")
         self.caller = caller
         self.action = ""
         self.started = time.time()
         self.ended: float | None = None
         self.progress = progress
+        self.masker = masker
         self.output = bytearray()
         """The end of what it has reported so far, not yet masked."""
         self.applying = False

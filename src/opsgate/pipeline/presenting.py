@@ -1,5 +1,6 @@
 """Making a reply fit to be shown: masked, paged, and cut if it is still too large."""
 
+import asyncio
 from dataclasses import replace
 
 from opsgate.model.errors import OpsError
@@ -12,7 +13,7 @@ from opsgate.state.database import new_id
 
 
 async def present(reply: Reply, call: Call, window: Window) -> Reply:
-    masker, page_bytes = call.services.masker, window.page_bytes
+    masker, page_bytes = call.masker, window.page_bytes
     error = masker.value(reply.error)
     if error:
         error = replace(window, page_bytes=page_bytes // 2).shrink(error) or error
@@ -22,7 +23,7 @@ async def present(reply: Reply, call: Call, window: Window) -> Reply:
         return reply
     beside_result = _size(replace(reply, result=None))
     window = replace(window, page_bytes=max(page_bytes - beside_result, page_bytes // 2))
-    whole = window.show(reply.result, masker)
+    whole = await asyncio.to_thread(window.show, reply.result, masker)
     reply = replace(reply, result=whole)
     if _size(reply) > page_bytes and (cut := window.shrink(whole)):
         return replace(reply, result=cut, notes=[*reply.notes, await _keep_whole(whole, call)])

@@ -79,7 +79,7 @@ class Stages:
         action, params = request.action, request.params
         call.entry.action = call.job.action = call.guard.action = action.full_name
         call.entry.effect = call.guard.effect = action.effect
-        call.entry.arguments = audited_arguments(request, call.services.masker)
+        call.entry.arguments = audited_arguments(request, call.masker)
         self._check_access(request)
         if action.effect != "read":
             return await ChangeStages(handler, request, call).run()
@@ -137,7 +137,7 @@ class Stages:
         if strictest(verdicts) == "ask":
             places = {machine.name: sorted(machine.paths) for machine in machines}
             lines = [" ".join(["Read", *map(repr, paths), "on", host]) for host, paths in places.items()]
-            text = "\n".join(lines) or printable(call.services.masker.text(description, narrow=True))
+            text = "\n".join(lines) or printable(call.masker.text(description, narrow=True))
             await require_approval(request, call, places, lambda: text, None, spend=True)
 
     def _help(self, handler: BaseHandler[Any]) -> Reply:

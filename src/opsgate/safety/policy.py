@@ -105,7 +105,11 @@ class Policy(Settings):
     rules: list[Rule] = Field(default_factory=list, description="Exceptions; the first that matches wins")
 
     def decide(self, facts: Facts) -> Verdict:
-        return next((rule.do for rule in self.rules if rule.fits(facts)), self._default(facts.effect))
+        rule = self.first_rule(facts)
+        return rule.do if rule else self._default(facts.effect)
+
+    def first_rule(self, facts: Facts) -> Rule | None:
+        return next((rule for rule in self.rules if rule.fits(facts)), None)
 
     def denies_outright(self, action: str, effect: Effect, host: Host | None = None) -> bool:
         """Whether the answer is deny whatever the path, the command and (unless it is given) the host."""

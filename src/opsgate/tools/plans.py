@@ -37,12 +37,20 @@ class Plan:
     """What is known before applying. It is the answer to a dry run, and when there is nothing to do."""
     host: str = ""
     """Filled in by the pipeline, except in actions with `scope="fleet"`."""
+    compare: Callable[[], Awaitable[Sequence[str]]] | None = None
+    """Runs after `apply`, and gives a sentence for each way in which what happened differs from `effects`."""
+    acts_as: Sequence[str] = ()
+    """The full names of other actions that do the same. Their ask and deny rules bind this plan too."""
+    keeps_later_work: bool = False
+    """For an undo: it has looked at what was done since, keeps what it can, and sets `destroys` if any would go."""
+    question_diff: str | None = None
+    """Shown to the approver in place of `diff`, and not masked again. `FileChange` sets it."""
 
     def __post_init__(self) -> None:
         if self.effects and self.apply is None:
             raise TypeError("a plan with effects needs `apply`")
-        if any(isinstance(value, str) for value in (self.effects, self.basis, self.locks, self.warnings)):
-            raise TypeError("effects, basis, locks and warnings are lists of strings")
+        if any(isinstance(value, str) for value in (self.effects, self.basis, self.locks, self.warnings, self.acts_as)):
+            raise TypeError("effects, basis, locks, warnings and acts_as are lists of strings")
 
 
 class Undo(BaseModel):
@@ -65,5 +73,5 @@ class Undo(BaseModel):
         """The plan that goes back, listing any later work that it would lose.
 
         `after` is the fingerprint taken when the change ended, or None if it never did. If that no longer
-        fits, the pipeline makes this plan `destroy`.
+        fits, the pipeline makes this plan `destroy`, unless it sets `keeps_later_work`.
         """
