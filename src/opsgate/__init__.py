@@ -35,7 +35,8 @@ from opsgate.output.diffs import merge_text
 from opsgate.output.reply import Reply
 from opsgate.safety.roots import is_within
 from opsgate.tools.commands import CallerCommand, CommandInput
-from opsgate.tools.file_changes import FileChange, FileStep, FilesUndo, file_diff
+from opsgate.tools.file_changes import FileChange, FileStep, FilesUndo
+from opsgate.tools.file_diffs import file_diff
 from opsgate.tools.handler import Action, BaseHandler
 from opsgate.tools.plans import Plan, Undo
 from opsgate.tools.plugins import Check, Plugin

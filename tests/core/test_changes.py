@@ -75,8 +75,8 @@ async def test_one_approval_lets_one_of_two_racing_calls_through(notes, home):
 
 async def test_a_mask_cannot_hide_part_of_a_command_from_the_person(notes):
     reply = await notes.call("scout.exec", command="true\nPASSWORD=hunter22; rm -rf data\x1b[2K", shell=True)
-    assert "rm -rf data" in reply.question.text
-    assert "hunter22" not in reply.question.text and "\x1b" not in reply.question.text
+    assert "PASSWORD=hunter22; rm -rf data" in reply.question.text.splitlines()[-1]
+    assert "\x1b" not in reply.question.text and "hunter22" not in reply.text
 
 
 async def test_undo_works_once_from_another_gateway(make_notes, note):

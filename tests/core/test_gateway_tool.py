@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from opsgate.output.masking import Masker
 from opsgate.pipeline.jobs import Job, Jobs
 from opsgate.safety.policy import Caller
 
@@ -108,11 +109,31 @@ async def test_audit_rows_hold_no_secret_and_no_file_content(notes, note):
 async def test_old_audit_rows_and_undos_go(make_notes, note):
     gateway = make_notes({"limits": {"audit_days": 1, "undo_days": 1}})
     undo = (await gateway.ok("notes.note.append", path=str(note), content="x"))["undo"]
+    await gateway.ok("notes.count")
+    database = gateway.gateway.state.database
     for table in ("audit", "undo"):
-        gateway.gateway.state.database.run(f"UPDATE {table} SET at = ?", time.time() - 86500)
+        database.run(f"UPDATE {table} SET at = ?", time.time() - 3 * 86400)
+    database.run("UPDATE audit SET at = ? WHERE action = 'notes.count'", time.time() - 86500)
     later = make_notes({"limits": {"audit_days": 1, "undo_days": 1}})
     await later.fails("gateway.undo.apply", "not_found", id=undo)
-    assert [row["action"] for row in (await later.ok("gateway.audit"))["items"]] == ["gateway.undo.apply"]
+    assert [row["action"] for row in (await later.ok("gateway.audit"))["items"]] == [
+        "gateway.undo.apply",
+        "notes.count",
+    ]
+    newer = (await later.ok("notes.note.append", path=str(note), content="y"))["undo"]
+    assert [row["id"] for row in database.run("SELECT id FROM undo")] == [newer]
+
+
+async def test_a_clock_that_is_far_ahead_erases_nothing(make_notes, note, monkeypatch):
+    undo = (await make_notes().ok("notes.note.append", path=str(note), content="x"))["undo"]
+    now = time.time
+    with monkeypatch.context() as patched:
+        patched.setattr(time, "time", lambda: now() + 400 * 86400)
+        for content in "yz":
+            await make_notes().ok("notes.note.append", path=str(note), content=content)
+    later = make_notes()
+    assert undo in [row["id"] for row in (await later.ok("gateway.undo.list"))["items"]]
+    assert undo in [row["undo"] for row in (await later.ok("gateway.audit"))["items"]]
 
 
 async def test_metrics(notes):
@@ -158,7 +179,7 @@ async def test_a_busy_caller_does_not_push_out_anothers_outputs(notes):
 async def test_a_busy_caller_does_not_push_out_anothers_jobs():
     jobs = Jobs()
     for caller in ["ann", *["bob"] * 110]:
-        job, go = Job(caller, None), asyncio.Event()
+        job, go = Job(caller, None, Masker()), asyncio.Event()
         await jobs.run(job, go.wait(), 0)
         go.set()
         await job.task

@@ -1,8 +1,12 @@
 import json
+import sysconfig
+from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import AnyUrl
 
 from opsgate.output.masking import Masker
 
@@ -166,10 +170,122 @@ def test_only_the_secret_goes(text, masked):
         "http://localhost:8080/a/b@c",
         'tiktoken = "^0.5"',
         '"next-auth": "4.24.5",',
+        "token_normalize_func=lambda x: x",
+        "    get_token=lambda x: x,",
+        "meta[LANG_KEY] = value",
+        "      id-token: write",
+        "permissions: {id-token: write, contents: read}",
+        "password = getpass.getpass('Password: ')",
+        'log.debug("token=%s", token)',
+        "config.yaml:3: http.tokens[0].token: needs at least 16 characters",
+        "config.yaml:3: http.tokens[0].token: the variable NOPE is not set",
+        "config.yaml:3: token: unknown key.",
+        "  auth:\n    image: authelia\n",
+        "password:\nuser: app",
+        "    if not password:\n        raise Missing\n",
     ],
 )
 def test_harmless_text_stays(text):
     assert mask.text(text) == text
+
+
+KEY_LINES = ["MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQZq" + "Zq" * 6] * 3 + ["Zq9x=="]
+KEY = ["-----BEGIN PRIVATE KEY-----", *KEY_LINES, "-----END PRIVATE KEY-----"]
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ('- "DB_PASSWORD=ab&cd"', '- "DB_PASSWORD=[masked]"'),
+        ("- 'DB_PASSWORD=ab \"c\" d'", "- 'DB_PASSWORD=[masked]'"),
+        ('Environment="DB_PASSWORD=two words" "A=b"', 'Environment="DB_PASSWORD=[masked]" "A=b"'),
+        ('["DB_PASSWORD=a\\"b c","A=b"]', '["DB_PASSWORD=[masked]","A=b"]'),
+        ("run -e DB_PASSWORD=ab&cd app && ls", "run -e DB_PASSWORD=[masked] app && ls"),
+        ("login password=ab&cd failed", "login password=[masked] failed"),
+        ("db:\n  password:\n    two words\n  user: app", "db:\n  password:\n    [masked]\n  user: app"),
+        ("password:\r\n  one\r\n  two\r\nuser: app", "password:\r\n  [masked]\r\nuser: app"),
+        ('{\n  "password":\n    "a: b",\n}', '{\n  "password":\n    "[masked]",\n}'),
+        ("postgres://u:ab/c!d@db", "postgres://u:[masked]@db"),
+        ("postgres://u:12/c#d@db/app", "postgres://u:[masked]@db/app"),
+        ("\x1b[3mpassword\x1b[0m\x1b[2m=\x1b[0mtr0ub4dor-x", "\x1b[3mpassword\x1b[0m\x1b[2m=\x1b[0m[masked]"),
+        ("config\x1b[1mured-val\x1b[0mue.", "[masked]."),
+    ],
+)
+def test_a_secret_is_masked_whole(text, masked):
+    assert mask.text(text) == masked == mask.text(masked)
+
+
+@pytest.mark.parametrize("prefix", ["2026-01-31T03:00:00Z {}", "app-1  | {}", '{{"log":"{}\\n","stream":"stdout"}}'])
+@pytest.mark.parametrize("part", [slice(None), slice(2, None), slice(None, 3)], ids=["whole", "end", "start"])
+def test_a_private_key_in_a_log_is_masked(prefix, part):
+    log = "\n".join(prefix.format(line) for line in ["before", *KEY[part], "all went well."])
+    masked = mask.text(log)
+    assert "Zq" not in masked and "before" in masked and "all went well." in masked
+
+
+@given(st.lists(st.sampled_from([*SECRET_FORMS, *MORE_FORMS, "\n".join(KEY), "plain"]), max_size=8))
+def test_a_masked_file_keeps_its_lines_and_needs_no_more_masking(forms):
+    text = "\n".join(form.format("Zq9x7Lm2Pv4Rt8Ks") for form in forms)
+    masked = mask.file(text)
+    assert "Zq" not in masked and masked.count("\n") == text.count("\n")
+
+
+def test_a_call_learns_values_and_keeps_them_to_itself():
+    own = mask.copy()
+    own.learn({"TV_API_KEY": "a b$c/defg", "DB_URL": "postgres://app:in-the-url@db/app", "HOST": "example.org"})
+    text = "a b$c/defg a%20b%24c%2Fdefg a b$$c/defg in-the-url example.org"
+    assert own.text(text) == "[masked] [masked] [masked] [masked] example.org"
+    assert mask.text(text) == text
+
+
+def test_a_known_secret_is_masked_in_any_kind_of_value():
+    @dataclass
+    class Login:
+        word: str
+
+    secret = "configured-value"
+    value = [AnyUrl(f"https://example.org/{secret}"), {secret}, Login(secret), {secret: 1, f"{secret} ": 2}]
+    value += [Path(secret), secret.encode(), frozenset([secret]), {"deep": [{(secret,)}]}]
+    masked = mask.value(value)
+    assert secret not in repr(masked) and list(masked[3].values()) == [1, 2]
+    assert mask.value([{"plain"}, Login("plain")]) == [{"plain"}, Login("plain")]
+
+
+PROGRAM = """import os
+
+def login(user, passwd, auth):
+    passwd = passwd + "anonymous@"
+    headers = {"Authorization": auth,}
+    {}
+    return passwd
+"""
+
+
+@pytest.mark.parametrize(
+    "line",
+    ['password = "Zq9x"', "API_KEY = 'zqzq'", "connect('host=db password=Zq9x')", "# DB_PASSWORD=Zq9x", "token = Zq9x"],
+)
+def test_source_code_keeps_its_expressions_and_loses_its_literal_secrets(line):
+    masked = mask.text(PROGRAM.replace("{}\n", f"{line}\n"))
+    assert "zq" not in masked.lower() and masked.count("[masked]") == 1
+
+
+def test_a_line_of_source_code_stays_readable_once_its_file_has_been_seen():
+    own, line = mask.copy(), '+    passwd = passwd + "anonymous@"'
+    assert own.text(line) != line
+    own.file(PROGRAM)
+    assert own.text(line) == line
+
+
+def test_the_standard_library_comes_through_unchanged():
+    """But for its sample passwords, and two tables of strings with a secret's name as a key."""
+    root, masked = Path(sysconfig.get_path("stdlib")), set()
+    for path in root.rglob("*.py"):
+        if not {"site-packages", "test", "tests", "idle_test"} & set(path.relative_to(root).parts):
+            text = path.read_text(errors="replace")
+            masked |= {(path.name, text[start:end]) for start, end in mask.spans(text)}
+    samples = {("register.py", "sekrit"), ("request.py", "geheim$parole")}
+    assert {found for found in masked - samples if found[0] not in ("_compat_pickle.py", "topics.py")} == set()
 
 
 def test_structures():
@@ -205,6 +321,13 @@ def test_a_narrow_mask_never_covers_shell_syntax(noise, form):
         "key ",
         "token: true ",
         "token: |\n",
+        "f({token:e.token});",
+        "token={{a",
+        "password:\n ",
+        '"TOKEN=a\\',
+        "\x1b[0mtoken",
+        "x -----END PRIVATE KEY-----\n",
+        "def f(a):\n return token = a.b(",
         "mysql curl - --a <a>:aa$2a$ ",
     ],
 )

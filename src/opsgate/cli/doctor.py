@@ -1,6 +1,7 @@
 import asyncio
 import os
 import sys
+from functools import partial
 
 import click
 
@@ -82,12 +83,17 @@ def _idle_rules(gateway: Gateway) -> list[Check]:
     for upstream in gateway.upstreams.by_prefix.values() if gateway.upstreams else ():
         actions += [upstream.resources.action.full_name, upstream.prompts.action.full_name]
     hosts = [*gateway.config.inventory.all, gateway.config.inventory.get("local")]
-    return [
-        Check(name=f"rule {rule.match}", status="warning", detail=f"it matches no {what}", fix="Check its spelling.")
-        for rule in gateway.config.file.policy.rules
-        for what, used in (("action", any(map(rule.names, actions))), ("host", any(map(rule.covers, hosts))))
-        if not used
-    ]
+    checks = []
+    for rule in gateway.config.file.policy.rules:
+        warning = partial(Check, name=f"rule {rule.match}", status="warning")
+        if rule.blank_key:
+            result = ", so it matches nothing" if rule.do == "allow" else ""
+            checks.append(warning(detail=f"its `{rule.blank_key}` is blank{result}", fix="Fill that in, or remove it."))
+            continue
+        for what, used in (("action", any(map(rule.names, actions))), ("host", any(map(rule.covers, hosts)))):
+            if not used:
+                checks.append(warning(detail=f"it matches no {what}", fix="Check its spelling."))
+    return checks
 
 
 async def _upstream_checks(gateway: Gateway) -> list[Check]:

@@ -16,7 +16,7 @@ class Link:
     default_roots: Sequence[str] = ("~",)
     """For a host that lists none."""
     private_paths: Sequence[str] = ()
-    """The gateway's own files there."""
+    """The gateway's own files, which are protected if this is its machine."""
     roots: Roots | None = None
     real_stems: dict[str, str] = field(default_factory=dict)
     """Where the fixed folders of each `path` rule really are."""

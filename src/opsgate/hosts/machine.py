@@ -10,6 +10,7 @@ from opsgate.hosts import files, replacing
 from opsgate.hosts.context import Context
 from opsgate.hosts.executor import MAX_OUTPUT, Command, Completed, Executor, Feed, Sink
 from opsgate.hosts.link import Link
+from opsgate.hosts.paths import has_gateways_files, places, real_paths, trace
 from opsgate.model.errors import CommandFailed, Denied, Failed, MissingProgram, NotFound, TimedOut
 from opsgate.model.host import Host
 from opsgate.safety.roots import Roots
@@ -72,16 +73,25 @@ class Machine:
         a path that ends in a symlink means the link itself.
         """
         roots = await self.roots()
-        if not self.host.is_local or sudo:  # under sudo, $HOME is root's
-            start = roots.home if path.startswith("~") or not self.host.is_local else posixpath.abspath(".")
-            path = posixpath.join(start, "" if path == "~" else path.removeprefix("~/"))
+        path = await self._anchored(path, sudo)
         folder, name = posixpath.split(path.rstrip("/"))
         if follow or name in ("", ".", "..", "~"):
             folder, name = path, ""
-        [real] = await files.real_paths(self, [folder or "."], sudo=sudo)
-        real = posixpath.join(real, name) if name else real
+        found = await trace(self, folder or ".", sudo)
+        real = posixpath.join(found.real, name) if name else found.real
+        roots.protect_targets(found.secret_targets)
+        for alias in found.aliases:
+            if refusal := roots.secret_refusal(posixpath.join(alias, name) if name else alias):
+                raise refusal
         if refusal := roots.refusal(real, read_only=read_only):
             raise refusal
+        self.paths.add(real)
+        return real
+
+    async def resolve(self, path: str) -> str:
+        """The real path, with no check of the roots, as for a command's folder. `path` rules bind the call by it."""
+        await self.roots()
+        [real] = await real_paths(self, [path])
         self.paths.add(real)
         return real
 
@@ -89,7 +99,7 @@ class Machine:
         """Have `path` rules bind this call by paths that it affects, but that need not be inside the roots."""
         if paths and self._policy.has_path_rules:
             await self.roots()
-            self.paths.update(await files.real_paths(self, paths, strict=False))
+            self.paths.update(await real_paths(self, paths))
 
     async def may_read(self, real_path: str) -> bool:
         """Whether a file met during a search may be shown. The path must hold no symlink."""
@@ -101,7 +111,7 @@ class Machine:
         if self.link.roots is None:
             self.link.roots = await self._resolve_roots()
         if stems := sorted(self._policy.stems - self.link.real_stems.keys()):
-            self.link.real_stems |= zip(stems, await files.real_paths(self, stems, strict=False), strict=True)
+            self.link.real_stems |= zip(stems, await real_paths(self, stems), strict=True)
         return self.link.roots
 
     @property
@@ -126,19 +136,30 @@ class Machine:
             self.link.kept[make] = make(self.host, self.executor)
         return cast(T, self.link.kept[make])
 
+    async def _anchored(self, path: str, sudo: bool) -> str:
+        """An absolute path wherever a script will resolve it. Under sudo, $HOME is root's."""
+        home = (await self.roots()).home
+        if self.host.is_local and not sudo:
+            return path
+        start = home if path.startswith("~") or not self.host.is_local else posixpath.abspath(".")
+        return posixpath.join(start, "" if path == "~" else path.removeprefix("~/"))
+
     async def _resolve_roots(self) -> Roots:
         host = self.host
         roots = [*self.link.default_roots, *host.default_roots()] if host.roots is None else host.roots
         default_read_roots = [] if host.is_local else ["/"]
         read_roots = default_read_roots if host.read_roots is None else host.read_roots
         paths = ["~", *roots, *read_roots, *self.link.private_paths]
-        real = dict(zip(paths, await files.real_paths(self, paths, strict=False), strict=True))
+        found = dict(zip(paths, await places(self, paths), strict=True))
+        real = {path: place.real for path, place in found.items()}
+        present = [path for path in self.link.private_paths if found[path].exists]
+        is_own_machine = host.is_local or (bool(present) and await has_gateways_files(self, present))
         return Roots(
             host=self.name,
             home=real["~"],
             roots=list(dict.fromkeys(real[path] for path in roots)),
             read_roots=[real[path] for path in read_roots],
-            private=[real[path] for path in self.link.private_paths],
+            private=[real[path] for path in self.link.private_paths] if is_own_machine else [],
         )
 
     async def _run(self, argv: Sequence[str], shown: str, options: RunOptions) -> Completed:

@@ -2,6 +2,7 @@
 
 import hashlib
 import stat
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from opsgate.hosts.executor import Completed, Feed
@@ -101,6 +102,29 @@ was=$(state "$path") || exit
 """
     + _STAGE_AND_SWAP
 )
+
+
+# Arguments: pairs of what is needed and a path. It prints the first path for which the user lacks that.
+_RIGHTS = r"""
+while [ $# -gt 0 ]; do
+  case $1 in
+    folder) d=${2%/*}; until [ -e "${d:-/}" ]; do d=${d%/*}; done; [ -w "${d:-/}" ] ;;
+    content) [ -w "$2" ] || [ -O "$2" ] ;;
+    mode) [ -O "$2" ] || [ "$(id -u)" = 0 ] ;;
+  esac || { printf %s "$2"; exit; }
+  shift 2
+done
+"""
+
+
+async def check_rights(machine: "Machine", steps: Sequence[tuple[FileState, FileState]]) -> None:
+    """Raise now what `become` would, without sudo, for lack of rights."""
+    needs = []
+    for now, goal in steps:
+        need = "folder" if now.type != goal.type or now.is_link else "content" if now.mode == goal.mode else "mode"
+        needs += [need, now.path]
+    if barred := (await machine.shell(_RIGHTS, *needs)).text:
+        raise forbidden(machine, f"change {barred}")
 
 
 async def write_file(machine: "Machine", path: str, data: bytes, sudo: bool) -> None:

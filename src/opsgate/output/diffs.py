@@ -1,7 +1,7 @@
 """Unified diffs and three-way merges, in time that grows with the texts and not with their product."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
@@ -11,6 +11,8 @@ MAX_COMPARISONS = 10_000
 """difflib takes quadratic time or worse. A changed stretch that would need more is shown as removed and added whole."""
 
 Opcode = tuple[str, int, int, int, int]
+Edit = tuple[int, int, str]
+"""The lines from and to which it replaces, and with what."""
 
 
 def unified(old_text: str, new_text: str, context_lines: int = 3) -> str:
@@ -31,27 +33,41 @@ def unified(old_text: str, new_text: str, context_lines: int = 3) -> str:
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
 
-def merge_text(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+def merge_text(base: bytes, ours: bytes, theirs: bytes, *, prefer_ours: bool = False) -> bytes | None:
     """`base` with the changes of both sides, or None if they change the same lines, or a binary file.
 
-    Unlike in git, changes on neighbouring lines do not conflict.
+    Unlike in git, changes on neighbouring lines do not conflict. `prefer_ours` drops those of theirs that do.
     """
     if base in (ours, theirs) or ours == theirs:
         return theirs if base == ours else ours
     if any(map(is_binary, (base, ours, theirs))):
         return None
     old, *sides = (_lines(data.decode("latin-1")) for data in (base, ours, theirs))
-    edits = {(start, end, "".join(new[a:b])) for new in sides for _, start, end, a, b in _changes(old, new)}
-    parts, last = [], (-1, 0)
-    for start, end, text in sorted(edits):
-        if start < last[1] or (start, end) == last:
-            return None
-        parts += [*old[last[1] : start], text]
-        last = start, end
-    lines = [part for part in [*parts, *old[last[1] :]] if part]
+    our_edits, their_edits = (
+        [(start, end, "".join(new[a:b])) for _, start, end, a, b in _changes(old, new)] for new in sides
+    )
+    kept = [edit for edit in their_edits if not _conflicts(edit, our_edits)]
+    if len(kept) < len(their_edits) and not prefer_ours:
+        return None
+    parts, done = [], 0
+    for start, end, text in sorted({*our_edits, *kept}):
+        parts += [*old[done:start], text]
+        done = end
+    lines = [part for part in [*parts, *old[done:]] if part]
     if not all(line.endswith("\n") for line in lines[:-1]):  # a last line with no newline is no longer the last
         return None
     return "".join(lines).encode("latin-1")
+
+
+def _conflicts(edit: Edit, others: list[Edit]) -> bool:
+    """`others` are in order and apart."""
+    start, end, _ = edit
+    first = bisect_left(others, start, key=itemgetter(1))
+    last = bisect_right(others, end, key=itemgetter(0))
+    return any(
+        other != edit and (other[:2] == (start, end) or (other[0] < end and start < other[1]))
+        for other in others[first:last]
+    )
 
 
 def is_binary(data: bytes) -> bool:

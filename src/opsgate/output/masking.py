@@ -29,11 +29,12 @@ class Masker:
 
     def __init__(self, known: Iterable[str] = ()) -> None:
         self._known = frozenset(form for value in known for form in _spellings(value))
+        self._code: set[str] | None = None
 
     def copy(self) -> "Masker":
-        """One that can learn the secrets of a call, and keep them to itself."""
+        """One that can learn what is secret in a call and what is not, and keep that to itself."""
         masker = Masker()
-        masker._known = self._known
+        masker._known, masker._code = self._known, set()
         return masker
 
     def learn(self, variables: Mapping[str, str]) -> None:
@@ -88,7 +89,7 @@ class Masker:
         lower = text.lower()
         yield from known_forms(text, lower, narrow)
         if MAY_HOLD_NAME.search(lower):
-            yield from assigned_values(text, narrow)
+            yield from assigned_values(text, narrow, set() if self._code is None else self._code)
 
     def _keys(self, mapping: Mapping[Any, Any]) -> Iterator[Any]:
         """Masked keys are numbered, so that no two become one."""

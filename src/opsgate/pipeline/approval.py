@@ -2,17 +2,15 @@
 
 import hashlib
 import shlex
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from opsgate.model.errors import ApprovalRequired, Denied
 from opsgate.model.results import Result, to_json
-from opsgate.output.masking import Masker
 from opsgate.output.paging import dumps
-from opsgate.output.rendering import one_line
 from opsgate.output.reply import Question
 from opsgate.pipeline.call import Call
-from opsgate.safety.policy import LOCAL
+from opsgate.pipeline.questions import Wording
 from opsgate.tools.handler import Request
 
 
@@ -29,7 +27,13 @@ class Waiting(ApprovalRequired):
 
 
 async def require_approval(
-    request: Request, call: Call, basis: Any, describe: Callable[[], str], plan: Result | None, *, spend: bool
+    request: Request,
+    call: Call,
+    basis: Any,
+    describe: Callable[[Wording], Awaitable[str]],
+    plan: Result | None,
+    *,
+    spend: bool,
 ) -> None:
     """Return only if this caller, action, arguments and `basis` were approved. `spend` uses the approval up."""
     state = call.services.state
@@ -45,15 +49,8 @@ async def require_approval(
             )
         if answer == "standing" or not spend or await state.write(state.approvals.spend, approval):
             return
-    who = "" if call.caller == LOCAL else f" (asked for by {call.caller.name})"
-    text = f"{request.action.full_name}{_short_arguments(request, call.masker)}{who}\n{describe()}"
+    wording = Wording(request, call)
+    text = f"{wording.heading()}\n{await describe(wording)}"
     question = await state.write(state.approvals.ask, key, call.caller.name, text)
     call.entry.approval = question.id
     raise Waiting(question, call, plan)
-
-
-def _short_arguments(request: Request, masker: Masker) -> str:
-    """A reminder of what was asked. The plan says the rest."""
-    masked = to_json(masker.value(request.given()))
-    words = [f" {name}={value if isinstance(value, str) else dumps(value)}" for name, value in masked.items()]
-    return one_line("".join(word for word in words if len(word) <= 100))

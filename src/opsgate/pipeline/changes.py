@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 
 from opsgate.model.errors import OpsError
-from opsgate.model.results import Effect, Outcome, Page, Problem, Result
-from opsgate.output.rendering import one_line, printable
+from opsgate.model.results import Outcome, Page, Problem, Result
 from opsgate.output.reply import Reply
 from opsgate.pipeline.applying import Applier, outcome_of
 from opsgate.pipeline.approval import require_approval
 from opsgate.pipeline.call import Call
 from opsgate.pipeline.dispatch import dispatch
+from opsgate.pipeline.questions import Wording, effect_of
 from opsgate.safety.policy import Verdict, strictest
 from opsgate.state.locks import hold
 from opsgate.tools.handler import BaseHandler, Request
@@ -89,7 +89,7 @@ class ChangeStages:
                 for plan in proposal.pending
             ]
             preview = self._shape(proposal, [self._preview(plan) for plan in proposal.plans])
-            describe = partial(self._describe, proposal)
+            describe = partial(Wording.plans, plans=proposal.pending, errors=proposal.errors)
             await require_approval(self.request, self.call, basis, describe, preview, spend=spend)
         return True
 
@@ -105,31 +105,20 @@ class ChangeStages:
         for plan in proposal.plans:
             own = context.machine(plan.host) if plan.host else None
             for machine in (own, *others):
-                verdicts.append(guard.verdict(_effect(plan), machine, plan.command))
-                verdicts.append(guard.verdict_on_kin(_effect(plan), machine, plan.acts_as))
+                verdicts.append(guard.verdict(effect_of(plan), machine, plan.command))
+                verdicts.append(guard.verdict_on_kin(effect_of(plan), machine, plan.acts_as))
                 if plan.side_command:
                     verdicts.append(guard.verdict("destroy", machine, plan.side_command, side=True))
                 if "deny" in verdicts:
-                    raise guard.denial(machine.host if machine else None, _effect(plan))
+                    raise guard.denial(machine.host if machine else None, effect_of(plan))
         return strictest(verdicts)
 
     def _preview(self, plan: Plan) -> Outcome:
         if not plan.effects:
             return outcome_of(plan, "unchanged", plan.result)
-        return outcome_of(plan, "planned", plan.result).model_copy(update={"effect": _effect(plan), "diff": plan.diff})
-
-    def _describe(self, proposal: Proposal) -> str:
-        """The plans as a person reads them."""
-        masker = self.call.masker
-        lines = []
-        for plan in proposal.pending:
-            way_back = "can be undone" if plan.undo else "cannot be undone"
-            lines.append(f"{f'On {plan.host}' if plan.host else 'Here'} ({_effect(plan)}, {way_back}):")
-            lines += [f"  {one_line(masker.text(effect, narrow=True))}" for effect in plan.effects]
-            lines += [f"  Warning: {one_line(masker.text(warning))}" for warning in plan.warnings]
-            lines += [printable(masker.text(plan.diff)).rstrip("\n")] if plan.diff else []
-        lines += [f"Not on {host}: {one_line(masker.text(error.message))}" for host, error in proposal.errors.items()]
-        return "\n".join(lines)
+        return outcome_of(plan, "planned", plan.result).model_copy(
+            update={"effect": effect_of(plan), "diff": plan.diff}
+        )
 
     def _shape(self, proposal: Proposal, outcomes: list[Outcome]) -> Result:
         if not proposal.plural:
@@ -155,7 +144,3 @@ class ChangeStages:
 
     async def _report_wait(self, lock: str) -> None:
         await self.call.context.progress(f"Waiting for another change to {lock}")
-
-
-def _effect(plan: Plan) -> Effect:
-    return "destroy" if plan.destroys else "write"

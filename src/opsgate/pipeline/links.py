@@ -20,9 +20,9 @@ class Links:
 
     def to(self, host: Host) -> Link:
         if host.name not in self._links:
-            link = Link(host, self._executor(host))
+            link = Link(host, self._executor(host), private_paths=self._config.private_paths)
             if host.is_local:
-                link.default_roots, link.private_paths = self._config.roots, self._config.private_paths
+                link.default_roots = self._config.roots
             self._links[host.name] = link
         return self._links[host.name]
 

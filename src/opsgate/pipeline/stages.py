@@ -20,6 +20,7 @@ from opsgate.pipeline.call import Call
 from opsgate.pipeline.changes import ChangeStages
 from opsgate.pipeline.dispatch import dispatch, join
 from opsgate.pipeline.presenting import present
+from opsgate.pipeline.questions import Wording
 from opsgate.safety.policy import strictest
 from opsgate.tools.handler import BaseHandler, Request
 from opsgate.tools.help import tool_help
@@ -137,8 +138,11 @@ class Stages:
         if strictest(verdicts) == "ask":
             places = {machine.name: sorted(machine.paths) for machine in machines}
             lines = [" ".join(["Read", *map(repr, paths), "on", host]) for host, paths in places.items()]
-            text = "\n".join(lines) or printable(call.masker.text(description, narrow=True))
-            await require_approval(request, call, places, lambda: text, None, spend=True)
+
+            async def describe(wording: Wording) -> str:
+                return "\n".join(lines) or printable(wording.masked(description, narrow=True))
+
+            await require_approval(request, call, places, describe, None, spend=True)
 
     def _help(self, handler: BaseHandler[Any]) -> Reply:
         call = self._call

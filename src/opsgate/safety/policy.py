@@ -1,22 +1,24 @@
 """Whether a call is allowed, must be approved, or is denied."""
 
 import glob
+import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from opsgate.model.host import Host
-from opsgate.model.inputs import CommandLine, split_command
+from opsgate.model.inputs import split_command
 from opsgate.model.results import Effect
 from opsgate.model.settings import Names, Settings
 
 Verdict = Literal["allow", "ask", "deny"]
 _STRICTNESS: tuple[Verdict, ...] = ("allow", "ask", "deny")
+_UP = re.compile(r"(?<![^/=:])\.\.(?![^/])")
 
 
 def strictest(verdicts: Iterable[Verdict]) -> Verdict:
@@ -43,8 +45,25 @@ class Rule(Settings):
     do: Verdict = Field(description="allow, ask or deny")
     hosts: Names | None = Field(None, description="Only on these hosts: names, globs, tag:NAME or all")
     effect: Effect | None = Field(None, description="Only calls with this effect. Needed to allow a destroy")
-    command: CommandLine | None = Field(None, description="Only this command, word by word; a last * is any rest")
+    command: str | None = Field(
+        None, max_length=100_000, description="Only this command, word by word; a last * is any rest"
+    )
     path: str | None = Field(None, description="Only paths that match this glob, or lie below one that does")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_blanks(cls, data: Any) -> Any:
+        """Elsewhere a blank key counts as absent. In an allow rule, that would allow everything."""
+        if not isinstance(data, dict) or data.get("do") != "allow":
+            return data
+        return data | {key: "" for key in ("hosts", "command", "path") if key in data and data[key] is None}
+
+    @field_validator("command")
+    @classmethod
+    def _can_be_split(cls, command: str | None) -> str | None:
+        if command and (command := command.strip()):
+            split_command(command)
+        return command
 
     @field_validator("path")
     @classmethod
@@ -52,6 +71,11 @@ class Rule(Settings):
         if path and not path.startswith(("/", "~", "*")):
             raise ValueError("must start with /, ~ or *, since it is compared with whole paths")
         return path
+
+    @property
+    def blank_key(self) -> str | None:
+        """A condition that was left empty. An allow rule with one matches nothing."""
+        return next((key for key in ("hosts", "command", "path") if getattr(self, key) in ("", [])), None)
 
     @property
     def stem(self) -> str:
@@ -63,6 +87,8 @@ class Rule(Settings):
         return fnmatchcase(action, self.match) or fnmatchcase(action, f"{self.match}.*")
 
     def concerns(self, action: str, effect: Effect) -> bool:
+        if self.do == "allow" and self.blank_key:
+            return False
         if self.effect is None:
             return self.names(action) and not (effect == "destroy" and self.do == "allow")
         return self.names(action) and self.effect == effect
@@ -79,14 +105,20 @@ class Rule(Settings):
         )
 
     def _command_fits(self, facts: Facts) -> bool:
-        if self.command is None:
+        if not self.command:
             return not (facts.is_side_command and self.do == "allow")
         if facts.command is None:
             return False
         pattern, argv = split_command(self.command), facts.command
         if pattern[-1] == "*":
             pattern, argv = pattern[:-1], argv[: len(pattern) - 1]
-        return len(argv) == len(pattern) and all(map(fnmatchcase, argv, pattern))
+        return len(argv) == len(pattern) and all(map(self._word_fits, argv, pattern))
+
+    def _word_fits(self, word: str, pattern: str) -> bool:
+        """`..` neither leads out of what a wildcard allows, nor around what a rule forbids."""
+        if self.do != "allow":
+            return fnmatchcase(word, pattern) or fnmatchcase(posixpath.normpath(word), pattern)
+        return fnmatchcase(word, pattern) and len(_UP.findall(word)) <= len(_UP.findall(pattern))
 
     def _path_fits(self, pattern: str, facts: Facts) -> bool:
         if facts.path is None:
@@ -117,7 +149,7 @@ class Policy(Settings):
             if rule.concerns(action, effect) and (host is None or rule.covers(host)):
                 if rule.do != "deny":
                     return False
-                if rule.command is None and rule.path is None and (rule.hosts is None or host is not None):
+                if not rule.command and rule.path is None and (rule.hosts is None or host is not None):
                     return True
         return self._default(effect) == "deny"
 

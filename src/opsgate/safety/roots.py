@@ -1,8 +1,8 @@
-"""Which paths an action may touch on a host. Every path here has had its symlinks resolved."""
+"""Which paths an action may touch on a host. Paths here have had their symlinks resolved."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 from opsgate.model.errors import Denied
 
@@ -19,6 +19,11 @@ _SECRET_FILES = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+SECRET_NAMES_AT_HOME = (
+    *(".ssh", ".ssh/*", ".gnupg", ".password-store", ".netrc", ".pgpass", ".git-credentials", ".pypirc"),
+    *(".aws/credentials", ".docker/config.json"),
+)
+"""Dotfile managers make these links, and then their targets hold the secrets."""
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -34,13 +39,24 @@ class Roots:
     read_roots: Sequence[str]
     private: Sequence[str] = ()
     """The gateway's own files."""
+    _secret_targets: set[str] = field(default_factory=set, init=False, compare=False)
 
-    def refusal(self, path: str, *, read_only: bool) -> Denied | None:
-        if _SECRET_FILES.search(path):
+    def protect_targets(self, targets: Iterable[str]) -> None:
+        """Protect what a protected name leads to. A link to the home folder or above would close everything."""
+        self._secret_targets.update(target for target in targets if not is_within(self.home, target))
+
+    def secret_refusal(self, path: str) -> Denied | None:
+        """This path may hold symlinks."""
+        if _SECRET_FILES.search(path) or any(is_within(path, target) for target in self._secret_targets):
             return Denied(
                 f"{path} on {self.host} is a place for keys or passwords, which no action reads or writes.",
                 "Ask the user to handle it themselves.",
             )
+        return None
+
+    def refusal(self, path: str, *, read_only: bool) -> Denied | None:
+        if refusal := self.secret_refusal(path):
+            return refusal
         if any(is_within(path.lower(), own.lower()) for own in self.private):
             return Denied(
                 f"{path} is part of opsgate's own config or state, which no action reads or writes.",

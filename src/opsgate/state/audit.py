@@ -83,9 +83,9 @@ class Audit:
             *(entry.id, entry.at, entry.caller, entry.action, entry.effect, ",".join(entry.hosts), entry.arguments),
             *(entry.outcome, entry.message, entry.seconds, entry.undo, entry.approval),
         ).lastrowid
-        if entry.at - self._pruned > PRUNE_EVERY:
+        if abs(entry.at - self._pruned) > PRUNE_EVERY:
             self._pruned = entry.at
-            self._database.change("DELETE FROM audit WHERE at < ?", entry.at - self._days * 86400)
+            self._database.prune("audit", self._days)
 
     def find(self, wanted: AuditFilter, limit: int, offset: int) -> tuple[list[AuditEntry], int]:
         """One page, newest first, and how many rows match in all."""

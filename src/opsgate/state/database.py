@@ -4,11 +4,12 @@ import os
 import secrets
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from time import monotonic, sleep
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from opsgate.model.errors import Failed
 
@@ -70,6 +71,11 @@ class Database:
 
     def run(self, sql: str, *values: Any) -> Sequence[sqlite3.Row]:
         return self._reading.use(lambda connection: connection.execute(sql, values).fetchall())
+
+    def prune(self, table: Literal["audit", "undo"], days: float) -> None:
+        """Delete old rows. Age counts to the last call made a day or more ago, since the clock may be wrong today."""
+        last_call = "(SELECT max(at) FROM audit WHERE at < ?)"
+        self.change(f"DELETE FROM {table} WHERE at < {last_call} - ?", time.time() - 86400, days * 86400)
 
     def change(self, sql: str, *values: Any) -> sqlite3.Cursor:
         """For `rowcount` and `lastrowid`."""

@@ -30,7 +30,7 @@ class UndoStore:
 
     def save(self, step: UndoStep) -> None:
         self._database.change("INSERT OR REPLACE INTO undo VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *astuple(step))
-        self._database.change("DELETE FROM undo WHERE at < ?", self._oldest())
+        self._database.prune("undo", self._days)
 
     def forget(self, step: UndoStep) -> None:
         self._database.change("DELETE FROM undo WHERE id = ? AND step = ?", step.id, step.step)

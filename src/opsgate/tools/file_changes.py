@@ -1,31 +1,22 @@
 """A change to files as a whole: its plan and diff, putting it back when it fails, and its undo."""
 
+import asyncio
 import stat
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import PurePosixPath
 from typing import Self
 
-from opsgate.hosts.context import Context
 from opsgate.hosts.executor import Feed
 from opsgate.hosts.file_state import FileState, readable
 from opsgate.hosts.machine import Machine
-from opsgate.hosts.replacing import become
+from opsgate.hosts.replacing import become, check_rights
+from opsgate.hosts.reverting import revert
 from opsgate.model.errors import Denied, InvalidInput, OpsError
 from opsgate.model.tasks import together
-from opsgate.output.diffs import unified
 from opsgate.safety.roots import is_within
+from opsgate.tools.file_diffs import approvers_diff, file_diff
 from opsgate.tools.plans import Plan, Undo
-
-
-def file_diff(context: Context, old: bytes, new: bytes, old_name: str, new_name: str, *, context_lines: int = 3) -> str:
-    """A unified diff. Both sides are masked first, so that it cannot confirm a guess at a secret."""
-    old_name, new_name = readable(old_name), readable(new_name)
-    if b"\0" in old[:8000] or b"\0" in new[:8000]:  # git's test for a binary file
-        return "" if old == new else f"Binary files {old_name} and {new_name} differ\n"
-    old_text, new_text = (context.mask(data.decode(errors="replace")) for data in (old, new))
-    hunks = unified(old_text, new_text, context_lines)
-    return f"--- {old_name}\n+++ {new_name}\n{hunks}" if hunks else ""
 
 
 @dataclass(frozen=True)
@@ -64,6 +55,8 @@ class FileChange:
     """Runs once all files are in place."""
     after_put_back: Callable[[], Awaitable[str]] | None = None
     """Runs if files were put back, and returns a sentence for the error."""
+    lost_work: Sequence[str] | None = None
+    """Set for the change that an undo makes: the paths where it replaces later work."""
 
     @classmethod
     async def to(cls, machine: Machine, contents: Mapping[str, bytes | None], *, sudo: bool = False) -> Self:
@@ -104,21 +97,29 @@ class FileChange:
         """`undo` is your tool's registered subclass of `FilesUndo`."""
         if not self.steps:
             return Plan()
+        if not self.sudo:
+            await check_rights(self.machine, [(step.before, step.after) for step in self.steps])
         effects = [f"{step} as root" if self.sudo else str(step) for step in self.steps]
-        before = [step.before for step in self.steps]
+        before, after = [step.before for step in self.steps], [step.after for step in self.steps]
         too_large = [
             f"{readable(state.path)} is over {FileState.MAX_BYTES // 2**20} MiB, so there will be no undo."
             for state in before
             if not state.can_be_restored
         ]
+        losses = [f"Later work on {readable(path)} overlaps the change, and would go." for path in self.lost_work or ()]
+        is_undo = self.lost_work is not None
+        needs_record = not too_large and (losses or not is_undo)
         return Plan(
             effects,
             self.apply,
-            undo=undo(nodes=before, sudo=self.sudo) if undo and not too_large else None,
+            undo=undo(nodes=before, written=after, sudo=self.sudo) if undo and needs_record else None,
+            destroys=bool(losses),
             basis=[*effects, *(f"{step.before.state} {step.after.state}" for step in self.steps)],
             locks=[f"file:{readable(step.after.path)}" for step in self.steps],
-            warnings=too_large,
-            diff="".join([await self._diff(step) for step in self.steps]) or None,
+            warnings=[*losses, *too_large],
+            diff=await self._diff() or None,
+            question_diff=self._approvers_diff,
+            keeps_later_work=is_undo,
         )
 
     async def apply(self) -> None:
@@ -138,15 +139,17 @@ class FileChange:
 
     async def _put_back(self, started: list[FileStep]) -> str:
         """Take back what this change did, and nothing that another writer has done since. Says how that went."""
-        restored, kept = False, []
+        restored, merged, kept = False, False, []
         try:
-            current = await FileState.read(self.machine, [step.after.path for step in started], sudo=self.sudo)
+            paths = [step.after.path for step in started]
+            current = await FileState.read(self.machine, paths, sudo=self.sudo, content=True)
             for step, now in reversed([*zip(started, current, strict=True)]):
-                if now.state == step.before.state:
+                goal, loses_work = await asyncio.to_thread(revert, step.before, step.after, now)
+                if goal.state == now.state:
                     continue
-                is_ours = (now.type, now.mark) == (step.after.type, step.after.mark) and step.before.can_be_restored
-                if is_ours and await become(self.machine, now, step.before, self.sudo):
+                if not loses_work and goal.can_be_restored and await become(self.machine, now, goal, self.sudo):
                     restored = True
+                    merged |= goal.mark != step.before.mark
                 else:
                     kept.append(readable(now.path))
         except OpsError as error:
@@ -155,17 +158,34 @@ class FileChange:
             return (
                 f"Something else has changed {', '.join(kept)}, so it was not put back." if kept and self.check else ""
             )
-        said = "All was put back as it was."
+        said = (
+            "The change was taken back, and an edit made meanwhile was kept."
+            if merged
+            else "All was put back as it was."
+        )
         if kept:
             said = f"All was put back but {', '.join(kept)}, which something else has changed."
         return f"{said} {await self.after_put_back()}".rstrip() if self.after_put_back else said
 
-    async def _diff(self, step: FileStep) -> str:
-        old, new = (state.content if state.is_file else b"" for state in (step.before, step.after))
-        if old is None or new is None or not await self.machine.may_read(step.after.path):
-            return ""
-        names = (state.path if state.type else "/dev/null" for state in (step.before, step.after))
-        return file_diff(self.machine.context, old, new, *names)
+    async def _diff(self) -> str:
+        sides = [side for path, side in self._sides() if await self.machine.may_read(path)]
+        return await asyncio.to_thread(lambda: "".join(file_diff(self.machine.context, *side) for side in sides))
+
+    async def _approvers_diff(self, written: Sequence[str]) -> str:
+        """Of a file that policy does not let be read, it shows just the lines that change."""
+        diffs = []
+        for path, side in self._sides():
+            context_lines = 3 if await self.machine.may_read(path) else 0
+            diffs.append(await approvers_diff(self.machine.context, *side, written, context_lines))
+        return "".join(diffs)
+
+    def _sides(self) -> Iterator[tuple[str, tuple[bytes, bytes, str, str]]]:
+        """Each path whose contents are known, with both of them and their names in a diff."""
+        for step in self.steps:
+            old, new = (state.content if state.is_file else b"" for state in (step.before, step.after))
+            old_name, new_name = (state.path if state.type else "/dev/null" for state in (step.before, step.after))
+            if old is not None and new is not None:
+                yield step.after.path, (old, new, old_name, new_name)
 
 
 class FilesUndo(Undo):
@@ -174,22 +194,34 @@ class FilesUndo(Undo):
     nodes: list[FileState]
     """The paths as they were, in the order in which they were changed."""
     sudo: bool = False
+    written: list[FileState] | None = None
+    """What the change made of them. Records of the first release lack it."""
 
     async def fingerprint(self, machine: Machine) -> str:
         current = await FileState.read(machine, self._paths(), sudo=self.sudo)
         return readable("\n".join(now.state for now in current))
 
     async def plan(self, machine: Machine, after: str | None) -> Plan:
-        return await (await self.change_back(machine)).plan(None)
+        return await (await self.change_back(machine, after)).plan(type(self))
 
-    async def change_back(self, machine: Machine) -> FileChange:
+    async def change_back(self, machine: Machine, after: str | None = None) -> FileChange:
+        """It keeps later work on other lines. `after` is what `plan` was given."""
         paths = self._paths()
         for real in await together(machine.confine(path, sudo=self.sudo, follow=False) for path in paths):
             if real not in paths:
                 raise Denied(f"A link now leads this undo to {readable(real)}.", "Put the folder back first.")
         current = await FileState.read(machine, paths, sudo=self.sudo, content=True)
-        steps = [FileStep(now, old) for now, old in zip(current, self.nodes, strict=True) if now.state != old.state]
-        return FileChange(machine, steps[::-1], sudo=self.sudo)
+        ends = f"\n{after}\n" if after is not None else ""
+        steps, lost_work = [], []
+        for number, (before, now) in enumerate(zip(self.nodes, current, strict=True)):
+            written = self.written[number] if self.written else None
+            if written is None or written.size > FileState.MAX_BYTES:  # only the fingerprint says what was written
+                written = now if f"\n{readable(now.state)}\n" in ends else FileState(path=now.path, mark="unknown")
+            goal, loses_work = await asyncio.to_thread(revert, before, written, now)
+            if goal.state != now.state:
+                steps.append(FileStep(now, goal))
+                lost_work += [now.path] if loses_work else []
+        return FileChange(machine, steps[::-1], sudo=self.sudo, lost_work=lost_work)
 
     def _paths(self) -> list[str]:
         return [old.path for old in self.nodes]

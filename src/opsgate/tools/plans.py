@@ -43,8 +43,8 @@ class Plan:
     """The full names of other actions that do the same. Their ask and deny rules bind this plan too."""
     keeps_later_work: bool = False
     """For an undo: it has looked at what was done since, keeps what it can, and sets `destroys` if any would go."""
-    question_diff: str | None = None
-    """Shown to the approver in place of `diff`, and not masked again. `FileChange` sets it."""
+    question_diff: Callable[[Sequence[str]], Awaitable[str]] | None = None
+    """Given the call's `Content` texts, a `diff` for the approver that hides none of them. `FileChange` sets it."""
 
     def __post_init__(self) -> None:
         if self.effects and self.apply is None:

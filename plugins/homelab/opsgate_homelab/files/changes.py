@@ -42,6 +42,7 @@ class FollowUp:
     folder: str | None = None
     """Where `validate` runs."""
     unit: systemd.Unit | None = None
+    changes_unit_files: bool = False
     reload_began: bool = False
 
     @classmethod
@@ -55,6 +56,8 @@ class FollowUp:
 
     async def plan(self, change: FileChange, warnings: Sequence[str] = ()) -> Plan:
         """The change's plan, with this added."""
+        if self.unit:
+            self.changes_unit_files = any(self.unit.may_be_defined_in(step.after.path) for step in change.steps)
         effects = self._effects()
         if effects:
             if not change.steps:
@@ -80,9 +83,20 @@ class FollowUp:
         if self.validate:
             verb = "validate as root" if self.validate.sudo else "validate"
             effects.append(f"{verb} with: {self.validate}")
+        if self.changes_unit_files:
+            effects.append("have systemd read its unit files again")
         if self.unit:
-            effects.append(f"{self.unit.reload_verb} {self.unit.unit}")
+            effects.append(f"{self.verb(self.unit)} {self.unit.unit}")
         return effects
+
+    def verb(self, unit: systemd.Unit) -> systemd.Verb:
+        """A reload leaves a unit running by its old unit file."""
+        return "restart" if self.changes_unit_files else unit.reload_verb
+
+    async def _reload(self, unit: systemd.Unit) -> None:
+        if self.changes_unit_files:
+            await systemd.read_unit_files(self.machine)
+        await systemd.control(self.machine, self.verb(unit), unit.unit)
 
     async def _run(self) -> None:
         machine = self.machine
@@ -100,15 +114,19 @@ class FollowUp:
                 raise CommandFailed(message, "Its output says why.", output=done.output())
         if self.unit:
             self.reload_began = True
-            await systemd.reload_unit(machine, self.unit)
+            await self._reload(self.unit)
 
     async def _reload_old_config(self) -> str:
         """A failed reload may have stopped the unit, or left it with part of the new config."""
         unit = self.unit
-        if not (unit and unit.is_up and self.reload_began):
+        if not (unit and self.reload_began):
             return ""
         try:
-            await systemd.reload_unit(self.machine, await systemd.find_unit(self.machine, unit.unit))
+            if not unit.is_up:
+                if self.changes_unit_files:
+                    await systemd.read_unit_files(self.machine)
+                return ""
+            await self._reload(await systemd.find_unit(self.machine, unit.unit))
         except OpsError as error:
             return f"{unit.unit} did not take the old config either: {error.message}"
         return f"{unit.unit} runs with the old config."
@@ -119,6 +137,11 @@ class ScoutFilesUndo(FilesUndo):
     reload: str | None = None
 
     async def plan(self, machine: Machine, after: str | None) -> Plan:
-        change = await self.change_back(machine)
+        change = await self.change_back(machine, after)
         unit = await systemd.find_unit(machine, self.reload) if self.reload and change.steps else None
-        return replace(await FollowUp(machine, unit=unit).plan(change), undo=None)
+        follow_up = FollowUp(machine, unit=unit)
+        plan = await follow_up.plan(change)
+        acts_as = {"scout.remove" for step in change.steps if not step.after.type}
+        acts_as |= {"scout.write" for step in change.steps if not step.before.type}
+        acts_as |= {f"flux.service.{follow_up.verb(unit)}"} if unit else set()
+        return replace(plan, acts_as=sorted(acts_as))

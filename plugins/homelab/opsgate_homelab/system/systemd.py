@@ -81,8 +81,12 @@ class Unit(HostResult):
 
     @property
     def reload_verb(self) -> Verb:
-        """What `reload_unit` does to it."""
+        """What makes it read its config again."""
         return "reload" if self.can_reload and self.is_up else "restart"
+
+    def may_be_defined_in(self, path: str) -> bool:
+        """Whether a path is its unit file, perhaps linked from elsewhere, or lies among the units and drop-ins."""
+        return path == self.path or path.endswith(f"/{self.unit}") or "/systemd/system/" in path
 
 
 class UnitStatus(Unit):
@@ -199,9 +203,8 @@ async def control(machine: Machine, verb: Verb, name: str) -> Unit:
     return unit
 
 
-async def reload_unit(machine: Machine, unit: Unit) -> Unit:
-    """Make a unit read its config again: a reload where it has one and is up, else a restart."""
-    return await control(machine, unit.reload_verb, unit.unit)
+async def read_unit_files(machine: Machine) -> None:
+    await machine.run(["systemctl", "daemon-reload", "--no-ask-password"], sudo=machine.host.sudo)
 
 
 def lacks_systemd(said: str) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from opsgate.output.secrets import Span
 from opsgate.output.secrets.names import TYPE, is_secret_name, is_value
+from opsgate.output.secrets.ordinary import LINE_START, Assignment, Program, is_ordinary
 
 MAY_HOLD_NAME = re.compile("pass|pw|secret|token|key|credential|auth|psk|salt|cookie|claim")
 _ASSIGNMENT = re.compile(
@@ -12,29 +13,41 @@ _ASSIGNMENT = re.compile(
     r"""|(?P<name>[\w.-]{1,100}+)(?P<sep>\\?["']?\]?[ \t]{0,40}"""
     rf"""(?:: {TYPE} =|=>|:=|=(?!=)|(?<=[A-Z])=(?!= )|:(?![=:]))[ \t]{{0,40}}))"""
 )
-_LINE_START = re.compile(r"(?:\d+:)?[\s#+>-]*(?:(?:export|ENV|ARG|set) +)?")
 _QUOTED = re.compile(
     r"""(?<== )(?:"{3}([^"]++)"{3}|'{3}([^']++)'{3})|[bfr]?(?:"((?>(?:[^"\\\n]|\\.)*))"|'((?>(?:[^'\n]|'')*))')"""
     r"""|\\"([^"\\\n]*+)\\["]"""
 )
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
-_ONE_WORD = re.compile(r"""["']?((?:(?:Bearer|Basic|Token) )?[^\s"'&]*)""")
+_ONE_WORD = re.compile(r"""["']?((?:(?:Bearer|Basic|Token) )?(?>(?:[^\s"'&]|&(?!&))*))""")
+_QUERY_WORD = re.compile(r"""["']?((?:(?:Bearer|Basic|Token) )?(?>(?:[^\s"'&]|&(?!&|[\w.\[\]%-]{1,100}+=))*))""")
 _PLAIN_WORD = re.compile(r"""["']?((?:(?:Bearer|Basic|Token) )?[\w+/=@%.,:!~^*#-]*)""")
 _BLOCK_SCALAR = re.compile(r"[|>][+-]?\r?\n[ \t+-]([ \t]*+)([^\n]*(?>(?:\n[ \t+-]\1[^\n]*)*))")  # in a diff too
-_CALL = re.compile(r"(?:await |new )?[A-Za-z_][\w.]*+[(\[](?:[\"'].*|.*[)\]](?:[,;:]?| .*)|.*,)?|self\.\w+,?")
-_VARIABLE = re.compile(r"(?P<name>[A-Za-z_][\w.]*+)(?:(?P<listed>[,)}])|;?$)")
-_PORT_TAG_OR_PATH = re.compile(r"(?:\d{1,5}(?:\.\d+)*|v\d[\d.]*|latest|r[ow]|/[a-z_.-]+)(?![^\s\"'/:,-])")
-_PROSE = re.compile(r"[a-z]{1,12}:? [a-z]|expired$|invalid$")
+_NEXT_LINE = re.compile(
+    r"""\r?\n(?P<indent>[ \t+-]?[ \t]*+)(?![-#&*!{\[<])(?:"(?P<double>[^"\n]++)",?|'(?P<single>[^'\n]++)'"""
+    r"""|(?P<plain>(?>(?:[^\s:]|:(?=\S)| (?=[^\s#]))+)(?>(?:\r?\n(?P=indent)[^\s:#][^\r\n:]*+(?!:))*)))"""
+    r"(?= *+(?:#|\r?\n|\Z))"
+)
+_IN_QUOTES = {
+    quote: re.compile(rf"(?>(?:[^{quote}\\\n]|\\[^{quote}\n]|\\{quote}(?=\w)){{0,1000}})(?=\\?{quote})")
+    for quote in "\"'"
+}
 
 
-def assigned_values(text: str, narrow: bool) -> Iterator[Span]:
-    done = 0
-    for found in _ASSIGNMENT.finditer(text):
-        if found.start() < done or not is_secret_name(found["flag"] or found["name"]):
+def assigned_values(text: str, narrow: bool, code: set[str]) -> Iterator[Span]:
+    """`code` gathers what only the whole text shows to be source code, so that a part of it is later judged alike."""
+    program, done = Program(text), 0
+    for match in _ASSIGNMENT.finditer(text):
+        if match.start() < done or not is_secret_name(match["flag"] or match["name"]):
             continue
-        if found["name"] and not _QUOTED.match(text, found.end()) and _is_ordinary(text, found):
-            continue
-        start, end = _value_span(text, found, narrow)
+        found = Assignment.of(text, match) if match["name"] else None
+        if found:
+            quoted, wording = bool(_QUOTED.match(text, match.end())), match[0] + found.rest
+            if wording in code or is_ordinary(found, quoted=quoted):
+                continue
+            if program.explains(found, quoted=quoted):
+                code.add(wording)
+                continue
+        start, end = _plain_word(text, match.end()) if narrow else _whole_value(text, match.end(), found)
         if is_value(text[start:end]):
             yield start, end
             done = end
@@ -42,40 +55,31 @@ def assigned_values(text: str, narrow: bool) -> Iterator[Span]:
             done = end
 
 
-def _is_ordinary(text: str, found: re.Match[str]) -> bool:
-    """Whether a name and an unquoted value are source code, an address or a sentence, and no setting."""
-    name, sep, lead = found["name"], found["sep"], _lead(text, found)
-    rest = text[found.end() : found.end() + 200].partition("\n")[0].rstrip()
-    if name == "PASS" and sep[0] == ":" and not lead.isspace():
-        return True  # a test's verdict
-    if lead.endswith("${") and rest.startswith(("?", "-}")):
-        return True  # a variable with no default
-    if sep == ":" and (lead.endswith("/") or name.endswith("auth")) and _PORT_TAG_OR_PATH.match(rest):
-        return True
-    in_sentence = name in ("token", "credentials", "pass") and lead[-2:-1].isalpha() and lead.endswith(" ")
-    if sep == ": " and (in_sentence or name == "auth") and _PROSE.match(rest):
-        return True
-    is_argument = name.islower() and (lead.endswith(("(", ", ")) or (lead[-1:] == " " and rest.endswith(",")))
-    if (" " in sep or is_argument) and _CALL.fullmatch(rest):
-        return True
-    if not (variable := _VARIABLE.match(rest)):
-        return is_argument and name == "auth" and rest.startswith("(")
-    is_namesake = variable["name"].lower().endswith(name.lower())
-    return name.startswith(("self.", "this.")) or (is_namesake and bool(variable["listed"] or "." in variable["name"]))
-
-
-def _lead(text: str, found: re.Match[str]) -> str:
-    return text[max(found.start() - 80, 0) : found.start()].rpartition("\n")[2]
-
-
-def _value_span(text: str, found: re.Match[str], narrow: bool) -> Span:
-    at = found.end()
-    if not narrow:
-        if quoted := _QUOTED.match(text, at):
-            return quoted.span(quoted.lastindex or 0)
-        if block := _BLOCK_SCALAR.match(text, at):
-            return block.span(2)
-        if found["name"] and _LINE_START.fullmatch(_lead(text, found)) and (line := _REST_OF_LINE.match(text, at)):
-            return at, at + len(line[0].rstrip())  # in a config file, an unquoted value may hold spaces
-    word = (_PLAIN_WORD if narrow else _ONE_WORD).match(text, at)
+def _plain_word(text: str, at: int) -> Span:
+    word = _PLAIN_WORD.match(text, at)
     return word.span(1) if word else (at, at)
+
+
+def _whole_value(text: str, at: int, found: Assignment | None) -> Span:
+    if quoted := _QUOTED.match(text, at):
+        return quoted.span(quoted.lastindex or 0)
+    if block := _BLOCK_SCALAR.match(text, at):
+        return block.span(2)
+    if found and not found.rest:
+        return _on_next_line(text, at, found)
+    if found and found.starts_line and (line := _REST_OF_LINE.match(text, at)):
+        return at, at + len(line[0].rstrip())  # in a config file, an unquoted value may hold spaces
+    if found and found.sep == "=" and (rest := _IN_QUOTES.get(found.lead[-1:])) and (value := rest.match(text, at)):
+        return value.span()  # "NAME=two words"
+    in_query = not found or not found.name.isupper() or found.lead.endswith(("?", "&"))
+    word = (_QUERY_WORD if in_query else _ONE_WORD).match(text, at)
+    return word.span(1) if word else (at, at)
+
+
+def _on_next_line(text: str, at: int, found: Assignment) -> Span:
+    """As YAML and JSON allow."""
+    is_key = found.sep.rstrip().endswith(":") and LINE_START.fullmatch(found.lead.removesuffix('"'))
+    value = _NEXT_LINE.match(text, at) if is_key else None
+    if not value or len(value["indent"]) <= len(found.lead.removesuffix('"')):
+        return at, at
+    return value.span(value.lastgroup or 0)

@@ -27,7 +27,7 @@ _FORMS = (
     # Configs that put only a space after the name: Redis, Caddy, nginx, OpenWrt, msmtp, Dockerfiles.
     (
         ("pass", "pw", "auth", "_token", "key", "_secret"),
-        rf"{_DIRECTIVE}(?:requirepass|masterauth|rootpw|bindpw|auth_pass|option key|password(?![ \t]++[a-z]++\r?$)"
+        rf"{_DIRECTIVE}(?:requirepass|masterauth|rootpw|bindpw|auth_pass|option key|password(?![ \t]++[a-z]++\.?\r?$)"
         rf"|(?:api|auth|access|client|secret)_(?:token|key|secret)){_ALONE}",
     ),
     (("env ", "option ", "header"), rf"{_DIRECTIVE}(?:ENV|option|header(?:_up)?|proxy_set_header) ++{_NAME}{_ALONE}"),

@@ -21,18 +21,22 @@ _ABOUT_A_SECRET = {
     *("expiry", "expires", "timeout", "enabled", "required", "authentication", "helper", "header", "env", "var"),
     *("len", "size", "index", "lifetime", "seconds", "minutes", "hours", "days", "policy", "method", "mode"),
     *("provider", "host", "port", "address", "username", "rule", "entrypoints", "middlewares", "certresolver"),
+    *("func", "pattern", "matcher", "map", "range", "labels", "identity", "class", "mgr", "manager"),
 }
 _SOURCE_FILES = (".py", ".js", ".ts", ".tsx", ".go", ".rs", ".sh", ".md")
 
 _NAME_WORDS = re.compile("[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 TYPE = r"(?:str|bytes|SecretStr|(?:Optional|Final)\[\w{1,40}\])(?: \| None)?"
 _NOT_A_VALUE = re.compile(
-    rf"(?:(?:(?i:true|false|yes|no|on|off|null|none|nil|string|int|bool)|{TYPE})(?:[,;)]+:?)?|[{{\[(]|\{{\}}|\[\]|"
+    rf"(?:(?:EOF|(?i:true|false|yes|no|on|off|null|none|nil|string|int|bool)|{TYPE})(?:[,;)]+:?)?|[{{\[(]|\{{\}}|\[\]|"
     r"\$\{\w+(?::?\?[^}]*|:?-)?\}|\$[A-Z_]+|\$?\{\{.*\}\}|\{(?:\$|env\.)\w+\}|!secret \w+|"
     r"(?:[\^~]|>=)\d+(?:\.\d+)+|\d{1,3}\.\d{1,3}\.\d{1,3}|"  # a version of next-auth or tiktoken
     rf"{re.escape(MASK)})(?: +# .*)?"
 )
 _PLACEHOLDER = re.compile(r"(?:Bearer |Basic |Token )?(?:\$?\{([a-z_.]+)\}|\$([a-z_]+))")
+_FORMAT = re.compile(
+    r"(?:Bearer |Basic |Token )?(?>(?:%(?:\(\w+\))?[srd]|\{\d?\}|<[a-z][a-z _-]*>|\(\.[*+]\)|[:,.-])*)"
+)
 _ONLY_MASKS = re.compile(rf"(?>[\s+-]*+(?:{re.escape(MASK)})?)+")
 
 
@@ -56,4 +60,4 @@ def is_value(value: str) -> bool:
     """False for what only stands for a secret, or says that there is none."""
     if placeholder := _PLACEHOLDER.fullmatch(value):
         return not is_secret_name((placeholder[1] or placeholder[2])[:200])
-    return not (_NOT_A_VALUE.fullmatch(value) or _ONLY_MASKS.fullmatch(value))
+    return not (_NOT_A_VALUE.fullmatch(value) or _FORMAT.fullmatch(value) or _ONLY_MASKS.fullmatch(value))

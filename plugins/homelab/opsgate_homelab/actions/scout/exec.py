@@ -59,9 +59,8 @@ async def emit(machine: Machine, params: EmitInput) -> list[Plan]:
 
 async def _plan(machine: Machine, path: str | None, params: HostCommandInput) -> Plan:
     command = params.caller_command(sudo=params.sudo)
-    home = (await machine.roots()).home
-    path = path or "~"
-    folder = home + path[1:] if path == "~" or path.startswith("~/") else path
+    folder = await machine.resolve(path) if path else (await machine.roots()).home
+    machine.paths.add(folder)
 
     async def apply() -> HostCommandOutput:
         done = await machine.run(
