@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+from opsgate import Executor
+
 UV = find_uv_bin()
 PYTHON = os.path.realpath(sys.executable)
 MINOR = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -75,6 +77,19 @@ class SampleProject:
         """Name and version of what is in .venv."""
         found = (path.stem.split("-") for path in self.path.glob(".venv/lib/*/site-packages/*.dist-info"))
         return {name.replace("_", "-"): version for name, version in found}
+
+    def origins(self):
+        """Where each package in .venv that is not from an index came from."""
+        found = self.path.glob(".venv/lib/*/site-packages/*.dist-info/direct_url.json")
+        records = {path.parent.name.split("-")[0]: json.loads(path.read_text()) for path in found}
+        return {
+            name: (
+                record["url"],
+                record.get("dir_info", {}).get("editable", False),
+                record.get("vcs_info", {}).get("commit_id"),
+            )
+            for name, record in records.items()
+        }
 
     def files(self):
         """Every file's bytes, to show that nothing was written."""
@@ -153,3 +168,33 @@ def give_backend(project, requires=(), dynamic='"version"'):
 
 def moves(rows):
     return [(row["name"], row["old"], row["new"]) for row in rows]
+
+
+def append(path, text):
+    with path.open("a") as file:
+        file.write(text)
+
+
+async def undo_unasked(gateway, done):
+    reply = await gateway.call("gateway.undo.apply", id=done["undo"])
+    assert reply.question is None and not reply.is_error, reply.text
+    return reply.data
+
+
+class Intercepting(Executor):
+    """Hands each command to `before`, which may act, or return another command to run in its place."""
+
+    def __init__(self, before, host, inner):
+        self.before, self.inner = before, inner
+
+    async def run(self, command):
+        return await self.inner.run(self.before(command) or command)
+
+    async def forward(self, socket):
+        return await self.inner.forward(socket)
+
+    async def connect(self, port):
+        return await self.inner.connect(port)
+
+    async def aclose(self):
+        await self.inner.aclose()

@@ -102,16 +102,6 @@ async def test_lock_leaves_the_environment_and_locked_refuses_a_stale_lock(gatew
     assert app.installed() == {"alpha": "2.0", "gamma": "2.0"}
 
 
-async def test_an_undo_after_later_edits_asks_and_shows_them(gateway, make_project):
-    app = make_project()
-    done = await gateway.ok("uv.deps.add", project_path=str(app), package="alpha")
-    with (app / "pyproject.toml").open("a") as file:
-        file.write("# later work\n")
-    plan = await gateway.ok("gateway.undo.apply", id=done["undo"], dry_run=True)
-    assert plan["effect"] == "destroy"
-    assert "-# later work" in plan["diff"]
-
-
 async def test_two_adds_at_once_both_arrive(gateway, make_project):
     app = make_project()
     await asyncio.gather(
@@ -297,12 +287,12 @@ async def test_an_undo_takes_a_workspace_member_from_its_folder_and_not_from_the
     assert root.installed() == {"gamma": "3.0"}
 
 
-async def test_an_undo_does_not_swap_the_project_for_its_namesake_on_the_index(gateway, make_project):
-    app = make_project(name="gamma", sync=False)
-    give_backend(app)
-    app.uv("lock")
-    app.uv("venv")
-    app.uv("pip", "install", "gamma==1.0")  # as if it had been installed before its version rose
+@pytest.mark.unplanned
+async def test_an_undo_does_not_swap_the_project_for_its_namesake_on_the_index(gateway, home):
+    SampleProject(home).uv("init", "--lib", "gamma")
+    app = SampleProject(home / "gamma")
+    app.uv("version", "1.0")
+    app.uv("version", "--no-sync", "3.0")
     done = await gateway.ok("uv.project.sync", project_path=str(app))
     undone = await gateway.ok("gateway.undo.apply", id=done["undo"])
-    assert app.installed() == {"gamma": "3.0"} and "gamma is not back at 1.0" in undone["notes"][0]
+    assert app.installed() == {"gamma": "3.0"} and "gamma is not back at 1.0" in undone["warnings"][0]

@@ -6,7 +6,18 @@ import shutil
 from collections.abc import Collection, Mapping, Sequence
 from typing import Unpack
 
-from opsgate import EXTRA_PATH, Completed, Failed, Machine, MissingProgram, OpsError, Result, RunOptions, TimedOut
+from opsgate import (
+    EXTRA_PATH,
+    Completed,
+    Failed,
+    Machine,
+    MissingProgram,
+    OpsError,
+    Result,
+    RunOptions,
+    TimedOut,
+    together,
+)
 
 HOW_TO_INSTALL = (
     "Install it there with `curl -LsSf https://astral.sh/uv/install.sh | sh`, `pipx install uv` or `brew install uv`."
@@ -22,6 +33,7 @@ _UNSET_VARIABLES = (
 _BASE_ENVIRONMENT = {**dict.fromkeys(_UNSET_VARIABLES), "NO_COLOR": "1", "UV_NO_WRAP": "1", "GIT_TERMINAL_PROMPT": "0"}
 
 ALLOW_DOWNLOADS = {"UV_PYTHON_DOWNLOADS": None}
+PYTHON_FOLDERS = (["python", "dir"], ["python", "dir", "--bin"])
 
 # Reads and plans must run no build backend. `--no-build` does not do that: it still runs the project's own backend,
 # and it makes the resolver pick other versions. So PYTHONHASHSEED gets an invalid value, with which Python refuses to
@@ -79,6 +91,11 @@ class Uv:
         """Run a command that changes something, with its output as progress."""
         limit = self.context.limits.job_timeout
         return _checked(await self.run(words, cwd=cwd, env=env or {}, timeout=limit, on_stderr=self.context.stream))
+
+    async def touch_folders(self, *commands: Sequence[str]) -> None:
+        """Have `path` rules bind the call by the folders that these commands print, such as `tool dir`."""
+        answers = await together(self.query(*words) for words in commands)
+        await self.machine.touch(*(done.text.rstrip("\n") for done in answers))
 
     async def install_python(self, request: str) -> None:
         await self.apply("python", "install", "--", request, env=ALLOW_DOWNLOADS)

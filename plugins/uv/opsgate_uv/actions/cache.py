@@ -49,6 +49,7 @@ async def clean(uv: Uv, params: PackagesOrAllInput) -> Plan:
 
 async def _plan_removal(uv: Uv, what: str, *words: str) -> Plan:
     before = await _measure(uv)
+    await uv.machine.touch(before.path)
 
     async def apply() -> CleanedCache:
         await uv.apply("cache", *words, env=_BRIEF_WAIT)

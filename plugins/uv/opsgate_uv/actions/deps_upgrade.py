@@ -16,8 +16,9 @@ from opsgate import (
     suggest,
 )
 from opsgate_uv.changes.bisection import largest_passing
-from opsgate_uv.changes.project_change import DependencyChanges, ProjectChange, inexact_sync_flags
-from opsgate_uv.changes.snapshots import write_files
+from opsgate_uv.changes.project_change import ProjectChange, inexact_sync_flags
+from opsgate_uv.changes.report import DependencyChanges
+from opsgate_uv.changes.snapshots import Overtaken
 from opsgate_uv.commands import ProjectCommandOutput, TimeoutInput, run_in
 from opsgate_uv.inputs import Requirements, name_of
 from opsgate_uv.process import Uv
@@ -134,6 +135,8 @@ class Verification:
                 await self._install(changes)
                 result = await self._verify()
                 fault = _output_tail(result) if result.exit_code else None
+            except Overtaken:
+                raise
             except (Failed, TimedOut) as error:
                 fault = error.message[-EVIDENCE_CHARACTERS:]
             if fault is None:
@@ -156,14 +159,10 @@ class Verification:
         return UpgradeReport(**dict(outcome), verified=True, culprits=culprits)
 
     async def _install(self, changes: list[PackageChange]) -> None:
-        """Restore the project's old files, then lock and sync with only these upgrades and whatever they force."""
+        """Lock and sync with only these upgrades, and whatever they force."""
         project = self.change.project
         await project.uv.context.progress(f"Trying {', '.join(package.name for package in changes) or 'no upgrade'}")
-        await write_files(project.machine, self.change.before)
-        await project.apply(
-            "lock", *project.script_flags, *(f"--upgrade-package={_as_requirement(package)}" for package in changes)
-        )
-        await self.change.sync()
+        await self.change.try_instead([f"--upgrade-package={_as_requirement(package)}" for package in changes])
 
     async def _verify(self) -> ProjectCommandOutput:
         await self.change.project.uv.context.progress(f"Running {self.command}")

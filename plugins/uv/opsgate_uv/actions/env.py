@@ -8,10 +8,12 @@ from typing import Literal
 from pydantic import Field
 
 from opsgate import Failed, MissingProgram, Plan, Result
-from opsgate_uv.changes.project_change import DependencyChanges, ProjectChange, inexact_sync_flags
+from opsgate_uv.changes.files import will_write
+from opsgate_uv.changes.project_change import ProjectChange, inexact_sync_flags
+from opsgate_uv.changes.report import DependencyChanges
 from opsgate_uv.diagnosis import Diagnosis, Examination, Finding
 from opsgate_uv.inputs import ProjectInput, PythonVersion
-from opsgate_uv.process import Uv
+from opsgate_uv.process import PYTHON_FOLDERS, Uv
 from opsgate_uv.project.discovery import Project, locate, open_project
 from opsgate_uv.project.requirements import NOT_FROM_AN_INDEX, read_requirements
 from opsgate_uv.project.venv import set_aside
@@ -90,6 +92,7 @@ async def repair(uv: Uv, params: RepairInput) -> Plan:
         change.incomplete_because = "What the sync installs depends on a Python that is not there yet."
     plan = await change.plan(diagnose_again)
     if "no_python" in found:
+        await uv.touch_folders(*PYTHON_FOLDERS)
         _install_python_first(project, plan)
     if not params.auto_fix:
         return Plan(result=unchanged.model_copy(update={"skipped": list(plan.effects)}))
@@ -158,6 +161,9 @@ async def create(uv: Uv, params: CreateEnvironmentInput) -> Plan:
     if old.state == "ok" and has_wanted_python and not params.clear:
         return Plan(result=CreatedEnvironment(project=project.root, environment=old.path, python=old.python_version))
     python, version = await project.system_python(params.python_version)
+    await project.touch()
+    await uv.machine.touch(old.path)
+    await will_write(uv.machine, [project.root])
     replaces = old.state != "missing"
     lost = [f"remove {name} {installed} (environment)" for name, installed in old.packages.items()]
 

@@ -8,14 +8,15 @@ from pydantic import Field, model_validator
 
 from opsgate import NotFound, Offset, Page, Plan, Result, Word, flags, suggest
 from opsgate_uv.actions.deps_list import ProjectText
-from opsgate_uv.changes.project_change import DependencyChanges
+from opsgate_uv.changes.files import digest, will_write
 from opsgate_uv.changes.rehearsal import require_build_guard, temporary_copy
-from opsgate_uv.changes.snapshots import digest
+from opsgate_uv.changes.report import DependencyChanges
 from opsgate_uv.diagnosis import conflicts_in
 from opsgate_uv.inputs import Name, Names, PagedProjectInput, ProjectInput, PythonVersion, Requirements
 from opsgate_uv.process import NeedsBuild, Uv
 from opsgate_uv.project.discovery import Project, exists, locate
-from opsgate_uv.project.package_changes import PackageChange, changes_between, describe_changes, reported_changes
+from opsgate_uv.project.installs import install_changes, with_old_versions
+from opsgate_uv.project.package_changes import PackageChange, describe_changes, reported_changes
 from opsgate_uv.project.requirements import NOT_FROM_AN_INDEX, any_direct, confine_requirements, read_requirements
 from opsgate_uv.project.venv import Environment
 from opsgate_uv.tool import tool
@@ -167,14 +168,15 @@ async def install(uv: Uv, params: PipInstallInput) -> Plan:
             raise NeedsBuild(NOT_FROM_AN_INDEX)
         require_build_guard(project)
         report = json.loads((await project.query(*words, "--dry-run", "--output-format=json", *targets)).stdout)
-        plan = _plan(project, environment, reported_changes(report, {}), [*words, *targets])
+        changes = with_old_versions(reported_changes(report, {}), environment.installs)
+        plan = await _plan(project, environment, changes, [*words, *targets])
     except NeedsBuild as unknown:
-        plan = _plan(project, environment, None, [*words, *targets])
+        plan = await _plan(project, environment, None, [*words, *targets])
         what = ", ".join([*packages, *([f"the requirements in {file.path}"] if file else [])])
         plan.effects = [f"install {what} into {environment.path}, building packages as needed"]
         plan.destroys = True
         plan.warnings = [f"This plan is incomplete. {unknown.message}"]
-    plan.basis = [*plan.effects, environment.path, *digest(file.files if file else {})]
+    plan.basis = [*plan.effects, *plan.basis, *digest(file.files if file else {})]
     if project.kind == "project" and plan.effects:
         uv.context.note("pyproject.toml does not record this, so project sync would take it back. deps add lasts.")
     return plan
@@ -190,18 +192,30 @@ async def uninstall(uv: Uv, params: PipUninstallInput) -> Plan:
     project, environment = await _open(uv, params)
     _require_installed(environment, params.package)
     changes = [PackageChange(name=name, old=environment.packages[name]) for name in sorted(set(params.package))]
-    return _plan(
+    return await _plan(
         project, environment, changes, ["pip", "uninstall", f"--python={environment.python}", "--", *params.package]
     )
 
 
-def _plan(project: Project, before: Environment, changes: list[PackageChange] | None, words: Sequence[str]) -> Plan:
+async def _plan(
+    project: Project, before: Environment, changes: list[PackageChange] | None, words: Sequence[str]
+) -> Plan:
     """A plan that runs `uv WORDS`. `changes` is None when they cannot be known beforehand."""
+    await project.touch()
+    if changes != []:
+        await will_write(project.machine, [before.path])
+    expected = DependencyChanges(project=project.root, installed=changes or [], complete=changes is not None)
+    actual = DependencyChanges(project=project.root)
 
     async def apply() -> DependencyChanges:
         await project.apply(*words)
-        actual = changes_between(before.packages, (await project.environment(refresh=True)).packages)
-        return DependencyChanges(project=project.root, installed=actual, as_planned=actual == changes)
+        actual.installed = install_changes(before.installs, (await project.environment(refresh=True)).installs)
+        actual.as_planned = actual.installed == changes
+        return actual
 
-    expected = DependencyChanges(project=project.root, installed=changes or [], complete=changes is not None)
-    return Plan(describe_changes([], changes or []), apply, locks=project.locks, result=expected)
+    async def compare() -> list[str]:
+        return actual.differences(expected)
+
+    effects = describe_changes([], changes or [])
+    basis = [*effects, before.path, before.link_target]
+    return Plan(effects, apply, basis=basis, locks=project.locks, result=expected, compare=compare)

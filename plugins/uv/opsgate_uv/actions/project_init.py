@@ -6,10 +6,14 @@ from typing import Literal
 from pydantic import Field
 
 from opsgate import InvalidInput, Plan, Result, Word
+from opsgate_uv.changes.files import read_files, will_write
+from opsgate_uv.changes.line_endings import keeping_style
 from opsgate_uv.inputs import ProjectInput, PythonVersion
 from opsgate_uv.process import Uv
 from opsgate_uv.project.discovery import confine_from, exists, locate, open_project
 from opsgate_uv.tool import tool
+
+_TEMPLATE_FILES = ["pyproject.toml", ".python-version", "README.md", "src", ".gitignore", ".git"]
 
 
 class InitInput(ProjectInput):
@@ -46,17 +50,24 @@ async def init(uv: Uv, params: InitInput) -> Plan:
     effects, locks = [f"create the {kind} {path}{python}"], [f"uv project:{path}"]
     if params.python_version:
         flags.append(f"--python={params.python_version}")
+    workspace_manifest = []
     if params.workspace and not is_script:
         while not await exists(machine, parent):
             parent = posixpath.dirname(parent)
         outer = await open_project(uv, parent, scripts=False)
         effects.append(f"make it a member of the workspace in {outer.root}/pyproject.toml")
         locks += outer.locks
+        workspace_manifest = [f"{outer.root}/pyproject.toml"]
     elif not is_script:
         flags.append("--no-workspace")
+    if not is_script:
+        made_files = ["pyproject.toml"] if params.template == "bare" else _TEMPLATE_FILES
+        await machine.touch(*(posixpath.join(path, name) for name in made_files))
+    await will_write(machine, [path, *workspace_manifest])
 
     async def apply() -> NewProject:
-        await uv.apply("init", *flags, "--", path)
+        async with keeping_style(machine, await read_files(machine, workspace_manifest)):
+            await uv.apply("init", *flags, "--", path)
         made = await locate(uv, path)
         if made.root != made.folder and not params.workspace:
             uv.context.note(f"The workspace in {made.root} takes it as a member, by a pattern that it already had.")

@@ -7,9 +7,11 @@ from typing import Literal
 from pydantic import Field, model_validator
 
 from opsgate import InvalidInput, NotFound, Plan, Result, Word
-from opsgate_uv.changes.project_change import DependencyChanges, ProjectChange, inexact_sync_flags
-from opsgate_uv.changes.rehearsal import query_lock, rehearse
-from opsgate_uv.changes.snapshots import plan_files, read_files
+from opsgate_uv.changes.files import read_files, will_write
+from opsgate_uv.changes.project_change import ProjectChange, inexact_sync_flags
+from opsgate_uv.changes.rehearsal import query_lock, rehearse_edits
+from opsgate_uv.changes.report import DependencyChanges
+from opsgate_uv.changes.snapshots import plan_files
 from opsgate_uv.inputs import ExtrasAndGroupsInput, ProjectInput, canonical
 from opsgate_uv.process import Uv
 from opsgate_uv.project.discovery import confine_from, exists, open_project
@@ -44,9 +46,10 @@ async def set_version(uv: Uv, params: SetVersionInput) -> Plan:
         raise InvalidInput(f"{project.manifest_path} has no version of its own.", hint)
     edit = ["version", "--frozen", *(["--", params.version] if params.version else [f"--bump={params.bump}"])]
     if not project.has_lock:
-        before = await read_files(uv.machine, [project.manifest_path])
-        after = (await rehearse(project, before, [edit], None)).files
-        return plan_files(project, before, after, DependencyChanges(project=project.path))
+        before = await read_files(uv.machine, project.definition_files)
+        after = (await rehearse_edits(project, before, [edit], None)).files
+        await project.touch()
+        return await plan_files(project, before, after, DependencyChanges(project=project.path))
     environment = await project.environment()
     is_installed = environment.state == "ok" and canonical(name) in environment.packages
     intent = PackageChange(name=name, old=old, new=params.version or f"the next {params.bump}").text()
@@ -84,6 +87,9 @@ async def build(uv: Uv, params: BuildInput) -> Plan:
         flags.append("--all-packages")
     if await exists(uv.machine, output):
         flags.append("--no-create-gitignore")  # uv's would hide whatever else is in that folder
+    if "--all-packages" in flags:
+        await project.touch()
+    await will_write(uv.machine, [output])
 
     async def apply() -> BuildArtifacts:
         done = await project.apply("build", f"--out-dir={output}", *flags)
@@ -123,7 +129,9 @@ async def export(uv: Uv, params: ExportInput) -> Plan:
         flags.append("--format=pylock.toml")
     text = await query_lock(project, "export", *flags, current=True)
     before = await read_files(uv.machine, [path])
-    plan = plan_files(project, before, {path: text.encode()}, ExportedFile(project=project.path, output_file=path))
+    plan = await plan_files(
+        project, before, {path: text.encode()}, ExportedFile(project=project.path, output_file=path)
+    )
     old = before[path]
     if old and not old.startswith(_GENERATED):
         plan.destroys = True

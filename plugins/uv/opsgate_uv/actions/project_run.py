@@ -26,6 +26,7 @@ async def run(uv: Uv, params: RunInput) -> Plan:
     """
     project = await open_project(uv, params.project_path)
     command = params.caller_command(params.command)
+    uv.machine.paths.add(project.folder)
     sync = Plan()
     if not params.no_sync:
         sync_flags = await inexact_sync_flags(project, *params.flags())
@@ -42,4 +43,11 @@ async def run(uv: Uv, params: RunInput) -> Plan:
         return command.checked(await run_in(project, command))
 
     effects = [*sync.effects, f"run in {project.folder}: {command}"]
-    return Plan(effects, apply, command=command.for_rules, locks=sync.locks if sync.effects else ())
+    plan = Plan(effects, apply, command=command.for_rules, basis=[*effects, project.path])
+    if not project.is_script:
+        environment = await project.environment()
+        await uv.machine.touch(environment.path)
+        plan.basis = [*plan.basis, environment.link_target]
+    if sync.effects:
+        plan.locks, plan.compare, plan.warnings = sync.locks, sync.compare, sync.warnings
+    return plan

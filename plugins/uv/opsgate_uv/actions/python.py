@@ -8,10 +8,11 @@ from typing import ClassVar
 from pydantic import Field
 
 from opsgate import HostInput, NotFound, Paged, Plan, Result, together
+from opsgate_uv.changes.files import read_files
 from opsgate_uv.changes.rehearsal import rehearse
-from opsgate_uv.changes.snapshots import plan_files, read_files
+from opsgate_uv.changes.snapshots import plan_files
 from opsgate_uv.inputs import ProjectInput, PythonVersion
-from opsgate_uv.process import ALLOW_DOWNLOADS, Uv
+from opsgate_uv.process import ALLOW_DOWNLOADS, PYTHON_FOLDERS, Uv
 from opsgate_uv.project.discovery import locate
 from opsgate_uv.tool import tool
 
@@ -79,6 +80,7 @@ async def install(uv: Uv, params: PythonVersionInput) -> Plan:
     if not offered:
         raise NotFound(f"uv has no download of Python {params.version}.", "python list all=true shows those it has.")
     chosen = next((python for python in offered if re.fullmatch(r"[\d.]+", python.version)), offered[0])
+    await uv.touch_folders(*PYTHON_FOLDERS)
 
     async def apply() -> Pythons:
         await uv.install_python(params.version)
@@ -93,6 +95,7 @@ async def uninstall(uv: Uv, params: PythonVersionInput) -> Plan:
     keys = [python.key for python in await _list_managed(uv, params.version)]
     if not keys:
         raise NotFound(f"uv manages no Python {params.version}.", "python list shows which ones it manages.")
+    await uv.touch_folders(*PYTHON_FOLDERS)
 
     async def apply() -> None:
         await uv.apply("python", "uninstall", "--", *keys)
@@ -116,7 +119,7 @@ async def pin(uv: Uv, params: PinInput) -> Plan:
     project = await locate(uv, params.project_path)
     before = await read_files(uv.machine, [posixpath.join(project.folder, ".python-version")])
     after = (await rehearse(project, before, [["python", "pin", "--", params.version]], None)).files
-    plan = plan_files(project, before, after, PinnedPython(project=project.folder, version=params.version))
+    plan = await plan_files(project, before, after, PinnedPython(project=project.folder, version=params.version))
     in_venv = (await project.environment()).python_version
     if not await _list_pythons(uv, params.version, "--only-installed"):
         plan.warnings = [f"Python {params.version} is not installed. env repair installs it and moves .venv to it."]

@@ -28,6 +28,8 @@ async def update(uv: Uv, params: SelfUpdateInput) -> Plan:
         error.hint = error.hint or "Update it with what installed it. On `local`, uv may have come with opsgate."
         raise
     now = await inspect_uv(uv)
+    if now.path:
+        await uv.machine.touch(now.path)
     available = re.search(r"Would update uv from \S+ to (.+)", output)
 
     async def apply() -> UvVersion:

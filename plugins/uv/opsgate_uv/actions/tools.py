@@ -1,16 +1,18 @@
 """Command-line tools, each in an environment of its own."""
 
+import posixpath
 import re
 import shlex
 from collections.abc import Sequence
 
 from pydantic import Field
 
-from opsgate import CommandLine, HostInput, NotFound, Paged, Plan, Result, flags, suggest
+from opsgate import CommandLine, HostInput, NotFound, Paged, Plan, Result, flags, suggest, together
+from opsgate_uv.changes.files import will_write
 from opsgate_uv.commands import ProjectCommandOutput, TimeoutInput, run_through
-from opsgate_uv.inputs import Names, PackagesOrAllInput, PythonVersion, Requirements, canonical, is_path
+from opsgate_uv.inputs import Names, PackagesOrAllInput, PythonVersion, Requirements, canonical, is_path, name_of
 from opsgate_uv.process import Uv
-from opsgate_uv.project.package_changes import PackageChange, changes_between
+from opsgate_uv.project.package_changes import PackageChange, changes_between, unplanned
 from opsgate_uv.project.requirements import any_direct, confine_requirements
 from opsgate_uv.tool import tool
 
@@ -57,7 +59,23 @@ class ToolChanges(Result):
     installed: list[PackageChange]
 
 
-def _plan(uv: Uv, before: dict[str, InstalledTool], effects: Sequence[str], commands: Sequence[Sequence[str]]) -> Plan:
+async def _plan(
+    uv: Uv,
+    before: dict[str, InstalledTool],
+    names: Sequence[str],
+    effects: Sequence[str],
+    commands: Sequence[Sequence[str]],
+) -> Plan:
+    """`names` are the tools that change. One from a path or a URL has the empty name, since it may have any."""
+    answers = await together([uv.query("tool", "dir"), uv.query("tool", "dir", "--bin")])
+    folder, programs = (done.text.rstrip("\n") for done in answers)
+    await uv.machine.touch(
+        *(posixpath.join(programs, command) for name in names if name in before for command in before[name].commands)
+    )
+    if effects:
+        await will_write(uv.machine, [programs, *(posixpath.join(folder, name) for name in names)])
+    changes: list[PackageChange] = []
+
     async def apply() -> ToolChanges:
         for command in commands:
             done = await uv.apply("tool", *command)
@@ -66,9 +84,13 @@ def _plan(uv: Uv, before: dict[str, InstalledTool], effects: Sequence[str], comm
                     uv.context.note(line)
         old = {name: found.version for name, found in before.items()}
         new = {name: found.version for name, found in (await _installed(uv)).items()}
-        return ToolChanges(installed=changes_between(old, new))
+        changes.extend(changes_between(old, new))
+        return ToolChanges(installed=changes)
 
-    return Plan(effects, apply, locks=["uv tools"])
+    async def compare() -> list[str]:
+        return [] if "" in names else unplanned([], [found.text() for found in changes if found.name not in names])
+
+    return Plan(effects, apply, locks=["uv tools"], compare=compare)
 
 
 def _find_tools(tools: dict[str, InstalledTool], names: Sequence[str]) -> list[InstalledTool]:
@@ -96,7 +118,8 @@ async def install(uv: Uv, params: InstallToolInput) -> Plan:
     wanted = [requirement for requirement in wanted if params.python_version or canonical(requirement) not in tools]
     python = [f"--python={params.python_version}"] if params.python_version else []
     effects = [f"install the tool {requirement}" for requirement in wanted]
-    plan = _plan(uv, tools, effects, [["install", *python, "--", requirement] for requirement in wanted])
+    names = ["" if any_direct([requirement]) else name_of(requirement) for requirement in wanted]
+    plan = await _plan(uv, tools, names, effects, [["install", *python, "--", requirement] for requirement in wanted])
     plan.destroys = any_direct(wanted)
     return plan
 
@@ -112,7 +135,8 @@ async def upgrade(uv: Uv, params: PackagesOrAllInput) -> Plan:
         latest = newer[found.name].latest if found.name in newer else found.version
         bound = f", keeping to {found.required}" if found.required else ""
         effects.append(f"upgrade the tool {found.name} {found.version} (latest: {latest}) and its dependencies{bound}")
-    plan = _plan(uv, tools, effects, [["upgrade", "--", *(found.name for found in chosen)]])
+    names = [found.name for found in chosen]
+    plan = await _plan(uv, tools, names, effects, [["upgrade", "--", *names]])
     plan.destroys = any("/" in (found.required or "") for found in chosen)
     return plan
 
@@ -127,7 +151,8 @@ async def uninstall(uv: Uv, params: UninstallToolInput) -> Plan:
     tools = await _installed(uv)
     chosen = _find_tools(tools, params.package)
     effects = [f"uninstall the tool {found.name} {found.version} ({', '.join(found.commands)})" for found in chosen]
-    return _plan(uv, tools, effects, [["uninstall", "--", *(found.name for found in chosen)]])
+    names = [found.name for found in chosen]
+    return await _plan(uv, tools, names, effects, [["uninstall", "--", *names]])
 
 
 class RunToolInput(TimeoutInput):

@@ -1,48 +1,34 @@
 """Every change to a project's dependencies goes through `ProjectChange`.
 
 It runs uv on a temporary copy to make the plan. Applying writes the files that the plan showed and syncs the
-environment. If that fails, the project is restored from a snapshot.
+environment. If that fails, what it did is taken back.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
-from pydantic import Field
-
-from opsgate import Failed, Plan, Result
-from opsgate_uv.changes.rehearsal import Rehearsal, SyncPreview, preview_sync, rehearse
-from opsgate_uv.changes.snapshots import (
+from opsgate import Failed, Plan
+from opsgate_uv.changes.files import (
     Files,
-    ProjectSnapshot,
+    differing,
     digest,
     file_effects,
     project_diff,
     read_files,
-    uninstall,
-    write_files,
+    will_write,
 )
+from opsgate_uv.changes.line_endings import keeping_style
+from opsgate_uv.changes.rehearsal import Rehearsal, SyncPreview, preview_sync, rehearse, rehearse_edits
+from opsgate_uv.changes.reinstalling import uninstall
+from opsgate_uv.changes.report import DependencyChanges
+from opsgate_uv.changes.snapshots import ProjectSnapshot
 from opsgate_uv.process import NeedsBuild
-from opsgate_uv.project.discovery import Project
+from opsgate_uv.project.discovery import Project, open_project
+from opsgate_uv.project.installs import install_changes, with_old_versions
 from opsgate_uv.project.manifests import LockFile
 from opsgate_uv.project.package_changes import PackageChange, changes_between, describe_changes
 from opsgate_uv.project.venv import Environment, set_aside
-
-
-class DependencyChanges(Result):
-    project: str
-    locked: list[PackageChange] = Field(default_factory=list)
-    installed: list[PackageChange] = Field(default_factory=list)
-    complete: bool = True
-    """False for a plan whose packages could not be worked out."""
-    as_planned: bool = Field(True, exclude=True)
-
-    def text(self) -> str:
-        lines = [f"project: {self.project}"]
-        if not self.as_planned and (self.locked or self.installed):
-            lines.append("what changed:")
-            lines += [f"- {line}" for line in describe_changes(self.locked, self.installed)]
-        return "\n".join(lines)
 
 
 @dataclass
@@ -66,7 +52,11 @@ class ProjectChange:
     before: Files = field(init=False)
     environment: Environment = field(init=False)
     expected: DependencyChanges = field(init=False)
+    snapshot: ProjectSnapshot = field(init=False)
     _rehearsal: Rehearsal | None = field(init=False, default=None)
+    _tried_others: bool = field(init=False, default=False)
+    _once_locked: set[str] = field(init=False, default_factory=set)
+    """The packages that any of this change's locks had."""
 
     async def plan(self, then: Callable[[], Awaitable[DependencyChanges]] | None = None) -> Plan:
         """`then` runs after the change, and returns the call's result. If it raises, the change is rolled back."""
@@ -81,16 +71,21 @@ class ProjectChange:
             except NeedsBuild as error:
                 self.incomplete_because = error.message
         plan = self._exact_plan(self._rehearsal) if self._rehearsal else self._incomplete_plan()
-        snapshot = self._snapshot()
+        snapshot = self.snapshot = self._snapshot()
+        self._once_locked = set(self._old_lock.versions)
+        await project.touch()
+        if plan.effects:
+            await will_write(project.machine, self._paths())
 
         async def apply() -> DependencyChanges:
-            if await read_files(project.machine, project.definition_files) != self.before:
-                raise Failed(f"{project.path} was edited while the change was planned.", "Repeat the call.")
+            # This checks that no file was edited since the plan, also where there is none to write yet.
+            await snapshot.write(project.machine, self._new_files(self._rehearsal) if self._rehearsal else {})
             replacing = set_aside(project.machine, self.environment) if self._replaces_venv else nullcontext()
             async with snapshot.guard(project.machine), replacing:
                 await self._apply()
                 return await (then or self.outcome)()
 
+        plan.compare = self._differences
         plan.apply = apply
         plan.undo = snapshot
         plan.locks = project.locks
@@ -100,29 +95,26 @@ class ProjectChange:
                 plan.undo = None
             else:
                 plan.warnings = [*plan.warnings, "An undo puts back the files, but not the old environment."]
-        plan.basis = [*digest(self.before), *plan.effects, plan.diff or ""]
+        plan.basis = [*digest(self.before), *plan.effects, plan.diff or "", self.environment.link_target]
         return plan
 
-    async def sync(self) -> None:
-        """Bring the environment in line with the files as they are now. What was installed by hand stays."""
-        project = self.project
-        await project.apply("sync", *project.script_flags, *self.sync_flags or ())
-        if self._syncs_venv:
-            lock = LockFile(await project.machine.read_file(project.lock_path))
-            installed = (await project.environment(refresh=True)).packages
-            await uninstall(
-                project.uv, project.root, installed.keys() - lock.versions.keys() - self._installed_by_hand()
-            )
+    async def try_instead(self, lock_flags: Sequence[str]) -> None:
+        """Take the change out of the files, then lock with these flags and sync."""
+        project, self._tried_others = self.project, True
+        await self.snapshot.take_back_files(project.machine)
+        await open_project(project.uv, project.path)  # a manifest that was broken meanwhile is no package's fault
+        async with self.snapshot.writing(project.machine, [project.lock_path]):
+            await project.apply("lock", *project.script_flags, *lock_flags)
+        await self._sync()
 
     async def outcome(self) -> DependencyChanges:
-        """What has changed since the plan was made."""
-        project = self.project
-        lock = LockFile(await project.machine.read_file(project.lock_path))
-        locked = self._lock_changes(lock) if self._writes_lock else self.expected.locked
+        """What the change has done so far, without what others did meanwhile."""
+        project, snapshot = self.project, self.snapshot
+        locked = self._lock_changes(snapshot.files, snapshot.left) if self._writes_lock else self.expected.locked
         installed = self.expected.installed
         if self._syncs_venv:
-            now = (await project.environment(refresh=True)).packages
-            installed = changes_between({} if self._replaces_venv else self.environment.packages, now)
+            now = {name: install.version for name, install in snapshot.installed.items()}
+            installed = install_changes(snapshot.installs, snapshot.installed)
             if not_updated := [
                 package.name for package in locked if package.old and now.get(package.name) == package.old
             ]:
@@ -130,9 +122,28 @@ class ProjectChange:
                     f"Still at the old version in .venv: {', '.join(not_updated)}. project sync with the extra, group "
                     "or workspace member that needs them installs the new one."
                 )
-        planned = [package for package in self.expected.installed if package.old != package.new]
+        planned = [package for package in self.expected.installed if package.old != package.new or package in installed]
         as_planned = self.expected.complete and (locked, installed) == (self.expected.locked, planned)
         return DependencyChanges(project=project.path, locked=locked, installed=installed, as_planned=as_planned)
+
+    async def _differences(self) -> list[str]:
+        found = (await self.outcome()).differences(self.expected, may_hold_back=self._tried_others)
+        if self._rehearsal and not self._tried_others and not found:
+            rewritten = differing(self._new_files(self._rehearsal), self.snapshot.left)
+            return [f"uv wrote {path} otherwise than in the plan." for path in rewritten]
+        return found
+
+    def _paths(self) -> list[str]:
+        """What the change writes. Replacing an environment takes the right to write the folder that it is in."""
+        if self._rehearsal:
+            paths = list(differing(self.before, self._new_files(self._rehearsal)))
+        else:
+            paths = [self.project.manifest_path] if self.edits else []
+            paths += [self.project.lock_path] if self._writes_lock and not self.frozen else []
+        if self._replaces_venv:
+            self.project.machine.paths.add(self.environment.path)
+            return [*paths, self.project.root]
+        return [*paths, self.environment.path] if self._syncs_venv else paths
 
     @property
     def _syncs_venv(self) -> bool:
@@ -159,8 +170,9 @@ class ProjectChange:
         """The installed packages that the old lock does not have, except those that were asked to be uninstalled."""
         return self.environment.packages.keys() - self._old_lock.versions.keys() - set(self.also_uninstall)
 
-    def _lock_changes(self, lock: LockFile) -> list[PackageChange]:
-        changes = changes_between(self._old_lock.labels(), lock.labels())
+    def _lock_changes(self, before: Files, after: Files) -> list[PackageChange]:
+        lock = LockFile(after[self.project.lock_path])
+        changes = changes_between(LockFile(before[self.project.lock_path]).labels(), lock.labels())
         return [package for package in changes if package.old or package.name not in lock.members]
 
     def _commands(self) -> list[Sequence[str]]:
@@ -178,22 +190,28 @@ class ProjectChange:
             if self.frozen:
                 raise Failed(f"{project.lock_path} is stale.", "project lock updates it.")
         # A script's environment is found by the script's path, so its temporary copy has none.
-        rehearsal = await rehearse(project, self.before, self._commands(), flags if self._syncs_venv else None)
+        run = rehearse_edits if self.edits else rehearse
+        rehearsal = await run(project, self.before, self._commands(), flags if self._syncs_venv else None)
         if rehearsal.sync:
             # uv would reinstall the packages that come from a folder, but only because the copy has another path.
             lock = LockFile(rehearsal.files[project.lock_path])
             local = lock.members | {name for name, where in lock.sources.items() if "://" not in where}
             rehearsal.sync.changes[:] = [
-                package for package in rehearsal.sync.changes if package.old != package.new or package.name not in local
+                package
+                for package in rehearsal.sync.changes
+                if package.old != package.new or package.name not in local or self._is_from_index(package.name)
             ]
         return Rehearsal(rehearsal.files, rehearsal.sync or in_place)
+
+    def _is_from_index(self, name: str) -> bool:
+        return name in self.environment.installs and self.environment.installs[name].origin == "index"
 
     def _new_files(self, rehearsal: Rehearsal) -> Files:
         return rehearsal.files if self._writes_lock else {**rehearsal.files, self.project.lock_path: None}
 
     def _exact_plan(self, rehearsal: Rehearsal) -> Plan:
         files, lock = self._new_files(rehearsal), LockFile(rehearsal.files[self.project.lock_path])
-        locked = self._lock_changes(lock) if self._writes_lock else []
+        locked = self._lock_changes(self.before, files) if self._writes_lock else []
         installed = self._environment_changes(rehearsal.sync, lock) if rehearsal.sync else []
         self.expected = DependencyChanges(project=self.project.path, locked=locked, installed=installed)
         plan = Plan(diff=project_diff(self.project.machine.context, self.before, files))
@@ -205,6 +223,10 @@ class ProjectChange:
         arriving = {package.name for package in (*locked, *installed) if package.new and self.sync_flags is not None}
         not_from_index = sorted(arriving & lock.sources.keys())
         plan.warnings = [f"{name} comes from {lock.sources[name]}, not from an index." for name in not_from_index]
+        for package in installed:
+            old = self.environment.installs.get(package.name)
+            if old and old.url and package.new and package.name not in lock.members | lock.sources.keys():
+                plan.warnings = [*plan.warnings, f"The index's {package.name} replaces the one from {old.url}."]
         if self._replaces_venv and (
             lost := sorted(self.environment.packages.keys() - {package.name for package in installed})
         ):
@@ -223,7 +245,9 @@ class ProjectChange:
             - {package.name for package in sync.changes}
         )
         removals = [PackageChange(name=name, old=packages[name]) for name in leaving]
-        return sorted([*sync.changes, *removals], key=lambda package: package.name)
+        return sorted(
+            [*with_old_versions(sync.changes, self.environment.installs), *removals], key=lambda package: package.name
+        )
 
     def _environment_effects(self, sync: SyncPreview | None) -> list[str]:
         if sync and sync.action in ("create", "replace"):
@@ -247,26 +271,36 @@ class ProjectChange:
 
     def _snapshot(self) -> ProjectSnapshot:
         project, environment = self.project, self.environment
-        return ProjectSnapshot(
-            root=project.root,
-            folder=project.folder,
-            lock=project.locks[0],
-            files=self.before,
-            packages=environment.packages if self._syncs_venv and not self._replaces_venv else None,
-            had_environment=environment.state != "missing",
-            sync_flags=project.manifest.sections_in_use(environment.packages),
-        )
+        snapshot = ProjectSnapshot.of(project, self.before)
+        if self._syncs_venv and not self._replaces_venv:
+            snapshot.watch(environment, project.manifest.sections_in_use(environment.packages))
+        return snapshot
 
     async def _apply(self) -> None:
-        project = self.project
-        if self._rehearsal:
-            await write_files(project.machine, self._new_files(self._rehearsal))
-        else:
-            commands = self._commands() if self._writes_lock else self.edits
-            for command in commands:
-                await project.apply(*command)
+        project, machine = self.project, self.project.machine
+        if not self._rehearsal and self.edits:
+            manifests = {path: data for path, data in self.before.items() if path != project.lock_path}
+            async with self.snapshot.writing(machine, self.before), keeping_style(machine, manifests):
+                for command in self.edits:
+                    await project.apply(*command)
+        if not self._rehearsal and self._writes_lock and not self.frozen:
+            async with self.snapshot.writing(machine, [project.lock_path]):
+                await project.apply("lock", *project.script_flags, *self.lock_flags)
         if self.sync_flags is not None:
-            await self.sync()
+            await self._sync()
+
+    async def _sync(self) -> None:
+        """Bring the environment in line with the files as they are now. What was installed by hand stays."""
+        project, snapshot = self.project, self.snapshot
+        async with snapshot.installing(project.machine) if self._syncs_venv else nullcontext():
+            async with snapshot.writing(project.machine, [project.lock_path]):
+                await project.apply("sync", *project.script_flags, *self.sync_flags or ())
+            if self._syncs_venv:
+                locked = LockFile(snapshot.left[project.lock_path]).versions.keys()
+                self._once_locked |= locked
+                if unneeded := (self._once_locked | set(self.also_uninstall)) - locked:
+                    installed = (await project.environment(refresh=True)).packages
+                    await uninstall(project.uv, project.root, unneeded & installed.keys())
 
 
 async def inexact_sync_flags(project: Project, *more: str) -> list[str]:

@@ -7,7 +7,8 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from opsgate import Failed, OpsError, together
-from opsgate_uv.changes.snapshots import Files, read_files
+from opsgate_uv.changes.files import Files, read_files
+from opsgate_uv.changes.line_endings import after_uv_edit, plain
 from opsgate_uv.process import NeedsBuild
 from opsgate_uv.project.discovery import Project
 from opsgate_uv.project.manifests import LockFile
@@ -104,6 +105,17 @@ async def rehearse(
         return Rehearsal(
             files, await preview_sync(project, sync_flags, LockFile(files[project.lock_path]).versions, copy_root)
         )
+
+
+async def rehearse_edits(
+    project: Project, before: Files, commands: Sequence[Sequence[str]], sync_flags: Sequence[str] | None
+) -> Rehearsal:
+    """`rehearse`, for commands that edit a manifest. It keeps its line endings and its byte-order mark."""
+    manifests = {path: data for path, data in before.items() if data and path != project.lock_path}
+    plain_files = before | {path: plain(data) for path, data in manifests.items()}
+    rehearsal = await rehearse(project, plain_files, commands, sync_flags)
+    styled = {path: after_uv_edit(data, rehearsal.files[path] or b"") for path, data in manifests.items()}
+    return Rehearsal(rehearsal.files | styled, rehearsal.sync)
 
 
 async def query_lock(project: Project, *words: str, current: bool = False) -> str:

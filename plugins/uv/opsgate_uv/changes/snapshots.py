@@ -1,76 +1,28 @@
-"""A project as it was: what a failed change goes back to, and what an undo restores."""
+"""What a change did to a project: how a failed one is rolled back, and what its undo takes back."""
 
 import hashlib
-import posixpath
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 
-from pydantic import Field
-
-from opsgate import (
-    ConnectionLost,
-    Context,
-    Failed,
-    FileChange,
-    Machine,
-    OpsError,
-    Plan,
-    Result,
-    Undo,
-    file_diff,
-    together,
-)
-from opsgate_uv.process import Uv
+from opsgate import ConnectionLost, Failed, Machine, OpsError, Plan, Result, Undo
+from opsgate_uv.changes.files import Files, differing, digest, file_effects, project_diff, read_files, will_write
+from opsgate_uv.changes.record import ChangeRecord
+from opsgate_uv.changes.reversal import Reversal
 from opsgate_uv.project.discovery import Project
-from opsgate_uv.project.manifests import LockFile
-from opsgate_uv.project.package_changes import changes_between, describe_changes
+from opsgate_uv.project.installs import Install, install_changes
+from opsgate_uv.project.manifests import Manifest
 from opsgate_uv.project.venv import read_environment
+from opsgate_uv.project.workspace import touch_members
 from opsgate_uv.tool import tool
 
-Files = dict[str, bytes | None]
-"""Contents by path. None stands for a file that does not exist."""
 
-
-async def read_files(machine: Machine, paths: Iterable[str]) -> Files:
-    paths = list(paths)
-    return dict(zip(paths, await together(map(machine.read_file, paths)), strict=True))
-
-
-async def write_files(machine: Machine, files: Files) -> None:
-    change = await FileChange.to(machine, files)
-    await change.apply()
-
-
-def digest(files: Files) -> list[str]:
-    return [f"{path} {'absent' if data is None else hashlib.sha256(data).hexdigest()}" for path, data in files.items()]
-
-
-def file_effects(before: Files, after: Files) -> list[str]:
-    return [
-        f"{'create' if before[path] is None else 'delete' if data is None else 'edit'} {path}"
-        for path, data in after.items()
-        if data != before[path]
-    ]
-
-
-def project_diff(context: Context, before: Files, after: Files) -> str | None:
-    """Lock files are left out: the list of package changes says more in fewer words."""
-    diffs = [
-        file_diff(context, before[path] or b"", data or b"", path, path, context_lines=1)
-        for path, data in after.items()
-        if not path.endswith(".lock")
-    ]
-    return "".join(diffs).removesuffix("\n") or None
-
-
-def plan_files(project: Project, before: Files, after: Files, result: Result) -> Plan:
+async def plan_files(project: Project, before: Files, after: Files, result: Result) -> Plan:
     """A change that only writes files."""
-    machine = project.machine
-    snapshot = ProjectSnapshot(root=project.root, folder=project.folder, lock=project.locks[0], files=before)
+    machine, snapshot = project.machine, ProjectSnapshot.of(project, before)
+    await will_write(machine, differing(before, after))
     return Plan(
         file_effects(before, after),
-        partial(write_files, machine, after),
+        lambda: snapshot.write(machine, after),
         undo=snapshot,
         basis=[*digest(before), *digest(after)],
         locks=project.locks,
@@ -79,97 +31,101 @@ def plan_files(project: Project, before: Files, after: Files, result: Result) ->
     )
 
 
-async def uninstall(uv: Uv, root: str, names: Iterable[str]) -> None:
-    if names := sorted(names):
-        await uv.apply("pip", "uninstall", "--python=.venv/bin/python", "--", *names, cwd=root)
-
-
 @tool.undo("project")
-class ProjectSnapshot(Undo):
-    root: str
-    folder: str
-    lock: str
-    """The name under which changes to this project wait for each other."""
-    files: dict[str, bytes | None]
-    packages: dict[str, str] | None = None
-    """What was in .venv, or None to leave it alone."""
-    had_environment: bool = True
-    sync_flags: list[str] = Field(default_factory=list)
+class ProjectSnapshot(ChangeRecord, Undo):
+    @classmethod
+    def of(cls, project: Project, files: Files) -> "ProjectSnapshot":
+        return cls(root=project.root, folder=project.folder, lock=project.locks[0], files=files, written={})
 
     async def fingerprint(self, machine: Machine) -> str:
-        parts = digest(await self._files_now(machine))
-        if self.packages is not None:
+        """Of what the change has written and installed. For a record from 0.1.0, of all that it saved."""
+        paths = self.files if self.written is None else self.written
+        for path in (self.root, *paths):
+            await machine.confine(path)
+        parts = digest(await read_files(machine, paths))
+        if self.written is None and self.packages is not None:
             environment = await read_environment(machine, self.root)
             parts += [environment.state, repr(environment.packages)]
+        elif moved := install_changes(self.installs, self.installed):
+            now = (await read_environment(machine, self.root)).installs
+            parts += [repr(now.get(package.name)) for package in moved]
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     async def plan(self, machine: Machine, after: str | None) -> Plan:
-        now = await self._files_now(machine)
-        effects = file_effects(now, self.files)
-        if self.packages is not None:
-            environment = await read_environment(machine, self.root)
-            effects += describe_changes([], changes_between(environment.packages, self.packages))
-            if not self.had_environment and environment.state in ("ok", "broken"):
-                effects.append(f"delete {environment.path}")
+        record = self if self.written is not None and after else await self._as_if_all_were_ours(machine)
+        reversal = await Reversal.of(machine, record)
+        if record is not self and await self.fingerprint(machine) != after:
+            reversal.lost.append("whatever else the changes listed here take away")
+            reversal.deletes_environment &= not reversal.environment_works
+        await machine.touch(self.folder)
+        await touch_members(machine, self.root, Manifest(reversal.now.get(f"{self.root}/pyproject.toml") or b""))
+        await will_write(machine, reversal.paths)
+        redo = ProjectSnapshot(root=self.root, folder=self.folder, lock=self.lock, files=reversal.now, written={})
+        if reversal.environment and reversal.environment_works:
+            redo.watch(reversal.environment, self.sync_flags)
         return Plan(
-            effects,
-            partial(self.restore, machine),
-            basis=[await self.fingerprint(machine)],
+            reversal.effects,
+            lambda: reversal.apply(redo),
+            undo=redo if reversal.lost else None,
+            destroys=bool(reversal.lost),
+            keeps_later_work=True,
+            basis=[*digest(reversal.now), *digest(reversal.files), *reversal.effects, *reversal.lost],
             locks=[self.lock],
-            diff=project_diff(machine.context, now, self.files),
+            warnings=[*(f"Later work is lost: {loss}." for loss in reversal.lost), *reversal.warnings],
+            diff=project_diff(machine.context, reversal.now, reversal.files),
+            compare=reversal.differences,
         )
-
-    async def restore(self, machine: Machine) -> None:
-        await write_files(machine, self.files)
-        if self.packages is None:
-            return
-        try:
-            await self._restore_environment(Uv(machine), self.packages)
-        except Failed as error:
-            message = f"The files are back, but the environment is not: {error.message}"
-            raise Failed(message, "env repair brings it in line with them.") from error
 
     @asynccontextmanager
     async def guard(self, machine: Machine) -> AsyncIterator[None]:
-        """Go back to this if the block fails, times out or is cancelled."""
+        """Take the change back if the block fails, times out or is cancelled."""
         try:
             yield
         except ConnectionLost:
             raise  # uv may still be running there; the undo remains
         except BaseException as error:
             try:
-                await self.restore(machine)
-                outcome = "The project is as it was before the call."
+                outcome = await self._roll_back(machine)
             except OpsError as second:
                 outcome = f"Putting the project back failed too. {second.message} {second.hint}"
             if isinstance(error, OpsError):
                 error.hint = f"{outcome} {error.hint}".strip()
             raise
 
-    async def _files_now(self, machine: Machine) -> Files:
-        for path in (self.root, *self.files):
-            await machine.confine(path)
-        return await read_files(machine, self.files)
+    async def take_back_files(self, machine: Machine) -> None:
+        """Start again from the files without this change, but with what others have done meanwhile."""
+        reversal = await Reversal.of(machine, self.model_copy(update={"packages": None}))
+        if reversal.lost:
+            raise Overtaken(f"The project was changed meanwhile: {'; '.join(reversal.lost)}.")
+        await reversal.write_files()
+        self.files, self.written = reversal.files, {}
 
-    async def _restore_environment(self, uv: Uv, wanted: Mapping[str, str]) -> None:
-        environment = await read_environment(uv.machine, self.root)
-        if not self.had_environment:
-            if environment.state in ("ok", "broken"):
-                await uv.machine.run(["rm", "-rf", "--", environment.path], timeout=uv.context.limits.job_timeout)
-            return
-        lock_file = self.files.get(posixpath.join(self.root, "uv.lock"))
-        lock = LockFile(lock_file)
-        if lock_file is not None and wanted.items() - environment.packages.items():
-            await uv.apply("sync", "--frozen", "--inexact", *self.sync_flags, cwd=self.folder)
-            environment = await read_environment(uv.machine, self.root)
-        if members := sorted((wanted.keys() - environment.packages.keys()) & lock.members):
-            await uv.apply("sync", "--frozen", "--inexact", *(f"--package={name}" for name in members), cwd=self.root)
-            environment = await read_environment(uv.machine, self.root)
-        await uninstall(uv, self.root, environment.packages.keys() - wanted.keys())
-        missing = dict(sorted(wanted.items() - environment.packages.items()))
-        # An index may hold a stranger's package under the name of one that comes from a folder or a repository.
-        for name in sorted(missing.keys() & (lock.members | lock.sources.keys())):
-            uv.context.note(f"{name} is not back at {missing.pop(name)}: it comes from its source, not from an index.")
-        # What was installed by hand, or differed from the lock, can come only from an index.
-        if rest := [f"{name}=={version}" for name, version in missing.items()]:
-            await uv.apply("pip", "install", "--python=.venv/bin/python", "--no-deps", "--", *rest, cwd=self.root)
+    async def _roll_back(self, machine: Machine) -> str:
+        """Nobody can be asked here, so where work would be lost the choice is left to the undo."""
+        reversal = await Reversal.of(machine, self)
+        if reversal.lost:
+            lost = "; ".join(reversal.lost)
+            return f"The change was not taken back, since work done meanwhile would be lost: {lost}. Its undo asks."
+        await reversal.apply(self.model_copy(deep=True))
+        is_as_before = reversal.files == self.files and (self.packages is None or reversal.installs == self.installs)
+        self.written, self.installed = {}, dict(self.installs)
+        if is_as_before:
+            return "The project is as it was before the call."
+        kept = "The change was taken back, and what was done to the project meanwhile was kept."
+        return " ".join([kept, *reversal.warnings])
+
+    async def _as_if_all_were_ours(self, machine: Machine) -> ChangeRecord:
+        """For a record that does not say what the change left, because it is from 0.1.0 or was cut short."""
+        for path in self.files:
+            await machine.confine(path)
+        record = self.model_copy(update={"written": await read_files(machine, self.files)})
+        if self.packages is not None:
+            record.installed = (await read_environment(machine, self.root)).installs
+        if self.packages is not None and self.written is None:
+            same = {name: found for name, found in record.installed.items() if found.version == self.packages.get(name)}
+            record.installs = {name: Install(version, "unknown") for name, version in self.packages.items()} | same
+        return record
+
+
+class Overtaken(Failed):
+    """Someone else's work now overlaps a change that is still running."""

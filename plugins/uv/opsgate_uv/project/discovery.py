@@ -10,6 +10,7 @@ from opsgate import Completed, Denied, InvalidInput, Machine, NotFound, together
 from opsgate_uv.process import Uv
 from opsgate_uv.project.manifests import Manifest
 from opsgate_uv.project.venv import Environment, is_outside_python, read_environment
+from opsgate_uv.project.workspace import touch_members
 
 MAX_MANIFEST = 4 * 2**20
 
@@ -110,6 +111,11 @@ class Project:
         if refresh or self._environment is None:
             self._environment = await read_environment(self.machine, self.root)
         return self._environment
+
+    async def touch(self) -> None:
+        """Have `path` rules bind the call by the project's folder and by the whole workspace."""
+        self.machine.paths.update((self.folder, self.root))
+        await touch_members(self.machine, self.root, self.root_manifest)
 
     async def mark_environment_broken(self, fault: str) -> None:
         """Treat .venv as broken from here on, for a fault that only running it shows."""

@@ -9,7 +9,7 @@ from opsgate_uv.inputs import canonical, name_of
 
 MAIN = "main"
 
-_INLINE = re.compile(r"^# /// script\r?\n((?:#(?: .*)?\r?\n)*?)# ///\r?$", re.MULTILINE)
+INLINE_METADATA = re.compile(r"^# /// script\r?\n((?:#(?: .*)?\r?\n)*?)# ///\r?$", re.MULTILINE)
 _LOCKED = re.compile(
     r'^\[\[package\]\]\s+name = "([^"]+)"\s+(?:version = "([^"]+)"\s+)?source = \{ (\w+) = "([^"]*)"', re.MULTILINE
 )
@@ -35,6 +35,11 @@ def section_flag(section: str) -> list[str]:
     return [f"--optional={name}" if kind == "extra" else f"--group={name}"]
 
 
+def inline_toml(script: str) -> str:
+    block = INLINE_METADATA.search(script)
+    return re.sub(r"^# ?", "", block[1], flags=re.MULTILINE) if block else ""
+
+
 class Manifest:
     """A parsed pyproject.toml. Values of the wrong type read as absent; uv reports them when it runs."""
 
@@ -42,19 +47,22 @@ class Manifest:
         import tomllib
 
         self.error = ""
-        self._tables: dict[str, Any] = {}
+        self.is_script = script
+        self.document: dict[str, Any] = {}
         try:
             text = data.decode("utf-8-sig")
-            if script:
-                block = _INLINE.search(text)
-                text = re.sub(r"^# ?", "", block[1], flags=re.MULTILINE) if block else ""
-            tables = tomllib.loads(text)
-            self._tables = {"project": tables, "tool": tables.get("tool")} if script else tables
+            self.document = tomllib.loads(inline_toml(text) if script else text)
         except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
             self.error = str(error)
 
+    @classmethod
+    def of(cls, document: dict[str, Any], *, script: bool) -> "Manifest":
+        manifest = cls(script=script)
+        manifest.document = document
+        return manifest
+
     def get(self, *keys: str) -> Any:
-        value: Any = self._tables
+        value: Any = {"project": self.document, "tool": self.document.get("tool")} if self.is_script else self.document
         for key in keys:
             value = value.get(key) if isinstance(value, dict) else None
         return value
@@ -128,6 +136,8 @@ class LockFile:
         text = (data or b"").decode(errors="replace")
         listed = _MEMBERS.search(text)
         self.members = set(re.findall(r'"([^"]+)"', listed[1] if listed else ""))
+        self.has_conflicts = "\nconflicts = [" in text
+        """Whether some extras or groups cannot be installed together."""
         self.sources: dict[str, str] = {}
         """The URL or path of each package that comes neither from an index nor from the workspace."""
         self.versions: dict[str, list[str]] = {}

@@ -48,6 +48,14 @@ def reported_changes(report: Mapping[str, Any], versions: Mapping[str, Sequence[
     return sorted(changes.values(), key=lambda package: package.name)
 
 
+def unplanned(planned: Sequence[str], happened: Sequence[str]) -> list[str]:
+    """For `Plan.compare`, from two lists of effects."""
+    return [
+        *(f"{line} happened, and was not in the plan." for line in happened if line not in planned),
+        *(f"{line} did not happen." for line in planned if line not in happened),
+    ]
+
+
 def describe_changes(locked: Sequence[PackageChange], installed: Sequence[PackageChange]) -> list[str]:
     """A line for each change, saying whether it is in the lock, the environment or both."""
     places: dict[str, list[str]] = {}

@@ -9,6 +9,7 @@ from typing import Literal
 
 from opsgate import ConnectionLost, Machine, is_within
 from opsgate_uv.inputs import canonical
+from opsgate_uv.project.installs import Install, Installs
 
 # Prints `key = value` lines about "$1/.venv". Exits with 3 if it is missing, and with 4 if it has no pyvenv.cfg.
 _READ_VENV = r"""
@@ -28,7 +29,19 @@ for p in "$v/bin/python" "$v/bin/python3"; do
 done
 [ -x "$v/bin/python" ] && for p do printf 'python = '; readlink -f "$p"; done
 for site in "$v"/lib/*/site-packages; do
-  cd "$site" 2>/dev/null && printf 'package = %s\n' *.dist-info *.egg-info
+  cd "$site" 2>/dev/null && printf 'package = %s\n' *.dist-info *.egg-info *.egg-link || continue
+  for f in *.dist-info/direct_url.json; do
+    [ -f "$f" ] || continue
+    printf 'origin = %s ' "${f%/*}"
+    while read -r line || [ -n "$line" ]; do printf %s "$line"; done <"$f"
+    echo
+  done
+done
+exit 0
+"""
+_READ_REQUIRES = r"""
+for site in "$1"/lib/*/site-packages; do
+  cd "$site" 2>/dev/null && grep -s '^Requires-Dist:' /dev/null ./*.dist-info/METADATA
 done
 exit 0
 """
@@ -47,6 +60,10 @@ class Environment:
     fault: str = ""
     python_version: str = ""
     packages: dict[str, str] = field(default_factory=dict)
+    installs: Installs = field(default_factory=dict)
+    """`packages` with their origins, and the links that `setup.py develop` made."""
+    link_target: str = ""
+    """Where it really is, if it is a symlink."""
 
     @property
     def python(self) -> str:
@@ -69,8 +86,7 @@ async def read_environment(machine: Machine, root: str) -> Environment:
     for line in done.text.splitlines():
         key, _, value = line.partition(" = ")
         facts.setdefault(key, []).append(value)
-    if "linked" in facts:
-        await machine.confine(path)
+    target = await machine.confine(path) if "linked" in facts else ""
     if done.exit_code == 3:
         return Environment(path, "missing", f"{path} does not exist")
     if done.exit_code == 4:
@@ -80,8 +96,17 @@ async def read_environment(machine: Machine, root: str) -> Environment:
     version = ".".join(facts.get("version", [""])[-1].split(".")[:3])
     fault = _find_fault(facts, root, machine.home)
     if fault:
-        return Environment(path, "broken", f"{path} {fault}", version, packages)
-    return Environment(path, "ok", "", version, packages)
+        return Environment(path, "broken", f"{path} {fault}", version, packages, _installs(facts), target)
+    return Environment(path, "ok", "", version, packages, _installs(facts), target)
+
+
+async def read_requires(machine: Machine, environment: Environment) -> dict[str, list[str]]:
+    """What each installed package requires."""
+    requires: dict[str, list[str]] = {}
+    done = await machine.shell(_READ_REQUIRES, environment.path)
+    for name, requirement in re.findall(r"^\./([\w.]+)-[^:]*:Requires-Dist:(.*)", done.text, re.MULTILINE):
+        requires.setdefault(canonical(name), []).append(requirement.strip())
+    return requires
 
 
 @asynccontextmanager
@@ -97,6 +122,20 @@ async def set_aside(machine: Machine, environment: Environment) -> AsyncIterator
         await machine.shell('rm -rf "$1" && mv "$2/venv" "$1" && rmdir "$2"', path, aside, timeout=timeout)
         raise
     await machine.run(["rm", "-rf", "--", aside], timeout=timeout)
+
+
+def _installs(facts: dict[str, list[str]]) -> Installs:
+    origins = dict(line.partition(" ")[::2] for line in facts.get("origin", ()))
+    installs = {}
+    for entry in facts.get("package", ()):
+        if found := _PACKAGE.fullmatch(entry):
+            install = Install(found[2], "index" if found[4] == "dist" else "unknown")
+            if entry in origins:
+                install = Install.from_direct_url(found[2], origins[entry])
+            installs[canonical(found[1])] = install
+        elif entry.endswith(".egg-link") and entry != "*.egg-link":
+            installs[canonical(entry.removesuffix(".egg-link"))] = Install("(linked)", "unknown")
+    return installs
 
 
 def _find_fault(facts: dict[str, list[str]], root: str, home: str) -> str:
