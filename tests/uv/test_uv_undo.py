@@ -9,8 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from opsgate_uv.changes.snapshots import ProjectSnapshot
-from tests.uv.support import append, build_wheel, moves, pyproject, undo_unasked
+from tests.uv.support import SampleProject, append, build_wheel, moves, pyproject, undo_unasked
 
 RUFF = "\n[tool.ruff]\nline-length = 99\n"
 NEEDS_OLD_ALPHA = "python -c \"import alpha; assert alpha.VERSION == '1.0'\""
@@ -106,6 +105,36 @@ async def test_an_undo_keeps_the_environment_though_another_python_is_pinned_sin
     assert app.installed() == {"alpha": "1.0"}
 
 
+async def test_undoing_a_migration_asks_before_it_deletes_edits_and_can_be_undone(gateway, home):
+    old = SampleProject(home / "old")
+    old.path.mkdir()
+    (old / "requirements.txt").write_text("alpha\n")
+    done = await gateway.ok("uv.env.repair", project_path="old", migrate=True)
+    append(old / "pyproject.toml", RUFF)
+    later = old.definition(), old.installed()
+    assert (await gateway.call("gateway.undo.apply", id=done["undo"])).question
+    undone = await gateway.ok("gateway.undo.apply", id=done["undo"])
+    assert old.definition() == [None, None]
+    await undo_unasked(gateway, undone)
+    assert (old.definition(), old.installed()) == later
+
+
+async def test_undoing_an_export_keeps_a_line_added_since(gateway, make_project):
+    app = make_project("alpha")
+    await gateway.ok("uv.project.export", project_path=str(app))
+    before = (app / "requirements.txt").read_text()
+    app.uv("add", "gamma")
+    done = await gateway.ok("uv.project.export", project_path=str(app))
+    (app / "requirements.txt").write_text("# mine\n" + (app / "requirements.txt").read_text())
+    await undo_unasked(gateway, done)
+    assert (app / "requirements.txt").read_text() == "# mine\n" + before
+
+
+def commit_all(folder):
+    for words in (["init", "-q"], ["add", "."], ["-c", "user.name=a", "-c", "user.email=a@b", "commit", "-qm", "a"]):
+        subprocess.run(["git", *words], cwd=folder, check=True)
+
+
 @pytest.fixture
 def namesakes(make_project, home):
     """How to install four packages that the index also has at 1.0: editable, from a folder, from git and by URL."""
@@ -114,8 +143,7 @@ def namesakes(make_project, home):
         (home / name / "src" / name).mkdir(parents=True)
         (home / name / "src" / name / "__init__.py").touch()
         (home / name / "pyproject.toml").write_text(pyproject(name, more=backend).replace("0.1.0", "1.0"))
-    for words in (["init", "-q"], ["add", "."], ["-c", "user.name=a", "-c", "user.email=a@b", "commit", "-qm", "a"]):
-        subprocess.run(["git", *words], cwd=home / "gamma", check=True)
+    commit_all(home / "gamma")
     wheel = build_wheel(home, "delta", "1.0")
     return [f"--editable={home}/alpha", f"{home}/beta", f"git+file://{home}/gamma", f"delta @ {wheel.as_uri()}"]
 
@@ -154,15 +182,39 @@ async def test_an_undo_says_that_a_package_whose_folder_is_gone_cannot_come_back
     assert app.installed() == {"gamma": "2.0"}
 
 
+async def test_undoing_an_upgrade_goes_back_to_the_old_commit_beside_a_later_dependency(
+    gateway, make_project, namesakes
+):
+    app = make_project()
+    app.uv("add", namesakes[2])
+    origins = app.origins()
+    (app / "../gamma/NEWS").touch()
+    commit_all(app / "../gamma")
+    done = await gateway.ok("uv.deps.upgrade", project_path=str(app), all=True)
+    assert app.origins() != origins
+    app.uv("add", "delta")
+    await undo_unasked(gateway, done)
+    assert app.origins() == origins and "delta" in app.installed()
+    app.uv("sync", "--locked", "--check")
+
+
+async def test_a_package_that_no_longer_builds_is_named_and_the_others_come_back(gateway, make_project, namesakes):
+    app = make_project()
+    app.uv("pip", "install", namesakes[0], "gamma")
+    done = await gateway.ok("uv.project.sync", project_path=str(app))
+    shutil.rmtree(app / "../alpha/src")
+    failed = await gateway.fails("gateway.undo.apply", "failed", id=done["undo"])
+    assert "alpha cannot come back" in failed["error"]["message"] and app.installed() == {"gamma": "2.0"}
+
+
 def as_first_released(home):
-    """Cut the stored undos down to the fields that 0.1.0 had. Returns the last."""
+    """Cut the stored undo down to the fields that 0.1.0 had."""
     fields = ("root", "folder", "lock", "files", "packages", "had_environment", "sync_flags")
     [path] = home.rglob("state.db")
     with closing(sqlite3.connect(path)) as database, database:
         [[state]] = database.execute("SELECT state FROM undo")
         state = json.dumps({key: json.loads(state)[key] for key in fields})
         database.execute("UPDATE undo SET state = ?, after = 'another'", [state])
-    return ProjectSnapshot.model_validate_json(state)
 
 
 async def test_an_old_record_asks_saves_what_it_replaces_and_guesses_no_origin(gateway, make_project, namesakes, home):
@@ -170,7 +222,7 @@ async def test_an_old_record_asks_saves_what_it_replaces_and_guesses_no_origin(g
     app.uv("pip", "install", namesakes[0])
     before = app.definition()
     done = await gateway.ok("uv.project.sync", project_path=str(app), upgrade=True)
-    assert as_first_released(home).written is None
+    as_first_released(home)
     append(app / "pyproject.toml", RUFF)
     later = app.definition(), app.installed()
     question = (await gateway.call("gateway.undo.apply", id=done["undo"])).question.text

@@ -31,8 +31,6 @@ def revert_manifest(
 
     With `all_dependencies`, every dependency is as in `before`, so that the lock of that time fits.
     """
-    if now == written:
-        return before, []
     by_lines = merge_text(plain(written), plain(now), plain(before))
     old, ours, theirs = (Manifest(data, script=script) for data in (before, written, now))
     if old.error or ours.error or theirs.error:

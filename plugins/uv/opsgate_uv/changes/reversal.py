@@ -128,10 +128,10 @@ class Reversal:
         before, written, now = record.files[path], record.left[path], self.now[path]
         await self._plan_manifests(all_dependencies=False)
         self.files[path] = now
-        if now is None or (before == written and not differing(self.now, self.files)):
-            return
         if now in (before, written):
             self.files[path] = before
+        elif now is None or (before == written and not differing(self.now, self.files)):
+            return
         elif lock := await self._relock(before, written):
             self.files[path] = lock
         else:
@@ -144,10 +144,13 @@ class Reversal:
         self.lost = []
         for path in self._manifests:
             before, written, now = self.record.files[path], self.record.left[path], self.now[path]
-            if now is None or (before == written and not all_dependencies):
-                self.files[path], lost = now, list[str]()
+            lost: list[str] = []
+            if now in (before, written):
+                self.files[path] = before
+            elif now is None or (before == written and not all_dependencies):
+                self.files[path] = now
             elif before is None or written is None:
-                self.files[path], lost = before, [] if now in (before, written) else ["the edits made since"]
+                self.files[path], lost = before, ["the edits made since"]
             else:
                 self.files[path], lost = await asyncio.to_thread(
                     revert_manifest, before, written, now, script=_is_script(path), all_dependencies=all_dependencies
@@ -193,7 +196,9 @@ class Reversal:
         obstacles = await together(obstacle(machine, name, install, lock) for name, install in arriving.items())
         for name, reason in zip(arriving, obstacles, strict=True):
             if reason:
-                self.warnings.append(f"{name} {self.installs.pop(name).version} cannot come back: {reason}.")
+                self.warnings.append(
+                    f"{name} {self.installs.pop(name).version} cannot come back: {reason}. Install it by hand."
+                )
                 self.installs.update({name: now[name]} if name in now else {})
 
     def _parsed(self, files: Files) -> list[Manifest]:

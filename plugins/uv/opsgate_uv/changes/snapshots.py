@@ -55,7 +55,7 @@ class ProjectSnapshot(ChangeRecord, Undo):
         record = self if self.written is not None and after else await self._as_if_all_were_ours(machine)
         reversal = await Reversal.of(machine, record)
         if record is not self and await self.fingerprint(machine) != after:
-            reversal.lost.append("whatever else the changes listed here take away")
+            reversal.lost.append("any that was done to the files and packages listed here")
             reversal.deletes_environment &= not reversal.environment_works
         await machine.touch(self.folder)
         await touch_members(machine, self.root, Manifest(reversal.now.get(f"{self.root}/pyproject.toml") or b""))
