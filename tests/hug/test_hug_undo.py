@@ -1,6 +1,8 @@
 import os
 import random
 import shutil
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,23 +19,6 @@ async def test_an_undo_survives_a_restart_and_gc(make_gateway, hug, messy):
     messy.git("fsck", "--strict")
 
 
-async def test_undoing_over_later_work_lists_it_asks_and_can_itself_be_undone(hug, gateway, repo):
-    done = await hug("h.rewind")
-    repo.commit("later commit", {"later.txt": "x\n"})
-    repo.write("b.txt", "later edit\n")
-    repo.write("loose.txt")
-    later = repo.everything()
-    reply = await gateway.call("gateway.undo.apply", id=done["undo"])
-    assert reply.error.kind == "approval_required"
-    effects = reply.data["effects"]
-    assert f"lose later commit {repo.head[:10]} later commit" in effects
-    assert "lose later changes to b.txt" in effects and "keep later file loose.txt" in effects
-    undone = await gateway.ok("gateway.undo.apply", id=done["undo"])
-    assert (repo.subjects[0], repo.status) == ("third", ["?? loose.txt"])
-    await hug.undo(undone)
-    assert repo.everything() == later
-
-
 async def test_files_that_a_change_stopped_ignoring_are_not_deleted(hug, repo):
     repo.commit("ignore data", {".gitignore": "data/\n"})
     repo.write("data/precious")
@@ -42,13 +27,14 @@ async def test_files_that_a_change_stopped_ignoring_are_not_deleted(hug, repo):
     assert repo.everything() == before
 
 
-async def test_an_uncommitted_file_that_is_ignored_is_still_watched(hug, gateway, repo):
+async def test_an_uncommitted_file_that_is_ignored_keeps_a_later_edit(hug, repo):
     repo.git("add", "-f", repo.write("run.log"))
     repo.commit("track a log")
     await hug.undo(await hug("h.undo"))
     done = await hug("h.undo")
     repo.write("run.log", "later\n")
-    assert "lose later changes to run.log" in (await gateway.call("gateway.undo.apply", id=done["undo"])).text
+    await hug.undo(done)
+    assert (repo.status, repo.read("run.log")) == ([" M run.log"], "later\n")
 
 
 async def test_a_file_too_large_to_save_is_named_and_a_bystander_is_kept(hug, repo):
@@ -86,13 +72,24 @@ async def test_a_sha256_repository(gateway, empty, home):
 
 
 async def test_snapshots_are_pruned_by_age_and_stay_out_of_logs(hug, gateway, repo):
-    repo.git("update-ref", "refs/opsgate/1000-old", "HEAD")
+    for weeks in range(1, 7):
+        repo.git("update-ref", f"refs/opsgate/{int(time.time()) - weeks * 7 * 86400}-weeks{weeks}", "HEAD~")
     done = await hug("h.rewind")
-    [ref] = repo.git("for-each-ref", "--format=%(refname)", "refs/opsgate").split()
-    assert "old" not in ref
+    *kept, ref = repo.git("for-each-ref", "--format=%(refname)", "refs/opsgate").split()
+    assert [name[-1] for name in kept] == ["4", "3", "2", "1"]
     assert (await hug("repo.log", all=True))["total"] == (await hug("analyze.activity"))["commits"] == 2
     repo.git("update-ref", "-d", ref)
     await gateway.fails("gateway.undo.apply", "not_found", id=done["undo"])
+
+
+async def test_changes_made_while_the_clock_is_far_ahead_prune_no_snapshot(hug, messy, monkeypatch):
+    before = messy.everything()
+    done = await hug("h.back")
+    with monkeypatch.context() as patch:
+        patch.setattr("opsgate_hug.undo.snapshot_refs.time", SimpleNamespace(time=lambda: time.time() + 400 * 86400))
+        await hug.undo(await hug("h.back"))
+    await hug.undo(done)
+    assert messy.everything() == before
 
 
 NAMES = ["a", "b c", "d/e", "d/f", "d", "a/x", "-g", "é", "h.log", "d/i.log", "*"]
@@ -200,15 +197,16 @@ async def test_a_submodule_that_stays_one_does_not_block_a_change(hug, repo):
 
 
 @pytest.mark.parametrize("flag", ["--skip-worktree", "--assume-unchanged"])
-async def test_edits_that_status_does_not_see_are_saved_and_watched(hug, gateway, repo, flag):
+async def test_edits_that_status_does_not_see_are_kept(hug, repo, flag):
     repo.git("update-index", flag, "a.txt")
     repo.write("a.txt", "local settings\n")
     before = repo.everything()
     await hug.undo(await hug("h.undo"))
     assert repo.everything() == before
-    done = await hug("h.back")
+    done = await hug("h.undo")
     repo.write("a.txt", "later settings\n")
-    assert "lose later changes to a.txt" in (await gateway.call("gateway.undo.apply", id=done["undo"])).text
+    await hug.undo(done)
+    assert (repo.subjects[0], repo.read("a.txt")) == ("third", "later settings\n")
 
 
 async def test_a_sparse_checkout_stays_sparse(hug, repo):

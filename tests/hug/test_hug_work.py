@@ -153,6 +153,40 @@ async def test_wip_parks_everything_and_unwip_deletes_the_branch(hug, messy):
     assert messy.everything() == before
 
 
+@pytest.fixture
+def clashing_wip(repo):
+    repo.git("switch", "-qc", "WIP/half")
+    repo.commit("[WIP] half", {"a.txt": "parked\n"})
+    repo.git("switch", "-q", "main")
+    repo.commit("meanwhile", {"a.txt": "meanwhile\n"})
+    return repo
+
+
+@pytest.mark.parametrize(
+    ("squash", "side", "message"),
+    [(True, "theirs", "Finish WIP: half"), (True, "ours", "meanwhile"), (False, "theirs", "Merge WIP/half")],
+)
+async def test_an_unwip_that_conflicts_ends_as_one_that_does_not(hug, clashing_wip, squash, side, message):
+    repo = clashing_wip
+    await hug.fails("w.unwip", "failed", squash=squash)
+    await hug("w.resolve", all=True, side=side)
+    before = repo.everything()
+    done = await hug("branch.continue")
+    assert "delete branch WIP/half" in done["effects"] and (await hug("repo.status"))["operation"] is None
+    assert (repo.git("log", "-1", "--format=%B").strip(), repo.git("branch")) == (message, "* main")
+    await hug.undo(done)
+    assert repo.everything() == before
+
+
+async def test_a_plain_merge_after_an_aborted_unwip_keeps_the_branch(hug, clashing_wip):
+    await hug.fails("w.unwip", "failed")
+    await hug("branch.abort")
+    await hug.fails("branch.merge", "failed", target="WIP/half")
+    await hug("w.resolve", all=True, side="theirs")
+    await hug("branch.continue")
+    assert "WIP/half" in clashing_wip.git("branch")
+
+
 async def test_a_wip_that_a_hook_refuses_leaves_nothing_behind(hug, messy):
     before = messy.everything()
     messy.hook("pre-commit", "exit 1")

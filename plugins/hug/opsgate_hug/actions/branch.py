@@ -98,12 +98,14 @@ async def create(repo: Repo, params: CreateBranchInput) -> Plan:
     effect = f"create branch {params.name}" + (f" at {start[:SHORT]}" if start else "")
     starts = [start] if start else []
     if switches:
-        return await _plan_switch(repo, f"{effect} and switch to it", start, ["--create", params.name, *starts])
+        return await _plan_switch(
+            repo, f"{effect} and switch to it", start, ["--create", params.name, *starts], params.name
+        )
 
     async def apply() -> None:
         await repo.git.apply("branch", "--", params.name, *starts)
 
-    return await plan_change(repo, [effect], apply, undo=None, basis=[start])
+    return await plan_change(repo, [effect], apply, undo=None, refs=[HEADS + params.name], basis=[start])
 
 
 class SwitchInput(RefNameInput):
@@ -127,10 +129,12 @@ async def switch(repo: Repo, params: SwitchInput) -> Plan:
     if len(remotes) > 1:
         raise Ambiguous(f"Several remotes have {name}: {', '.join(remotes)}.", "Use branch.create with one as target.")
     effect = f"create branch {name}, tracking {remotes[0].split('/', 2)[2]}, and switch to it"
-    return await _plan_switch(repo, effect, refs[remotes[0]], ["--track", "--create", name, remotes[0]])
+    return await _plan_switch(repo, effect, refs[remotes[0]], ["--track", "--create", name, remotes[0]], name)
 
 
-async def _plan_switch(repo: Repo, effect: str, commit: str | None, args: list[str]) -> Plan:
+async def _plan_switch(
+    repo: Repo, effect: str, commit: str | None, args: list[str], creates: str | None = None
+) -> Plan:
     repo.require_work_tree()
     repo.require_no_operation()
     head = await repo.head()
@@ -146,7 +150,15 @@ async def _plan_switch(repo: Repo, effect: str, commit: str | None, args: list[s
     effects = [effect, *stranded, *changed_file_effects(changes)]
     sources = [commit] if commit else []
     return await plan_change(
-        repo, effects, apply, undo="work" if stranded else None, writes=changes, sources=sources, basis=[commit]
+        repo,
+        effects,
+        apply,
+        undo="work" if stranded else None,
+        writes=changes,
+        sources=sources,
+        refs=[HEADS + creates] if creates else [],
+        moves_head=True,
+        basis=[commit],
     )
 
 
@@ -169,7 +181,8 @@ async def rename(repo: Repo, params: RenameBranchInput) -> Plan:
     async def apply() -> None:
         await repo.git.apply("branch", "--move", "--", old, params.new_name)
 
-    return await plan_change(repo, [f"rename branch {old} to {params.new_name}"], apply, undo=None)
+    effect, refs = f"rename branch {old} to {params.new_name}", [HEADS + old, HEADS + params.new_name]
+    return await plan_change(repo, [effect], apply, undo=None, refs=refs, moves_head=old == current)
 
 
 @hug.change("branch", "delete", destroys=True)

@@ -7,13 +7,12 @@ from opsgate_hug.changes.plans import plan_change
 from opsgate_hug.changes.staging import allowed_paths, require_known_paths, select_files
 from opsgate_hug.git.commits import SHORT
 from opsgate_hug.git.diffs import PLAIN, PREFIXES
-from opsgate_hug.git.filenames import first_few, in_scope, literal, nul_list
+from opsgate_hug.git.filenames import file_effects, first_few, in_scope, literal, nul_list
 from opsgate_hug.git.index import SUBMODULE, check_out, read_index, read_tree, set_index
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.status import StatusEntry, read_status
 from opsgate_hug.targets import as_count
 from opsgate_hug.tool import FilesInput, hug
-from opsgate_hug.undo.snapshot import file_effects
 
 
 class DiscardInput(FilesInput):

@@ -8,13 +8,12 @@ from opsgate import Failed, InvalidInput, Plan
 from opsgate_hug.changes.plans import changed_file_effects, plan_change
 from opsgate_hug.git.commits import SHORT, Head, read_head, read_range
 from opsgate_hug.git.diffs import changed_paths
-from opsgate_hug.git.filenames import encode, first_few
+from opsgate_hug.git.filenames import encode, file_effects, first_few
 from opsgate_hug.git.index import read_flags, refresh_index
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.status import read_status
 from opsgate_hug.targets import TargetInput
 from opsgate_hug.tool import Message, hug
-from opsgate_hug.undo.snapshot import file_effects
 
 ResetMode = Literal["soft", "mixed", "keep", "hard"]
 
@@ -58,6 +57,7 @@ async def _plan_reset(repo: Repo, params: TargetInput, mode: ResetMode) -> Plan:
     dropped = await read_range(repo, head, f"^{target}") if target else await read_range(repo, head)
     changes = await changed_paths(repo, head, target)
     edited = [entry.path for entry in status.entries]
+    unstaged = [entry for entry in status.entries if mode != "soft" and (entry.staged != "." or entry.is_intent_to_add)]
     where = f"to {target[:SHORT]}" if target else "to before its first commit"
     effects = []
     if target != head:
@@ -100,6 +100,8 @@ async def _plan_reset(repo: Repo, params: TargetInput, mode: ResetMode) -> Plan:
         writes=writes,
         sources=[target or head],
         reads=changes if mode == "mixed" else (),  # their entries lose the flags of a sparse checkout
+        stages=[*changes, *(entry.path for entry in unstaged)],
+        moves_head=True,
         basis=[target],
         warnings=dropped.rewrite_warnings(),
     )
@@ -150,7 +152,11 @@ async def squash(repo: Repo, params: SquashInput) -> Plan:
         return await read_head(repo)
 
     effects = [f"make one commit on {target[:SHORT]}: {message.strip().splitlines()[0]}", *squashed.effects("squash")]
-    effects += changed_file_effects(await changed_paths(repo, target, head))
+    changes = await changed_paths(repo, target, head)
+    effects += changed_file_effects(changes)
     effects += file_effects("include staged", (entry.path for entry in status.staged))
     basis = [target, ascii(status.staged)]
-    return await plan_change(repo, effects, apply, basis=basis, warnings=squashed.rewrite_warnings())
+    stages = [*changes, *(entry.path for entry in status.staged)]
+    return await plan_change(
+        repo, effects, apply, stages=stages, moves_head=True, basis=basis, warnings=squashed.rewrite_warnings()
+    )

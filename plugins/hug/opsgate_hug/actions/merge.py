@@ -1,22 +1,24 @@
 """Bringing commits in: branch.merge and rebase, h.pick and revert, and finishing or dropping any of them."""
 
+import re
 from typing import Literal
 
 from pydantic import Field
 
 from opsgate import Failed, InvalidInput, Plan, Word
 from opsgate_hug.changes.conflicts import run_reporting_conflicts
-from opsgate_hug.changes.merge_rebase import prepare_merge, prepare_rebase, require_ready_to_merge
+from opsgate_hug.changes.merge_rebase import prepare_merge, prepare_rebase, renamed_since, require_ready_to_merge
 from opsgate_hug.changes.plans import plan_change
+from opsgate_hug.changes.unwip_note import read_unwip_note
 from opsgate_hug.git.commits import SHORT, Head, read_head, read_range
 from opsgate_hug.git.confinement import exists
 from opsgate_hug.git.diffs import changed_paths, paths_in
+from opsgate_hug.git.filenames import file_effects
 from opsgate_hug.git.index import refresh_index
-from opsgate_hug.git.repo import Repo
+from opsgate_hug.git.repo import HEADS, Repo
 from opsgate_hug.git.status import GitStatus, read_status
 from opsgate_hug.targets import as_count, commits_back
 from opsgate_hug.tool import Message, RepoInput, hug
-from opsgate_hug.undo.snapshot import file_effects
 
 
 class CommitInput(RepoInput):
@@ -80,12 +82,14 @@ async def _plan_pick_or_revert(repo: Repo, command: str, target: str) -> Plan:
         paths = set(await changed_paths(repo, f"{ends[0]}^", ends[0]))
     else:
         paths = await paths_in(repo, commits)
+    oldest = ends[0] if len(ends) == 2 else await repo.find(f"{ends[0]}^")
+    paths.update(await renamed_since(repo, ends[-1] if command == "revert" else oldest, paths))
 
     async def apply() -> Head:
         return await run_reporting_conflicts(repo, command, *flags, "..".join(ends))
 
     effects = (await read_range(repo, commits)).effects(command) + file_effects("file", sorted(paths))
-    return await plan_change(repo, effects, apply, writes=paths, sources=[commits], basis=ends)
+    return await plan_change(repo, effects, apply, writes=paths, sources=[commits], moves_head=True, basis=ends)
 
 
 @hug.change("branch", "continue")
@@ -95,7 +99,10 @@ async def continue_operation(repo: Repo, params: RepoInput) -> Plan:
     status.require_no_conflicts()
     if operation is None:
         raise Failed("No merge, rebase, pick or revert is in progress.", "repo.status shows where things stand.")
-    if operation in ("merge", "squash"):
+    parked = await read_unwip_note(repo)
+    if operation == "squash" and not status.staged:
+        args = ["reset", "--quiet"]  # its resolution has left nothing to commit
+    elif operation in ("merge", "squash"):
         args = ["commit", "--quiet", "--no-edit", "--cleanup=strip"]
     else:
         # Git will not go on from a pick that its resolution has left empty.
@@ -111,12 +118,36 @@ async def continue_operation(repo: Repo, params: RepoInput) -> Plan:
             )
             if (await repo.reopened()).layout.operation is None:
                 return head
-        return await run_reporting_conflicts(repo, *args)
+        head = await run_reporting_conflicts(repo, *args)
+        if parked:
+            await repo.git.apply("branch", "--delete", "--force", "--", parked)
+        return head
 
-    effects = [f"continue the {operation}", *file_effects("commit", (entry.path for entry in status.staged))]
-    sources = [repo.layout.rebased_ref, "^HEAD"] if repo.layout.rebased_ref else []
-    to_come = await paths_in(repo, *sources) if sources else set()
-    return await plan_change(repo, effects, apply, writes=to_come, sources=sources, basis=[ascii(status.staged)])
+    staged = [entry.path for entry in status.staged]
+    effects = [f"continue the {operation}", *file_effects("commit", staged)]
+    if parked:
+        effects.append(f"delete branch {parked}")
+    sources = await _commits_to_come(repo)
+    return await plan_change(
+        repo,
+        effects,
+        apply,
+        writes=await paths_in(repo, *sources) if sources else (),
+        sources=sources,
+        stages=staged,
+        refs=[HEADS + parked] if parked else [],
+        moves_head=True,
+        basis=[ascii(status.staged)],
+    )
+
+
+async def _commits_to_come(repo: Repo) -> list[str]:
+    """The revisions that the rebase, or the run of picks or reverts, has yet to replay."""
+    if repo.layout.rebased_ref:
+        return [repo.layout.rebased_ref, "^HEAD"]
+    steps = await _read_records(repo, "sequencer/todo", "rebase-merge/git-rebase-todo")
+    commits = re.findall(r"^(?:pick|revert|edit|reword|squash|fixup|[perfs]) ([0-9a-f]{4,})\b", steps, re.MULTILINE)
+    return ["--no-walk", *commits] if commits else []
 
 
 async def _commit_with_comment_lines(repo: Repo) -> str | None:
@@ -149,7 +180,12 @@ async def abort(repo: Repo, params: RepoInput) -> Plan:
     effects = [f"abort the {operation or 'conflicted change'}" + (f" and go back to {start[:SHORT]}" if start else "")]
     writes = {*lost, *await changed_paths(repo, status.commit, start)}
     planned = await plan_change(
-        repo, effects + file_effects("reset", lost), apply, writes=writes, sources=[start] if start else []
+        repo,
+        effects + file_effects("reset", lost),
+        apply,
+        writes=writes,
+        sources=[start] if start else [],
+        moves_head=True,
     )
     if planned.warnings:  # they name the files that no snapshot can bring back
         planned.destroys = True
@@ -159,6 +195,10 @@ async def abort(repo: Repo, params: RepoInput) -> Plan:
 async def _starting_point(repo: Repo, status: GitStatus) -> str | None:
     """The commit that HEAD was at before the operation in progress."""
     records = [f"{folder}/orig-head" for folder in ("rebase-merge", "rebase-apply")] + ["sequencer/head"]
-    script = 'for name do [ -L "$name" ] || cat "$name" 2>/dev/null; done; :'
-    noted = (await repo.machine.shell(script, *records, cwd=repo.layout.git_dir)).text.split()
+    noted = (await _read_records(repo, *records)).split()
     return (await repo.find(noted[0]) if noted else None) or status.commit
+
+
+async def _read_records(repo: Repo, *names: str) -> str:
+    script = 'for name do [ -L "$name" ] || cat "$name" 2>/dev/null; done; :'
+    return (await repo.machine.shell(script, *names, cwd=repo.layout.git_dir)).text

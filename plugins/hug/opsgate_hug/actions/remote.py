@@ -103,7 +103,14 @@ async def fetch(repo: Repo, params: FetchInput) -> Plan:
 
     risks = await _overwrites_local_refs(repo, remote)
     return await plan_change(
-        repo, [f"fetch {remote} ({url})", *risks], apply, undo=None, basis=[url], destroys=bool(risks)
+        repo,
+        [f"fetch {remote} ({url})", *risks],
+        apply,
+        undo=None,
+        refs=[HEADS, TAGS] if risks else [],
+        fetches=True,
+        basis=[url],
+        destroys=bool(risks),
     )
 
 
@@ -140,9 +147,11 @@ async def pull(repo: Repo, params: PullInput) -> Plan:
         if (fresh := await prepare()) is None:
             raise NotFound(f"There is no branch {name}.", "branch.list with all=true shows the remote's branches.")
         if fresh.commit != known.commit:
-            if ignored := (await find_affected_files(repo, fresh.writes - known.writes, fresh.sources)).ignored:
+            affected = await find_affected_files(repo, fresh.writes - known.writes, fresh.sources)
+            if held := [*affected.ignored, *await repo.protected(affected.paths)]:
                 raise Failed(
-                    f"What was just fetched would overwrite ignored files: {first_few(ignored)}. Nothing was merged.",
+                    f"What was just fetched would overwrite ignored or protected files: {first_few(held)}. "
+                    "Nothing was merged.",
                     "Repeat the call to get a plan that includes them.",
                 )
             for line in (*fresh.effects, *fresh.warnings):
@@ -157,6 +166,9 @@ async def pull(repo: Repo, params: PullInput) -> Plan:
         apply,
         writes=known.writes,
         sources=known.sources,
+        refs=[HEADS, TAGS] if risks else [],
+        moves_head=True,
+        fetches=True,
         basis=basis,
         warnings=known.warnings,
         destroys=bool(risks),

@@ -8,12 +8,11 @@ from pydantic import Field, model_validator
 from opsgate import Content, Failed, InvalidInput, Paged, Plan, Result
 from opsgate_hug.changes.plans import plan_change
 from opsgate_hug.changes.staging import require_no_conflict_markers, select_files, stage_files
-from opsgate_hug.git.filenames import Printable, in_scope
+from opsgate_hug.git.filenames import Printable, file_effects, in_scope
 from opsgate_hug.git.index import SUBMODULE, Blob, check_out, set_index
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.status import StatusEntry, read_status
 from opsgate_hug.tool import FilesInput, Path, RepoInput, hug
-from opsgate_hug.undo.snapshot import file_effects
 
 KINDS = {
     "UU": "both modified",
@@ -98,7 +97,7 @@ async def resolve(repo: Repo, params: ResolveInput) -> Plan:
 
     effects = file_effects("resolve as it is:" if params.content is None else "resolve with new content:", paths)
     files = [entry.path for entry in entries if not entry.is_submodule]
-    return await plan_change(repo, effects, apply, writes=files, warnings=chosen.warnings)
+    return await plan_change(repo, effects, apply, writes=files, stages=paths, warnings=chosen.warnings)
 
 
 async def _take_side(repo: Repo, entries: list[StatusEntry], side: str, warnings: list[str]) -> Plan:
@@ -120,4 +119,4 @@ async def _take_side(repo: Repo, entries: list[StatusEntry], side: str, warnings
         for entry in entries
         if not entry.is_submodule or any(blob.mode != SUBMODULE for blob in versions[entry.path])
     ]
-    return await plan_change(repo, effects, apply, writes=files, warnings=warnings)
+    return await plan_change(repo, effects, apply, writes=files, stages=versions, warnings=warnings)

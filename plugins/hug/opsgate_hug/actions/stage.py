@@ -6,12 +6,11 @@ from opsgate import Failed, Plan
 from opsgate_hug.changes.plans import plan_change
 from opsgate_hug.changes.staging import require_no_conflict_markers, select_files, stage_files, stage_with_rollback
 from opsgate_hug.git.commits import Head, read_head, read_range
-from opsgate_hug.git.filenames import encode, literal
+from opsgate_hug.git.filenames import encode, file_effects, literal
 from opsgate_hug.git.index import refresh_index, set_index
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.status import StatusEntry
 from opsgate_hug.tool import FilesInput, Message, PathsInput, hug
-from opsgate_hug.undo.snapshot import file_effects
 
 
 def _has_content_only_in_index(entries: list[StatusEntry]) -> bool:
@@ -54,6 +53,7 @@ async def unstage(repo: Repo, params: FilesInput) -> Plan:
         file_effects("unstage", paths),
         apply,
         undo="work" if undo else None,
+        stages=paths,
         basis=paths,
         warnings=chosen.warnings,
     )
@@ -116,5 +116,12 @@ async def commit(repo: Repo, params: MakeCommitInput) -> Plan:
         warnings += replaced.rewrite_warnings()
     basis = [*files, ascii(chosen.status.staged)]
     return await plan_change(
-        repo, effects + file_effects("include", files), apply, reads=chosen.unstaged, basis=basis, warnings=warnings
+        repo,
+        effects + file_effects("include", files),
+        apply,
+        reads=chosen.unstaged,
+        stages=[*files, *vanished],
+        moves_head=True,
+        basis=basis,
+        warnings=warnings,
     )

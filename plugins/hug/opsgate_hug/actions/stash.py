@@ -4,7 +4,7 @@ from pydantic import Field
 
 from opsgate import NotFound, Paged, Plan, Result, Word
 from opsgate_hug.changes.conflicts import run_reporting_conflicts
-from opsgate_hug.changes.merge_rebase import require_ready_to_merge
+from opsgate_hug.changes.merge_rebase import renamed_since, require_ready_to_merge
 from opsgate_hug.changes.plans import changed_file_effects, plan_change
 from opsgate_hug.git.commits import Head
 from opsgate_hug.git.diffs import changed_paths
@@ -55,6 +55,7 @@ async def apply_stash(repo: Repo, params: ApplyStashInput) -> Plan:
     if stash is None:
         raise NotFound(f"There is no stash {params.name}.", "stash.list shows them.")
     changes = await changed_paths(repo, f"{stash.commit}^", stash.commit)
+    changes |= await renamed_since(repo, f"{stash.commit}^", changes)
     sources = [stash.commit]
     if untracked := await repo.find(f"{stash.commit}^3"):  # a stash's third parent holds its untracked files
         sources.append(untracked)

@@ -50,7 +50,14 @@ async def create(repo: Repo, params: CreateTagInput) -> Plan:
         flags = ["--annotate", "--file=-", "--cleanup=whitespace"] if params.message else []
         await repo.git.apply("tag", *flags, "--", params.name, commit, stdin=encode(params.message or ""))
 
-    return await plan_change(repo, [f"create tag {params.name} at {commit[:SHORT]}"], apply, undo=None, basis=[commit])
+    return await plan_change(
+        repo,
+        [f"create tag {params.name} at {commit[:SHORT]}"],
+        apply,
+        undo=None,
+        refs=[TAGS + params.name],
+        basis=[commit],
+    )
 
 
 @hug.change("tag", "delete", destroys=True)

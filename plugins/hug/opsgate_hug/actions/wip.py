@@ -11,15 +11,13 @@ from opsgate_hug.changes.conflicts import run_reporting_conflicts
 from opsgate_hug.changes.merge_rebase import prepare_merge, require_ready_to_merge
 from opsgate_hug.changes.plans import plan_change
 from opsgate_hug.changes.staging import select_files, stage_with_rollback
+from opsgate_hug.changes.unwip_note import write_unwip_note
 from opsgate_hug.git.commits import Head, read_commits, read_head
-from opsgate_hug.git.filenames import encode, first_few
-from opsgate_hug.git.repo import HEADS, Repo
+from opsgate_hug.git.filenames import encode, file_effects, first_few
+from opsgate_hug.git.repo import HEADS, WIP_PREFIX, Repo
 from opsgate_hug.git.status import read_status
 from opsgate_hug.git.worktrees import require_not_checked_out
 from opsgate_hug.tool import Message, RepoInput, hug
-from opsgate_hug.undo.snapshot import file_effects
-
-WIP_PREFIX = f"{HEADS}WIP/"
 
 
 class WipInput(RepoInput):
@@ -58,7 +56,15 @@ async def wip(repo: Repo, params: WipInput) -> Plan:
     summary = f"create branch {name} and switch to it" if params.stay else f"create branch {name}"
     effects = [summary, *file_effects("park", paths)] if paths else []
     return await plan_change(
-        repo, effects, apply, writes=paths, sources=[head], refs=[HEADS + name], warnings=chosen.warnings
+        repo,
+        effects,
+        apply,
+        writes=paths,
+        sources=[head],
+        refs=[HEADS + name],
+        moves_head=params.stay,
+        parks=True,
+        warnings=chosen.warnings,
     )
 
 
@@ -91,13 +97,21 @@ async def unwip(repo: Repo, params: UnwipInput) -> Plan:
     [last] = await read_commits(repo, "-1", commit)
     message = f"Finish WIP: {last.subject.removeprefix('[WIP] ')}"
 
-    async def apply() -> Head:
+    async def bring_in() -> None:
         if merge.effects:
             await run_reporting_conflicts(repo, *merge.args)
         if params.squash and (await read_status(repo)).staged:
             await run_reporting_conflicts(repo, "commit", "--quiet", f"--message={message}")
         elif params.squash:  # it brought nothing new, yet git has left its message for a commit
             await repo.machine.run(["rm", "-f", "SQUASH_MSG"], cwd=repo.layout.git_dir)
+
+    async def apply() -> Head:
+        try:
+            await bring_in()
+        except Failed:
+            if (await repo.reopened()).layout.operation:
+                await write_unwip_note(repo, name, commit, message if params.squash else None)
+            raise
         await repo.git.apply("branch", "--delete", "--force", "--", name)
         return await read_head(repo)
 
@@ -109,6 +123,7 @@ async def unwip(repo: Repo, params: UnwipInput) -> Plan:
         writes=merge.writes,
         sources=merge.sources,
         refs=[HEADS + name],
+        moves_head=True,
         basis=[commit],
         warnings=merge.warnings,
     )

@@ -1,4 +1,4 @@
-"""Linked work trees: worktree.list, create and delete, and the undo of a delete."""
+"""Linked work trees: worktree.list, create and delete."""
 
 import re
 from dataclasses import replace
@@ -6,20 +6,19 @@ from functools import partial
 
 from pydantic import Field
 
-from opsgate import Failed, Machine, NotFound, OpsError, Paged, Plan, Result, Undo, Word, flags, suggest
+from opsgate import Failed, Machine, NotFound, OpsError, Paged, Plan, Result, Word, suggest
 from opsgate_hug.changes.plans import plan_change
 from opsgate_hug.git.commits import ALL_REFS, SHORT, read_range
-from opsgate_hug.git.confinement import confine_folder, exists, new_folder
-from opsgate_hug.git.filenames import Printable, first_few, printable
-from opsgate_hug.git.index import SUBMODULE, read_index
+from opsgate_hug.git.confinement import confine_folder, exists, new_folder, record_paths
+from opsgate_hug.git.filenames import Printable, file_effects, first_few, printable
+from opsgate_hug.git.index import SUBMODULE, read_index, read_tree
 from opsgate_hug.git.repo import HEADS, Repo
 from opsgate_hug.git.status import read_status
-from opsgate_hug.git.worktrees import Worktree, read_worktrees, require_not_checked_out
+from opsgate_hug.git.worktrees import NewWorktree, Worktree, read_worktrees, require_not_checked_out
 from opsgate_hug.tool import Path, RepoInput, hug
-from opsgate_hug.undo.restore import plan_restoration
-from opsgate_hug.undo.snapshot import RepoSnapshot, file_effects
-from opsgate_hug.undo.snapshot_refs import require_snapshot_ref
-from opsgate_hug.undo.state import Name, capture_state
+from opsgate_hug.undo.deleted_worktree import DeletedWorktree
+from opsgate_hug.undo.state import Scope
+from opsgate_hug.undo.unplanned import Watch
 
 
 class ListWorktreesInput(RepoInput, Paged):
@@ -81,10 +80,6 @@ class CreateWorktreeInput(RepoInput):
     base: Word | None = Field(None, description="Where a new branch starts")
 
 
-class NewWorktree(Result):
-    path: Printable
-
-
 @hug.change("worktree", "create")
 async def create(repo: Repo, params: CreateWorktreeInput) -> Plan:
     """Check a branch out in another folder (git worktree add). `new` or `base` creates the branch."""
@@ -107,42 +102,10 @@ async def create(repo: Repo, params: CreateWorktreeInput) -> Plan:
         await repo.git.apply("worktree", "add", "--quiet", *args)
         return NewWorktree(path=path)
 
-    return await plan_change(repo, [*effects, f"check {name} out in {path}"], apply, undo=None, basis=[commit, path])
-
-
-@hug.undo("worktree")
-class DeletedWorktree(Undo):
-    home: Name
-    """The repository's git dir."""
-    snapshot: RepoSnapshot
-
-    async def fingerprint(self, machine: Machine) -> str:
-        return "present" if await exists(machine, self.snapshot.root) else "absent"
-
-    async def plan(self, machine: Machine, after: str | None) -> Plan:
-        repo, saved = await Repo.open(machine, self.home), self.snapshot.state.work
-        assert saved and saved.commit
-        await require_snapshot_ref(repo, self.snapshot.ref)
-        path = await new_folder(machine, self.snapshot.root)
-        tip = (await repo.refs(HEADS + saved.branch)).get(HEADS + saved.branch) if saved.branch else None
-        is_free = all(tree.branch != saved.branch for tree in await read_worktrees(repo))
-        branch = saved.branch if tip == saved.commit and is_free else None
-        work, commit = saved.model_copy(update={"branch": branch}), saved.commit
-
-        async def apply() -> NewWorktree:
-            await repo.git.apply("worktree", "add", "--quiet", *flags(detach=not branch), "--", path, branch or commit)
-            tree = await Repo.open(machine, path)
-            if now := (await capture_state(tree, [], work.files)).work:
-                restoration = await plan_restoration(tree, work, now)
-                await restoration.apply(tree)
-            return NewWorktree(path=path)
-
-        effects = [f"check {branch or commit[:SHORT]} out in {path} again"]
-        effects += file_effects("restore", (name for name, file in work.files.items() if file))
-        warnings = []
-        if branch != saved.branch:
-            warnings.append(f"{saved.branch} has moved or is in use, so the work tree comes back detached.")
-        return await plan_change(repo, effects, apply, undo=None, basis=[self.snapshot.ref, branch], warnings=warnings)
+    repo.machine.paths.update(f"{path}/{file}" for file in await read_tree(repo, commit))
+    refs = [HEADS + name] if effects else []
+    effects.append(f"check {name} out in {path}")
+    return await plan_change(repo, effects, apply, undo=None, refs=refs, basis=[commit, path])
 
 
 class DeleteWorktreeInput(RepoInput):
@@ -163,7 +126,9 @@ async def delete(repo: Repo, params: DeleteWorktreeInput) -> Plan:
         )
     linked_repo = await Repo.open(repo.machine, tree.path)
     status, others = await read_status(linked_repo), await linked_repo.git.fields("ls-files", "--others", "-z")
-    submodules = [path for path, blobs in (await read_index(linked_repo)).items() if blobs[0].mode == SUBMODULE]
+    index = await read_index(linked_repo)
+    record_paths(linked_repo, index)
+    submodules = [path for path, blobs in index.items() if blobs[0].mode == SUBMODULE]
     checked_out = await linked_repo.disk.lstat([f"{path}/.git" for path in submodules])
     if nested := [path for path in (*others, *checked_out) if path.endswith(("/", "/.git"))]:
         raise Failed(
@@ -176,11 +141,9 @@ async def delete(repo: Repo, params: DeleteWorktreeInput) -> Plan:
     if status.commit and not status.branch:
         effects += (await read_range(repo, status.commit, "--not", *ALL_REFS)).effects("leave on no branch")
     planned = await plan_change(linked_repo, effects, apply, writes=edited, removes=others)
-    return replace(planned, undo=partial(_save, linked_repo, [*edited, *others]) if status.commit else None)
-
-
-async def _save(linked_repo: Repo, paths: list[str]) -> DeletedWorktree:
-    return DeletedWorktree(home=linked_repo.layout.common_dir, snapshot=await RepoSnapshot.take(linked_repo, [], paths))
+    undo = partial(DeletedWorktree.take, linked_repo, [*edited, *others]) if status.commit else None
+    watch = Watch(repo, Scope(), apply)  # the work tree that was planned in will be gone
+    return replace(planned, apply=watch.apply, compare=watch.compare, undo=undo)
 
 
 async def _find_removable(repo: Repo, given: str) -> Worktree:

@@ -1,5 +1,6 @@
 """Working out what a merge or a rebase would do, before it runs."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from opsgate import Failed, Plan
@@ -33,6 +34,7 @@ class PreparedMerge:
             apply,
             writes=self.writes,
             sources=self.sources,
+            moves_head=True,
             basis=[self.commit],
             warnings=self.warnings,
         )
@@ -53,6 +55,8 @@ async def prepare_merge(repo: Repo, name: str, commit: str, flags: list[str]) ->
         raise Failed(f"This branch and {name} have diverged.", "Choose how to join them: a merge or a rebase.")
     theirs = await changed_paths(repo, base, commit)
     ours = await changed_paths(repo, base, head)
+    if "D" in ours.values():
+        theirs |= await renamed_since(repo, base, theirs)
     how = "squash" if "--squash" in flags else "merge"
     summary = f"{how} {name} into {await repo.branch() or 'HEAD'}"
     if base == head and "--no-ff" not in flags and "--squash" not in flags:
@@ -90,6 +94,15 @@ async def prepare_rebase(repo: Repo, name: str, commit: str) -> PreparedMerge:
     return PreparedMerge(
         commit, effects, args, writes={*theirs, *ours}, warnings=warnings, sources=[f"{head}...{commit}"]
     )
+
+
+async def renamed_since(repo: Repo, base: str | None, paths: Collection[str]) -> dict[str, str]:
+    """The names that HEAD has given to these files of `base`, each marked as modified. A merge writes to those."""
+    if not (base and await repo.head()):
+        return {}
+    flags = ["-r", "-z", "--name-status", "--find-renames", "--diff-filter=R"]
+    fields = await repo.git.fields("diff-tree", *flags, base, "HEAD", "--")
+    return {new: "M" for old, new in zip(fields[1::3], fields[2::3], strict=True) if old in paths}
 
 
 async def _merge_base(repo: Repo, head: str, name: str, commit: str) -> str:

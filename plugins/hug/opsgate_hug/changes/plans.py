@@ -1,18 +1,18 @@
 """Building the `Plan` of a change to a repository, with its snapshot, its lock and its warnings."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Literal
 
-from opsgate import Plan, Result
+from opsgate import Plan
+from opsgate_hug.git.confinement import record_paths
 from opsgate_hug.git.diffs import CHANGES
-from opsgate_hug.git.filenames import printable
-from opsgate_hug.git.repo import Repo
+from opsgate_hug.git.filenames import file_effects, printable
+from opsgate_hug.git.repo import HEADS, Repo
 from opsgate_hug.undo.affected_files import find_affected_files
-from opsgate_hug.undo.snapshot import RepoSnapshot, file_effects, require_no_index_lock
-from opsgate_hug.undo.state import describe_files
-
-Apply = Callable[[], Awaitable[Result | None]]
+from opsgate_hug.undo.snapshot import RepoSnapshot, require_no_index_lock
+from opsgate_hug.undo.state import Scope, describe_files
+from opsgate_hug.undo.unplanned import Apply, Watch
 
 
 async def plan_change(
@@ -25,21 +25,30 @@ async def plan_change(
     sources: Sequence[str] = (),
     removes: Collection[str] = (),
     reads: Collection[str] = (),
+    stages: Collection[str] = (),
     refs: Collection[str] = (),
+    moves_head: bool = False,
+    fetches: bool = False,
+    parks: bool = False,
     basis: Sequence[str | None] = (),
     warnings: Sequence[str] = (),
     destroys: bool = False,
 ) -> Plan:
-    """A plan with these effects, plus the ignored files that it would overwrite and those that no snapshot can save.
+    """A plan with these effects, plus the ignored, protected and unsavable files that it would overwrite.
 
     `undo`: "work" saves HEAD, the index and the files. "refs" saves only refs. None saves nothing.
     `writes`: the files that the change may write or delete.
     `sources`: the commits or ranges that those writes come from. They show whether a path is a file or a submodule.
     `removes`: the untracked files that it is meant to delete.
     `reads`: other files whose content it depends on.
+    `stages`: other files that it changes in the index or in HEAD.
     `refs`: the refs that it moves, other than the current branch.
+    `moves_head`: it may move the current branch, or switch to another.
+    `fetches`: it also takes in tags and commits that cannot be known yet.
+    `parks`: it commits `writes` first, so that none is lost for being too large to save.
 
-    An approval is bound to the content of `writes`, `removes` and `reads`, and the snapshot saves them all.
+    An approval is bound to the content of `writes`, `removes` and `reads`, and the snapshot saves them all. `path`
+    rules bind those and `stages`. Whatever else the change touches is reported, and its undo leaves that alone.
     """
     warnings = list(map(printable, warnings))
     if not effects:
@@ -49,29 +58,37 @@ async def plan_change(
     meant_to_delete = set(removes)
     ignored = [path for path in affected.ignored if path not in meant_to_delete]
     untracked = [path for path in affected.untracked if path not in meant_to_delete]
-    effects = [*effects, *file_effects("overwrite ignored file", ignored)]
+    effects = [*effects, *file_effects("overwrite ignored file", ignored), *affected.protected_effects()]
+    destroys = destroys or bool(ignored or affected.protected)
     if repo.context.effect == "destroy":  # in other actions, git itself refuses to overwrite an untracked file
         effects += file_effects("overwrite untracked file", untracked)
-    if (destroys or ignored or repo.context.effect == "destroy") and not any(repo.root in line for line in effects):
+    if (destroys or repo.context.effect == "destroy") and not any(repo.root in line for line in effects):
         effects[0] += f" (in {repo.root})"
+    branch, moved = await repo.branch(), list(refs)
+    if moves_head:
+        moved += filter(None, ["HEAD", branch and HEADS + branch, repo.layout.rebased_ref])
+    scope = Scope(writes=affected.paths, stages=sorted({*reads, *stages}), refs=moved, fetches=fetches)
+    record_paths(repo, [*scope.writes, *scope.stages])
     take_snapshot = None
-    if undo == "work" or ignored:
-        take_snapshot = partial(RepoSnapshot.take, repo, refs, {*affected.paths, *reads})
+    if undo == "work" or ignored or affected.protected:
+        take_snapshot = partial(RepoSnapshot.take, repo, scope, {*affected.paths, *reads})
     elif undo == "refs":
-        take_snapshot = partial(RepoSnapshot.take, repo, refs, None)
+        take_snapshot = partial(RepoSnapshot.take, repo, scope, None)
+    watch = Watch(repo, scope, apply)
     contents = await describe_files(repo, reads, ())
     return Plan(
         list(map(printable, effects)),
-        apply,
+        watch.apply,
         undo=take_snapshot,
-        destroys=destroys or bool(ignored),
+        destroys=destroys,
         basis=[
             printable(repo.root),
-            ascii([await repo.branch(), await repo.head(), *basis, contents]),
+            ascii([branch, await repo.head(), *basis, contents]),
             affected.digest,
         ],
         locks=[printable(repo.lock)],
-        warnings=[*warnings, *affected.warnings()],
+        warnings=warnings if parks else [*warnings, *affected.warnings()],
+        compare=watch.compare,
     )
 
 

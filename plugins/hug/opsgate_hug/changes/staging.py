@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from opsgate import Failed, NotFound
+from opsgate_hug.git.confinement import secret_files
 from opsgate_hug.git.filenames import first_few, folders_of, in_scope, literal, nul_list
 from opsgate_hug.git.index import mark_intent_to_add, read_flags, read_index, set_index
 from opsgate_hug.git.repo import Repo
@@ -47,9 +48,9 @@ async def select_files(repo: Repo, scope: Sequence[str], *, untracked: bool = Tr
 
 
 async def allowed_paths(repo: Repo, scope: Sequence[str], paths: Sequence[str]) -> tuple[set[str], list[str]]:
-    """The paths that a change may touch, and warnings about the rest."""
-    await repo.refuse_protected(path for path in scope if path != ".")
-    protected = await repo.protected(paths)
+    """The paths that a change may touch, and warnings about the rest. Rules are left to its plan."""
+    await repo.refuse_protected(await secret_files(repo, (path for path in scope if path != ".")))
+    protected = await secret_files(repo, paths)
     nested = [path for path in paths if path.endswith("/")]
     warnings = []
     if protected:

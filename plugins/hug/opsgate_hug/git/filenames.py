@@ -5,6 +5,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
+LISTED_FILES = 50
+
 
 def decode(data: bytes) -> str:
     return data.decode(errors="surrogateescape")
@@ -46,3 +48,12 @@ def first_few(items: Collection[str], most: int = 10) -> str:
     """The first few items joined by commas, and how many more there are."""
     more = f" and {len(items) - most} more" if len(items) > most else ""
     return printable(", ".join(list(items)[:most]) + more)
+
+
+def file_effects(verb: str, paths: Iterable[str]) -> list[str]:
+    """A plan's lines: `VERB PATH` for each of the first files, and one that counts the rest."""
+    names = list(paths)
+    lines = [f"{verb} {name}" for name in names[:LISTED_FILES]]
+    if len(names) > LISTED_FILES:
+        lines.append(f"{verb} {len(names) - LISTED_FILES} more files")
+    return lines

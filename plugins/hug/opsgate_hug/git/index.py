@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from opsgate_hug.git.filenames import literal, nul_list
-from opsgate_hug.git.process import ENVIRONMENT
+from opsgate_hug.git.process import ENVIRONMENT, failure
 from opsgate_hug.git.repo import Repo
 
 SUBMODULE = "160000"
@@ -24,6 +24,16 @@ while [ $# -gt 0 ]; do
   shift 2
 done
 git -c core.fsmonitor= add --intent-to-add --force --pathspec-from-file=- --pathspec-file-nul
+"""
+
+_CHECK_OUT = r"""
+set -e
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+export GIT_DIR="$1" GIT_WORK_TREE=. GIT_INDEX_FILE="$scratch/index"
+set -- -c core.fsmonitor= -c core.hooksPath=/dev/null -c core.splitIndex=false -c core.sparseCheckout=false
+git "$@" update-index -z --index-info
+git "$@" checkout-index --all --force
 """
 
 
@@ -77,6 +87,17 @@ async def check_out(repo: Repo, paths: Iterable[str]) -> None:
     """Make these files equal to the index."""
     if names := nul_list(paths):
         await repo.git.apply("checkout-index", "--force", "--index", "-z", "--stdin", stdin=names)
+
+
+async def check_out_blobs(repo: Repo, blobs: Mapping[str, Blob]) -> None:
+    """Write these files as git would, with line ends and filters, whatever the index holds for them."""
+    if entries := nul_list(f"{blob.mode} {blob.id}\t{path}" for path, blob in blobs.items()):
+        timeout = repo.context.limits.job_timeout
+        done = await repo.machine.shell(
+            _CHECK_OUT, repo.layout.git_dir, cwd=repo.root, env=ENVIRONMENT, stdin=entries, timeout=timeout, ok=None
+        )
+        if done.exit_code:
+            raise failure("checkout-index", done.error_text)
 
 
 async def refresh_index(repo: Repo) -> None:

@@ -11,6 +11,7 @@ from opsgate_hug.git.process import Git
 
 HEADS = "refs/heads/"
 TAGS = "refs/tags/"
+WIP_PREFIX = f"{HEADS}WIP/"
 
 _EMPTY_TREES = {
     "sha1": "4b825dc642cb6eb9a060e54bf8d69288fbee4904",

@@ -59,10 +59,11 @@ class GitStatus:
             raise Failed(f"Conflicts remain in {first_few(paths)}.", "See w.conflicts, and settle each with w.resolve.")
 
 
-async def read_status(repo: Repo, *, renames: bool = False) -> GitStatus:
+async def read_status(repo: Repo, *, renames: bool = False, untracked: bool = True) -> GitStatus:
     repo.require_work_tree()
     # To see whether a submodule is dirty, git would run inside it, where the submodule's config could name programs.
-    flags = ["--porcelain=v2", "-z", "--branch", "--untracked-files=all", "--ignore-submodules=dirty"]
+    flags = ["--porcelain=v2", "-z", "--branch", "--ignore-submodules=dirty"]
+    flags.append(f"--untracked-files={'all' if untracked else 'no'}")
     status = parse_status(await repo.git.fields("status", *flags, "--renames" if renames else "--no-renames"))
     # Once a file from `git add -N` is deleted, status claims that HEAD has it, and that it is empty there.
     deleted = [entry for entry in status.entries if entry.staged + entry.unstaged == ".D"]

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from opsgate import Failed
-from opsgate_hug.git.filenames import printable
+from opsgate import Failed, Result
+from opsgate_hug.git.filenames import Printable, printable
 from opsgate_hug.git.repo import HEADS, Repo
 
 
@@ -14,6 +14,10 @@ class Worktree:
     commit: str | None
     bare: bool
     locked: bool
+
+
+class NewWorktree(Result):
+    path: Printable
 
 
 async def read_worktrees(repo: Repo) -> list[Worktree]:

@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from opsgate import Failed
-from opsgate_hug.git.filenames import encode, first_few, in_scope
+from opsgate_hug.git.confinement import gateway_files, secret_files
+from opsgate_hug.git.filenames import encode, file_effects, first_few, in_scope
 from opsgate_hug.git.index import read_flags
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.status import read_status
@@ -16,10 +17,17 @@ from opsgate_hug.undo.state import describe_files, unedited
 class AffectedFiles:
     paths: list[str] = field(default_factory=list)
     """The written paths, any file where one of them needs a folder, and the files in any folder that one replaces."""
+    tracked: list[str] = field(default_factory=list)
+    """This and the next two divide those that are on disk."""
     untracked: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
     unsaved: list[str] = field(default_factory=list)
+    protected: list[str] = field(default_factory=list)
+    """Keys and password files that git holds. A person may approve that it replaces them."""
     digest: str = ""
+
+    def protected_effects(self) -> list[str]:
+        return file_effects("change protected file, without showing its content:", self.protected)
 
     def warnings(self) -> list[str]:
         if not self.unsaved:
@@ -47,16 +55,22 @@ async def find_affected_files(repo: Repo, writes: Collection[str], sources: Sequ
                 f"Another repository is in the way: {first_few(sorted(nested))}", "The user must move it first."
             )
         paths |= {path for path in (*others, *flags) if not path.endswith("/") and in_scope(path, folders)}
-    await repo.refuse_protected(sorted(paths))
-    files, unsaved = await describe_files(repo, sorted(paths), unedited(status, flags))
-    not_in_index = sorted(path for path in paths if (files.get(path) or path in unsaved) and path not in flags)
+    protected, in_index = await secret_files(repo, sorted(paths)), unedited(status, flags)
+    files, unsaved = await describe_files(repo, sorted(paths), in_index)
+    # No snapshot holds a protected file, so one with edits is never overwritten. A conflict's markers are git's own.
+    edited = unsaved.keys() - {entry.path for entry in status.conflicts}
+    await repo.refuse_protected(sorted({*await gateway_files(repo, protected), *edited.intersection(protected)}))
+    on_disk = sorted(path for path in paths if files.get(path, True))
+    not_in_index = [path for path in on_disk if path not in flags]
     untracked = set(status.untracked)
     staged = [(entry.path, entry.index) for entry in status.entries if entry.path in paths]
     return AffectedFiles(
         paths=sorted(paths),
+        tracked=[path for path in on_disk if path in flags],
         untracked=[path for path in not_in_index if path in untracked],
         ignored=[path for path in not_in_index if path not in untracked],
         unsaved=list(unsaved),
+        protected=protected,
         digest=hashlib.sha256(ascii((files, unsaved, staged)).encode()).hexdigest(),
     )
 

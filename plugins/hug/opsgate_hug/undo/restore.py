@@ -1,108 +1,74 @@
-"""Working out what differs from a saved state, and putting it back."""
+"""Putting index entries, files, HEAD and an operation in progress back."""
 
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from opsgate_hug.git.filenames import encode, nul_list
-from opsgate_hug.git.index import (
-    SUBMODULE,
-    Blob,
-    check_out,
-    mark_intent_to_add,
-    read_index,
-    read_tree,
-    refresh_index,
-    set_index,
-)
+from opsgate_hug.git.commits import SHORT
+from opsgate_hug.git.filenames import file_effects, first_few, nul_list
+from opsgate_hug.git.index import Blob, check_out_blobs, mark_intent_to_add, refresh_index, set_index
 from opsgate_hug.git.repo import HEADS, Repo
-from opsgate_hug.git.status import read_status
 from opsgate_hug.undo.file_contents import File, write_files
+from opsgate_hug.undo.ref_moves import REASON
 from opsgate_hug.undo.state import OPERATION_FILES, WorkState
-
-REASON = "opsgate: undo"
+from opsgate_hug.undo.versions import Intended, Unmerged, Version
 
 
 @dataclass
 class Restoration:
-    """The steps from the present state to the saved one. Untracked files that the snapshot lacks are left alone."""
+    """The steps that an undo takes in a work tree. Whatever they do not name stays as it is."""
 
-    saved: WorkState
-    now: WorkState
-    index: dict[str, list[Blob]] = field(default_factory=dict)
-    from_snapshot: dict[str, File] = field(default_factory=dict)
-    from_index: list[str] = field(default_factory=list)
-    removed: list[str] = field(default_factory=list)
+    index: dict[str, Version] = field(default_factory=dict)
+    flags: dict[str, str] = field(default_factory=dict)
+    """The letter, as in `read_flags`, of each entry in `index`."""
+    files: dict[str, Version] = field(default_factory=dict)
+    switch_to: WorkState | None = None
+    operation: dict[str, File] | None = None
     left: list[str] = field(default_factory=list)
-    """Files that differ, but were not saved or may not be written."""
+    """Files that should go back, but were not saved or may not be written."""
 
     @property
-    def written(self) -> list[str]:
-        return sorted([*self.from_snapshot, *self.from_index])
+    def effects(self) -> list[str]:
+        lines = []
+        if self.switch_to:
+            lines.append(f"switch back to {self.switch_to.branch or (self.switch_to.commit or '')[:SHORT]}")
+        if self.operation:
+            lines.append("bring back the operation that was in progress")
+        elif self.operation is not None:
+            lines.append("end the operation in progress")
+        lines += file_effects("restore", sorted(path for path, file in self.files.items() if file))
+        lines += file_effects("remove", sorted(path for path, file in self.files.items() if not file))
+        if self.index:
+            lines.append(f"restore the index for {first_few(sorted(self.index))}")
+        return lines
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"Not saved or protected, so left as they are: {first_few(sorted(self.left))}"] if self.left else []
 
     async def apply(self, repo: Repo) -> None:
-        await set_index(repo, self.index)
-        await repo.disk.remove(self.removed)
-        await refresh_index(repo)
-        await check_out(repo, self.from_index)
-        await write_files(repo, repo.root, self.from_snapshot)
+        await set_index(repo, {path: _blobs(entry) for path, entry in self.index.items()})
+        await repo.disk.remove([path for path, file in self.files.items() if file is None])
+        await write_files(repo, repo.root, {path: file for path, file in self.files.items() if isinstance(file, File)})
+        await check_out_blobs(repo, {path: blob for path, blob in self.files.items() if isinstance(blob, Blob)})
         await self._restore_index_flags(repo)
         await refresh_index(repo)
-        if self.saved.branch != self.now.branch and self.saved.branch:
-            await repo.git.apply("symbolic-ref", "-m", REASON, "HEAD", HEADS + self.saved.branch)
-        elif self.saved.commit and not self.saved.branch:
-            await repo.git.apply("update-ref", "-m", REASON, "--no-deref", "HEAD", self.saved.commit)
-        if self.saved.operation != self.now.operation:
+        if self.switch_to and self.switch_to.branch:
+            await repo.git.apply("symbolic-ref", "-m", REASON, "HEAD", HEADS + self.switch_to.branch)
+        elif self.switch_to and self.switch_to.commit:
+            await repo.git.apply("update-ref", "-m", REASON, "--no-deref", "HEAD", self.switch_to.commit)
+        if self.operation is not None:
             await repo.machine.run(["rm", "-rf", *OPERATION_FILES], cwd=repo.layout.git_dir)
-            await write_files(repo, repo.layout.git_dir, self.saved.operation)
+            await write_files(repo, repo.layout.git_dir, self.operation)
 
     async def _restore_index_flags(self, repo: Repo) -> None:
-        await mark_intent_to_add(repo, {path: mode for path, mode in self.saved.intended.items() if path in self.index})
+        modes = {path: entry.mode for path, entry in self.index.items() if isinstance(entry, Intended)}
+        await mark_intent_to_add(repo, modes)
+        flags = {path: letter for path, letter in self.flags.items() if isinstance(self.index[path], Blob)}
         for flag, letters in (("--skip-worktree", "Ss"), ("--assume-unchanged", "hs")):
-            if paths := nul_list(path for path, letter in self.saved.flags.items() if letter in letters):
+            if paths := nul_list(path for path, letter in flags.items() if letter in letters):
                 await repo.git.apply("update-index", flag, "-z", "--stdin", stdin=paths)
 
 
-async def plan_restoration(repo: Repo, saved: WorkState, now: WorkState) -> Restoration:
-    wanted = await read_tree(repo, saved.commit) | saved.staged
-    index = await read_index(repo)
-    steps = Restoration(saved, now)
-    settled = {path for path, _ in saved.intended.items() & now.intended.items()}
-    differing = {path for path in {*wanted, *index} if wanted.get(path, []) != index.get(path, [])}
-    steps.index = {
-        path: wanted.get(path, []) for path in sorted({*differing, *saved.intended, *now.intended} - settled)
-    }
-    edited = {entry.path for entry in (await read_status(repo)).entries if entry.unstaged != "."}
-    for path in sorted({*saved.files, *saved.unsaved, *steps.index, *edited}):
-        present, blobs = now.files.get(path), wanted.get(path, [])
-        is_missing = path in now.files and present is None
-        if path in saved.unsaved:
-            stamp = now.unsaved.get(path)
-            has_changed = is_missing if stamp is None else stamp != saved.unsaved[path]
-            if has_changed:
-                steps.left.append(path)
-        elif file := saved.files.get(path):
-            if file != present:
-                steps.from_snapshot[path] = file
-        elif any(blob.mode == SUBMODULE for blob in (*blobs, *index.get(path, []))) and not present:
-            continue
-        elif path in saved.files or not blobs:
-            if not is_missing:
-                steps.removed.append(path)
-        elif not (present and [present.blob] == blobs):
-            steps.from_index.append(path)
-    protected = set(await repo.protected([*steps.written, *steps.removed]))
-    steps.left += sorted(protected)
-    steps.from_snapshot = {path: file for path, file in steps.from_snapshot.items() if path not in protected}
-    steps.from_index = [path for path in steps.from_index if path not in protected]
-    steps.removed = [path for path in steps.removed if path not in protected]
-    return steps
-
-
-async def move_refs(
-    repo: Repo, names: Collection[str], targets: Mapping[str, str | None], now: Mapping[str, str | None]
-) -> None:
-    """Move the refs to their targets in one transaction, which fails if any has moved since `now` was read."""
-    nothing = "0" * len(repo.empty_tree)
-    steps = "".join(f"update {name} {targets[name] or nothing} {now[name] or nothing}\n" for name in names)
-    if steps:
-        await repo.git.apply("update-ref", "-m", REASON, "--stdin", stdin=encode(steps))
+def _blobs(entry: Version) -> list[Blob]:
+    if isinstance(entry, Unmerged):
+        return list(entry.sides)
+    return [entry] if isinstance(entry, Blob) else []

@@ -11,6 +11,7 @@ from opsgate_hug.undo.file_contents import write_tree
 from opsgate_hug.undo.state import RepoState
 
 PREFIX = "refs/opsgate/"
+LONGEST_PAUSE = 0.25
 
 _IDENTITY = {
     f"GIT_{role}_{part}": value
@@ -52,6 +53,18 @@ async def require_snapshot_ref(repo: Repo, ref: str) -> None:
 
 
 async def _expired(repo: Repo) -> list[str]:
-    oldest = time.time() - repo.context.limits.undo_days * 86400
-    made = {name: name.removeprefix(PREFIX).partition("-")[0] for name in await repo.refs(PREFIX)}
-    return [name for name, seconds in made.items() if seconds.isdecimal() and int(seconds) + 1 < oldest]
+    """The snapshots older than `limits.undo_days`.
+
+    A clock that has jumped ahead looks like a long pause. So no pause counts for more than a small part of that limit.
+    """
+    limit = repo.context.limits.undo_days * 86400
+    stamps = {name: name.removeprefix(PREFIX).partition("-")[0] for name in await repo.refs(PREFIX)}
+    made = sorted(((int(stamp) + 1, name) for name, stamp in stamps.items() if stamp.isdecimal()), reverse=True)
+    expired, age, newer = [], 0.0, time.time()
+    for seconds, name in made:
+        if seconds < newer:
+            age += min(newer - seconds, limit * LONGEST_PAUSE)
+            newer = seconds
+        if age > limit:
+            expired.append(name)
+    return expired

@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated
 from urllib.parse import quote, unquote
 
-from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, ValidationInfo
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, ValidationInfo
 
+from opsgate_hug.git.confinement import secret_files
 from opsgate_hug.git.disk import Disk, Stat
 from opsgate_hug.git.filenames import decode
 from opsgate_hug.git.index import Blob, read_flags
@@ -62,14 +63,42 @@ class RepoState(BaseModel):
     work: WorkState | None
 
 
+class Scope(BaseModel):
+    """What a change's plan may touch."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    writes: list[Name] = Field(default_factory=list)
+    """The files that it may write or delete."""
+    stages: list[Name] = Field(default_factory=list)
+    """Other files, which it may change in the index or in HEAD."""
+    refs: list[Name] = Field(default_factory=list)
+    """With "HEAD" if that may move. A name that ends in a slash stands for all below it."""
+    fetches: bool = False
+    """Whether it also takes in tags and commits that the plan could not know."""
+
+    @property
+    def single_refs(self) -> list[str]:
+        return [name for name in self.refs if name != "HEAD" and not name.endswith("/")]
+
+    def may_move(self, ref: str) -> bool:
+        return any(ref.startswith(name) if name.endswith("/") else ref == name for name in self.refs)
+
+
 async def capture_state(
-    repo: Repo, refs: Collection[str], paths: Collection[str] | None, *, store: bool = False
+    repo: Repo,
+    refs: Collection[str],
+    paths: Collection[str] | None,
+    *,
+    store: bool = False,
+    first: Collection[str] = (),
 ) -> RepoState:
     """The state of these refs. Unless `paths` is None, also of HEAD, the index, those paths and every changed file.
 
     With `store`, the files' contents are written to git's objects. Without it they are only hashed.
+    The paths in `first` come before the others when the size limits are shared out.
     """
-    work = None if paths is None else await _capture_work(repo, paths, store)
+    work = None if paths is None else await _capture_work(repo, [*sorted(first), *sorted(paths)], store)
     current = [HEADS + work.branch if work.branch else None, repo.layout.rebased_ref] if work else []
     names = sorted({*refs, *filter(None, current)})
     found = await repo.refs(*names) if names else {}
@@ -83,7 +112,7 @@ async def _capture_work(repo: Repo, paths: Collection[str], store: bool) -> Work
     # In a sparse checkout S marks only the many files that are not on disk, which need no saving.
     letters = "hs" if repo.layout.settings.get("core.sparsecheckout") == "true" else "hsS"
     unseen = [path for path, flag in flags.items() if flag in letters]
-    wanted = list(dict.fromkeys([*sorted(paths), *others, *unseen]))
+    wanted = list(dict.fromkeys([*paths, *others, *unseen]))
     files, unsaved = await describe_files(repo, wanted, unedited(status, flags), store=store)
     return WorkState(
         branch=status.branch,
@@ -113,7 +142,9 @@ async def describe_files(
     """
     found = await repo.disk.lstat(paths)
     present = {path: found[path] for path in paths if path in found and not found[path].is_folder}
-    protected = set(await repo.protected(present))
+    protected = set(await secret_files(repo, present))
+    if store:  # a `path` rule keeps a file out of a snapshot, unless this call has been allowed to change it
+        protected.update(await repo.protected(p for p in present if f"{repo.root}/{p}" not in repo.machine.paths))
     kept = _within_limits((path, seen) for path, seen in present.items() if path not in protected)
     ids = await hash_files(repo, repo.root, kept, store=store)
     files: dict[str, File | None] = {path: None for path in paths if path not in present}
