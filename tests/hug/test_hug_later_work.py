@@ -128,6 +128,16 @@ async def test_work_done_while_a_change_runs_is_reported_and_outlives_its_undo(h
     assert messy.git("rev-parse", "HEAD", "hooked").split() == [before, before]
 
 
+async def test_an_edit_to_a_file_that_the_change_has_just_written_outlives_its_undo(hug, repo):
+    repo.commit("lines", {"a.txt": "1\n2\n3\n"})
+    repo.git("switch", "-qc", "side")
+    repo.commit("side", {"a.txt": "side\n2\n3\n"})
+    repo.git("switch", "-q", "main")
+    repo.hook("post-merge", "echo meanwhile >>a.txt")
+    await hug.undo(await hug("branch.merge", target="side"))
+    assert (repo.subjects[0], repo.read("a.txt")) == ("lines", "1\n2\n3\nmeanwhile\n")
+
+
 @pytest.mark.unplanned
 async def test_a_change_with_no_undo_reports_what_its_hook_staged(hug, repo):
     repo.hook("post-checkout", "echo hook >b.txt; git add b.txt")

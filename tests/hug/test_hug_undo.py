@@ -133,9 +133,7 @@ def scramble(repo, dice, edits):
 LONG_SEEDS = [pytest.param(seed, marks=pytest.mark.long) for seed in range(3, int(os.environ.get("HUG_SEEDS", "8")))]
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, *LONG_SEEDS])
-async def test_random_changes_to_random_states_are_undone_exactly(hug, empty, seed):
-    dice, repo = random.Random(seed), empty
+def random_history(repo, dice):
     repo.commit("root", {".gitignore": "*.log\n"})
     for branch, commits in (("side", 1), ("main", 3)):
         repo.git("switch", "-qC", branch, "main")
@@ -143,6 +141,12 @@ async def test_random_changes_to_random_states_are_undone_exactly(hug, empty, se
             scramble(repo, dice, 4)
             repo.commit(f"{branch} {number}")
     scramble(repo, dice, dice.choice([0, 3, 8, 8]))
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, *LONG_SEEDS])
+async def test_random_changes_to_random_states_are_undone_exactly(hug, empty, seed):
+    dice, repo = random.Random(seed), empty
+    random_history(repo, dice)
     before, undone = repo.everything(), 0
     for action, arguments in dice.sample(CHANGES, len(CHANGES)):
         reply = await hug.harness.approved(f"hug.{action}", **hug.fixed, **arguments)
@@ -154,6 +158,32 @@ async def test_random_changes_to_random_states_are_undone_exactly(hug, empty, se
         if undone == 4:
             break
     assert undone == 4
+
+
+@pytest.mark.parametrize("seed", [0, *LONG_SEEDS])
+async def test_an_undo_over_any_later_work_asks_before_it_loses_some_and_can_be_undone(hug, gateway, empty, seed):
+    dice, repo = random.Random(f"later {seed}"), empty
+    random_history(repo, dice)
+    for action, arguments in dice.sample(CHANGES, len(CHANGES)):
+        if undo := (await gateway.approved(f"hug.{action}", **hug.fixed, **arguments)).data.get("undo"):
+            break
+    after = repo.files()
+    scramble(repo, dice, 3)
+    for command in dice.choice([[], [], ["commit -qm later"], ["switch -qc later"], ["switch -q side"]]):
+        repo.git(*command.split(), check=False)
+    later, edited = repo.everything(), {line[3:] for line in repo.status if line[1] != " "}
+    reply = await gateway.call("gateway.undo.apply", id=undo)
+    if reply.question:
+        undone = await gateway.ok("gateway.undo.apply", id=undo)
+    else:
+        undone, files = reply.data, repo.files()
+        for name, (_, content) in later["files"].items():
+            if name in edited and content not in after.get(name, ()):
+                assert content in files[name][1], (action, name)
+    assert undone["outcome"] in ("done", "unchanged"), reply.text
+    if "undo" in undone:
+        await hug.undo(undone)
+    assert repo.everything() == later, (action, arguments, undone)
 
 
 @pytest.mark.parametrize(("place", "tracked"), [("lib", False), ("lib", True), ("lib/inner", True)])

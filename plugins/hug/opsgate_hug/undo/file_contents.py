@@ -54,7 +54,7 @@ async def hash_files(repo: Repo, folder: str, paths: Collection[str], *, store: 
 
 
 async def write_tree(repo: Repo, blobs: Mapping[str, Blob]) -> str:
-    return (await _run(repo, repo.root, _TREE, _index_info(blobs))).strip() if blobs else repo.empty_tree
+    return (await _run(repo, repo.root, _TREE, _index_info(blobs))).strip()
 
 
 async def write_files(repo: Repo, folder: str, files: Mapping[str, File]) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from opsgate_hug.undo.state import Scope
+from opsgate_hug.undo.state import Scope, WorkState
 from opsgate_hug.undo.versions import Checkout, Unmerged, Unsaved, differing, same
 
 
@@ -40,6 +40,18 @@ def find_own_paths(scope: Scope | None, before: Checkout, after: Checkout) -> Ow
     }
     own_files = files & {*scope.writes, *checked_out}
     return OwnPaths(committed, entries, own_files, foreign=files - own_files - entries)
+
+
+def forget_edits_meanwhile(scope: Scope, before: WorkState, after: WorkState) -> None:
+    """A change that moves HEAD leaves what it writes equal to the index. So an edit on top of that is later work."""
+    if scope.is_undo or not scope.may_move("HEAD"):
+        return
+    writes = set(scope.writes)
+    for path in after.edited & after.files.keys():
+        if (path in writes and after.files[path] != before.files.get(path)) or (
+            scope.fetches and path not in before.files
+        ):
+            del after.files[path]
 
 
 def reflagged(before: Checkout, after: Checkout, path: str) -> bool:

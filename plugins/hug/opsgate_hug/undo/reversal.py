@@ -37,12 +37,15 @@ class Reversal:
         self.moves: list[RefMove] = []
         self.work = Restoration()
         self.own = OwnPaths()
+        self.committed: set[str] = set()
+        """The paths that will change in HEAD."""
         self.overwritten: set[str] = set()
         """The paths whose later changes are lost."""
         self._losses: list[str] = []
         self._repo = repo
         self._scope = scope
         self._states = before, after, now
+        self._refs_now = now.refs
         self._whole = False
         """A merge or rebase that bears on the change has begun, gone on or ended since. No part of it can be kept."""
 
@@ -109,7 +112,7 @@ class Reversal:
             self._losses.append(f"leave {now.branch or 'the detached HEAD'}, which has been checked out since")
         if now.commit and not now.branch:
             self._losses += await stranded_commits(self._repo, now.commit, before.commit, after.commit)
-        if before.branch and not self._move_of(before.branch) and not self._states[2].refs[HEADS + before.branch]:
+        if before.branch and not self._move_of(before.branch) and not self._refs_now[HEADS + before.branch]:
             await self._plan_ref(HEADS + before.branch, before.commit, before.commit, None, copy=False)
 
     async def _final_tree(self) -> Mapping[str, Version]:
@@ -117,16 +120,17 @@ class Reversal:
         head = self.work.switch_to or self._now.work
         if move := self._move_of(head.branch):
             return move.copies[-1].tree if move.copies else await self.merger.tree(move.target)
-        return await self.merger.tree(self._states[2].refs[HEADS + head.branch] if head.branch else head.commit)
+        return await self.merger.tree(self._refs_now[HEADS + head.branch] if head.branch else head.commit)
 
     async def _plan_paths(self) -> None:
         before, after, now = self._before, self._after, self._now
+        final = await self._final_tree()
+        self.committed = differing(final, now.tree)
         tree, others = None, set()
         if self._whole:
             others = differing(before.index, now.index)
         elif not (before.work.branch == after.work.branch == now.work.branch):
-            tree = await self._final_tree()
-            others = self.own.committed | differing(tree, now.tree)
+            tree, others = final, self.own.committed | self.committed
         flags = await read_flags(self._repo)
         for path in sorted(self.own.entries | others):
             entry = await self._take_back(path, before.entry(path), Checkout.entry, tree)

@@ -14,6 +14,7 @@ from opsgate_hug.git.repo import HEADS, Repo
 from opsgate_hug.git.worktrees import require_not_checked_out
 from opsgate_hug.tool import hug
 from opsgate_hug.undo.affected_files import find_affected_files
+from opsgate_hug.undo.own_paths import forget_edits_meanwhile
 from opsgate_hug.undo.ref_moves import RefMove, move_refs
 from opsgate_hug.undo.reversal import Reversal
 from opsgate_hug.undo.snapshot_refs import require_snapshot_ref, store_snapshot
@@ -36,7 +37,7 @@ class RepoSnapshot(Undo):
 
     @classmethod
     async def take(cls, repo: Repo, scope: Scope, paths: Collection[str] | None) -> "RepoSnapshot":
-        state = await capture_state(repo, scope.single_refs, paths, store=True, first=scope.writes)
+        state = await capture_state(repo, scope.single_refs, paths, scope, store=True)
         sections = {f"branch.{name.removeprefix(HEADS)}" for name in state.refs if name.startswith(HEADS)}
         settings = [(key, value) for key, value in repo.layout.settings.items() if key.rpartition(".")[0] in sections]
         ref = await store_snapshot(repo, state)
@@ -48,9 +49,13 @@ class RepoSnapshot(Undo):
         """The whole state, so that `plan` can tell later work from the change's own."""
         if self._readings is None:
             return (await self._current_state(await self._open(machine))).model_dump_json()
-        # The first reading comes straight after `take`. The second keeps what the change wrote, to merge against.
         self._readings += 1
-        now = await self._current_state(await self._open(machine), store=True) if self._readings > 1 else self.state
+        if self._readings == 1:  # straight after `take`
+            return self.state.model_dump_json()
+        repo = await self._open(machine)
+        now = await self._current_state(repo, store=True)  # later edits are merged against what the change wrote
+        if self.scope and self.state.work and now.work and not repo.layout.filters:  # under one, all seem edited
+            forget_edits_meanwhile(self.scope, self.state.work, now.work)
         return (self.state if now == self.state else now).model_dump_json()
 
     async def plan(self, machine: Machine, after: str | None) -> Plan:
@@ -69,13 +74,13 @@ class RepoSnapshot(Undo):
         reversal.overwritten.update(path for path in affected.tracked if path not in work.files)
         losses = [*reversal.losses, *file_effects("overwrite", in_the_way)]
         effects = [line for move in moves for line in move.effects] + work.effects
-        if effects:
-            effects += [*affected.protected_effects(), *losses]
+        effects += [*affected.protected_effects(), *losses]
+        # A file that was not saved may now be only in a commit that this drops.
+        destroys = bool(losses or affected.unsaved or affected.protected or (moves and work.left) or not ended)
         refs = [move.name for move in moves]
         if now.work and (moves or work.switch_to):
             refs.append("HEAD")
-        committed = reversal.own.committed if moves else ()
-        scope = Scope(writes=affected.paths, stages=sorted({*work.index, *committed}), refs=refs)
+        scope = Scope(writes=affected.paths, stages=sorted({*work.index, *reversal.committed}), refs=refs, is_undo=True)
         record_paths(repo, [*scope.writes, *scope.stages])
 
         async def apply() -> Head:
@@ -88,6 +93,8 @@ class RepoSnapshot(Undo):
             return await read_head(repo)
 
         warnings = [*affected.warnings(), *work.warnings]
+        if after and not ended:
+            warnings.append("The commit that the change left is gone, so later work cannot be told from its own.")
         if foreign := sorted(reversal.own.foreign - work.files.keys()):
             warnings.append(f"Changed while the change ran, but not by its plan, so kept: {first_few(foreign)}")
         watch = Watch(repo, scope, apply)
@@ -95,9 +102,7 @@ class RepoSnapshot(Undo):
             list(map(printable, effects)),
             watch.apply,
             undo=partial(RepoSnapshot.take, repo, scope, affected.paths if now.work else None),
-            # A file that was not saved may now be only in a commit that this drops.
-            destroys=bool(effects and (losses or affected.unsaved or affected.protected or (moves and work.left)))
-            or not ended,
+            destroys=destroys,
             basis=[self.ref, ascii([effects, [move.now for move in moves], work]), affected.digest],
             locks=[repo.lock],
             warnings=warnings,
@@ -114,14 +119,13 @@ class RepoSnapshot(Undo):
         return repo
 
     async def _current_state(self, repo: Repo, paths: Sequence[str] = (), *, store: bool = False) -> RepoState:
+        scope = self.scope or Scope()
         if (work := self.state.work) is None:
-            return await capture_state(repo, self.state.refs, None)
+            return await capture_state(repo, self.state.refs, None, scope)
         # A file that HEAD has lost may still be on disk, and ignored.
         gone = [path for path, how in (await changed_paths(repo, work.commit, await repo.head())).items() if how == "D"]
         paths = [*work.files, *work.unsaved, *gone, *paths]
-        return await capture_state(
-            repo, self.state.refs, paths, store=store, first=self.scope.writes if self.scope else ()
-        )
+        return await capture_state(repo, self.state.refs, paths, scope, store=store)
 
     async def _restore_settings(self, repo: Repo, moves: list[RefMove]) -> None:
         sections = {f"branch.{move.name.removeprefix(HEADS)}" for move in moves if move.now is None}

@@ -54,6 +54,8 @@ class WorkState(BaseModel):
     """Files that are too large, unreadable or protected, each with its size and time."""
     operation: dict[Name, File]
     """The files in the git dir that make up a merge, rebase, pick or revert in progress."""
+    edited: set[str] = Field(default_factory=set, exclude=True)
+    """The files with unstaged changes, other than conflicts. It is not stored."""
 
 
 class RepoState(BaseModel):
@@ -76,6 +78,7 @@ class Scope(BaseModel):
     """With "HEAD" if that may move. A name that ends in a slash stands for all below it."""
     fetches: bool = False
     """Whether it also takes in tags and commits that the plan could not know."""
+    is_undo: bool = False
 
     @property
     def single_refs(self) -> list[str]:
@@ -86,34 +89,33 @@ class Scope(BaseModel):
 
 
 async def capture_state(
-    repo: Repo,
-    refs: Collection[str],
-    paths: Collection[str] | None,
-    *,
-    store: bool = False,
-    first: Collection[str] = (),
+    repo: Repo, refs: Collection[str], paths: Collection[str] | None, scope: Scope, *, store: bool = False
 ) -> RepoState:
     """The state of these refs. Unless `paths` is None, also of HEAD, the index, those paths and every changed file.
 
     With `store`, the files' contents are written to git's objects. Without it they are only hashed.
-    The paths in `first` come before the others when the size limits are shared out.
     """
-    work = None if paths is None else await _capture_work(repo, [*sorted(first), *sorted(paths)], store)
+    work = None if paths is None else await _capture_work(repo, paths, scope, store)
     current = [HEADS + work.branch if work.branch else None, repo.layout.rebased_ref] if work else []
     names = sorted({*refs, *filter(None, current)})
     found = await repo.refs(*names) if names else {}
     return RepoState(refs={name: found.get(name) for name in names}, work=work)
 
 
-async def _capture_work(repo: Repo, paths: Collection[str], store: bool) -> WorkState:
+async def _capture_work(repo: Repo, paths: Collection[str], scope: Scope, store: bool) -> WorkState:
     status, flags = await read_status(repo), await read_flags(repo)
     others = [entry.path for entry in status.entries] + [path for path in status.untracked if not path.endswith("/")]
     # `git status` skips assume-unchanged (h, s) and skip-worktree (S) files, so they are added here.
     # In a sparse checkout S marks only the many files that are not on disk, which need no saving.
     letters = "hs" if repo.layout.settings.get("core.sparsecheckout") == "true" else "hsS"
     unseen = [path for path, flag in flags.items() if flag in letters]
-    wanted = list(dict.fromkeys([*paths, *others, *unseen]))
-    files, unsaved = await describe_files(repo, wanted, unedited(status, flags), store=store)
+    wanted = list(dict.fromkeys([*scope.writes, *sorted(paths), *others, *unseen]))
+    hidden: Collection[str] = ()
+    if store:
+        # A `path` rule keeps a bystander out of a snapshot. An undo, whose rules are others, saves no bystander.
+        bystanders = [path for path in wanted if f"{repo.root}/{path}" not in repo.machine.paths]
+        hidden = bystanders if scope.is_undo else await repo.protected(bystanders)
+    files, unsaved = await describe_files(repo, wanted, unedited(status, flags), store=store, hidden=hidden)
     return WorkState(
         branch=status.branch,
         commit=status.commit,
@@ -123,6 +125,7 @@ async def _capture_work(repo: Repo, paths: Collection[str], store: bool) -> Work
         files=files,
         unsaved=unsaved,
         operation=await _operation_files(repo, store) if repo.layout.operation else {},
+        edited={entry.path for entry in status.entries if entry.unstaged != "." and not entry.conflicted},
     )
 
 
@@ -133,18 +136,16 @@ def unedited(status: GitStatus, flags: Mapping[str, str]) -> set[str]:
 
 
 async def describe_files(
-    repo: Repo, paths: Collection[str], in_index: Collection[str], *, store: bool = False
+    repo: Repo, paths: Collection[str], in_index: Collection[str], *, store: bool = False, hidden: Collection[str] = ()
 ) -> tuple[dict[str, File | None], dict[str, str]]:
-    """Hash the files, in the order given, until the size limits are reached.
+    """Hash the files, in the order given, until the size limits are reached. Secret and `hidden` ones are skipped.
 
     Returns each hashed file, with None for a missing one. Also returns the size and time of each file that was not
     hashed, unless it is in `in_index`, the files that the index can restore.
     """
     found = await repo.disk.lstat(paths)
     present = {path: found[path] for path in paths if path in found and not found[path].is_folder}
-    protected = set(await secret_files(repo, present))
-    if store:  # a `path` rule keeps a file out of a snapshot, unless this call has been allowed to change it
-        protected.update(await repo.protected(p for p in present if f"{repo.root}/{p}" not in repo.machine.paths))
+    protected = {*await secret_files(repo, present), *hidden}
     kept = _within_limits((path, seen) for path, seen in present.items() if path not in protected)
     ids = await hash_files(repo, repo.root, kept, store=store)
     files: dict[str, File | None] = {path: None for path in paths if path not in present}

@@ -110,10 +110,10 @@ class Merger:
 
     async def merge(self, path: str, base: Version, ours: Version, theirs: Version) -> Version:
         """`ours`, with what differs from `base` to `theirs`. Raises `Overlap` if it cannot have both."""
-        if same(base, theirs) or same(ours, theirs):
-            return ours
         if same(base, ours):
             return theirs
+        if same(base, theirs) or same(ours, theirs):
+            return ours
         sides = [side for side in (base, ours, theirs) if isinstance(side, File | Blob) and stat.S_ISREG(_mode(side))]
         if len(sides) < 3:
             raise Overlap
