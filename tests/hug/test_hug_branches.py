@@ -132,7 +132,7 @@ async def test_merge_plans_and_fast_forwards(hug, forked):
     assert (await hug("branch.merge", target="HEAD~"))["outcome"] == "unchanged"
     forked.git("switch", "-qc", "behind", "HEAD~")
     await hug("branch.merge", target="main", ff="never")
-    assert forked.subjects[0] == "Merge main"
+    assert forked.subjects[0] == "Merge branch 'main' into behind"
     await hug("h.revert", target="HEAD")
     assert forked.read("a.txt") == "two\n"
 

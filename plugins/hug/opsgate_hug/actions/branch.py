@@ -2,12 +2,14 @@
 
 from pydantic import Field
 
-from opsgate import Ambiguous, Paged, Plan, Result, Word
+from opsgate import Ambiguous, NotFound, Paged, Plan, Result, Word
 from opsgate_hug.changes.plans import changed_file_effects, plan_change
 from opsgate_hug.git.commits import ALL_REFS, SHORT, Head, read_head, read_range
+from opsgate_hug.git.config import read_config
 from opsgate_hug.git.diffs import changed_paths
-from opsgate_hug.git.filenames import Printable
+from opsgate_hug.git.filenames import Printable, printable
 from opsgate_hug.git.repo import HEADS, Repo
+from opsgate_hug.git.tracking import start_point
 from opsgate_hug.git.worktrees import require_not_checked_out
 from opsgate_hug.tool import RepoInput, hug
 
@@ -96,14 +98,18 @@ async def create(repo: Repo, params: CreateBranchInput) -> Plan:
     switches = params.switch and repo.layout.work_tree is not None
     start = await repo.head() if switches and not params.target else await repo.resolve(params.target or "HEAD")
     effect = f"create branch {params.name}" + (f" at {start[:SHORT]}" if start else "")
-    starts = [start] if start else []
+    starts, tracking = [], []
+    if start:
+        point = await start_point(repo, await read_config(repo), params.name, params.target, start)
+        starts, tracking = [point.argument], point.effects
     if switches:
-        return await _plan_switch(repo, f"{effect} and switch to it", start, ["--create", params.name, *starts])
+        effects = [f"{effect} and switch to it", *tracking]
+        return await _plan_switch(repo, effects, start, ["--create", params.name, *starts])
 
     async def apply() -> None:
         await repo.git.apply("branch", "--", params.name, *starts)
 
-    return await plan_change(repo, [effect], apply, undo=None, basis=[start])
+    return await plan_change(repo, [effect, *tracking], apply, undo=None, basis=[start])
 
 
 class SwitchInput(RefNameInput):
@@ -116,21 +122,29 @@ async def switch(repo: Repo, params: SwitchInput) -> Plan:
     name = params.name
     if params.detach:
         commit = await repo.resolve(name)
-        return await _plan_switch(repo, f"detach HEAD at {commit[:SHORT]}", commit, ["--detach", commit])
+        return await _plan_switch(repo, [f"detach HEAD at {commit[:SHORT]}"], commit, ["--detach", commit])
     if name == await repo.branch():
         return Plan()
     refs = await repo.refs(HEADS, "refs/remotes/")
     remotes = [ref for ref in refs if ref.startswith("refs/remotes/") and ref.split("/", 3)[3:] == [name]]
     if HEADS + name in refs or not remotes:
         await require_not_checked_out(repo, name)
-        return await _plan_switch(repo, f"switch to {name}", await repo.ref_target(HEADS, name), ["--no-guess", name])
+        return await _plan_switch(repo, [f"switch to {name}"], await repo.ref_target(HEADS, name), ["--no-guess", name])
+    config = await read_config(repo)
+    if config.is_off("checkout.guess"):
+        raise NotFound(
+            f"There is no local branch {name}, and checkout.guess is off.",
+            printable(f"Use branch.create with {remotes[0].split('/', 2)[2]} as target."),
+        )
+    if (preferred := f"refs/remotes/{config.get('checkout.defaultRemote') or ''}/{name}") in remotes:
+        remotes = [preferred]
     if len(remotes) > 1:
         raise Ambiguous(f"Several remotes have {name}: {', '.join(remotes)}.", "Use branch.create with one as target.")
     effect = f"create branch {name}, tracking {remotes[0].split('/', 2)[2]}, and switch to it"
-    return await _plan_switch(repo, effect, refs[remotes[0]], ["--track", "--create", name, remotes[0]])
+    return await _plan_switch(repo, [effect], refs[remotes[0]], ["--track", "--create", name, remotes[0]])
 
 
-async def _plan_switch(repo: Repo, effect: str, commit: str | None, args: list[str]) -> Plan:
+async def _plan_switch(repo: Repo, summary: list[str], commit: str | None, args: list[str]) -> Plan:
     repo.require_work_tree()
     repo.require_no_operation()
     head = await repo.head()
@@ -143,10 +157,17 @@ async def _plan_switch(repo: Repo, effect: str, commit: str | None, args: list[s
         await repo.git.apply("switch", "--quiet", *args)
         return await read_head(repo)
 
-    effects = [effect, *stranded, *changed_file_effects(changes)]
+    effects = [*summary, *stranded, *changed_file_effects(changes)]
     sources = [commit] if commit else []
     return await plan_change(
-        repo, effects, apply, undo="work" if stranded else None, writes=changes, sources=sources, basis=[commit]
+        repo,
+        effects,
+        apply,
+        undo="work" if stranded else None,
+        writes=changes,
+        sources=sources,
+        basis=[commit],
+        warnings=(await read_config(repo)).submodule_warnings() if changes else [],
     )
 
 

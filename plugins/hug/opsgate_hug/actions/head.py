@@ -7,6 +7,7 @@ from pydantic import Field
 from opsgate import Failed, InvalidInput, Plan
 from opsgate_hug.changes.plans import changed_file_effects, plan_change
 from opsgate_hug.git.commits import SHORT, Head, read_head, read_range
+from opsgate_hug.git.config import read_config
 from opsgate_hug.git.diffs import changed_paths
 from opsgate_hug.git.filenames import encode, first_few
 from opsgate_hug.git.index import read_flags, refresh_index
@@ -84,6 +85,9 @@ async def _plan_reset(repo: Repo, params: TargetInput, mode: ResetMode) -> Plan:
         effects += file_effects("keep unstaged", changes)
     else:
         effects += changed_file_effects(changes)
+    warnings = dropped.rewrite_warnings()
+    if writes:
+        warnings += (await read_config(repo)).submodule_warnings()
 
     async def apply() -> Head:
         await refresh_index(repo)
@@ -101,7 +105,7 @@ async def _plan_reset(repo: Repo, params: TargetInput, mode: ResetMode) -> Plan:
         sources=[target or head],
         reads=changes if mode == "mixed" else (),  # their entries lose the flags of a sparse checkout
         basis=[target],
-        warnings=dropped.rewrite_warnings(),
+        warnings=warnings,
     )
 
 

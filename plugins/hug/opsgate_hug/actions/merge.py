@@ -1,5 +1,6 @@
 """Bringing commits in: branch.merge and rebase, h.pick and revert, and finishing or dropping any of them."""
 
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import Field
@@ -9,14 +10,18 @@ from opsgate_hug.changes.conflicts import run_reporting_conflicts
 from opsgate_hug.changes.merge_rebase import prepare_merge, prepare_rebase, require_ready_to_merge
 from opsgate_hug.changes.plans import plan_change
 from opsgate_hug.git.commits import SHORT, Head, read_head, read_range
+from opsgate_hug.git.config import read_config
 from opsgate_hug.git.confinement import exists
 from opsgate_hug.git.diffs import changed_paths, paths_in
 from opsgate_hug.git.index import refresh_index
+from opsgate_hug.git.merge_settings import fast_forward_flags, merge_warnings, rebase_warnings
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.status import GitStatus, read_status
 from opsgate_hug.targets import as_count, commits_back
 from opsgate_hug.tool import Message, RepoInput, hug
 from opsgate_hug.undo.snapshot import file_effects
+
+_FAST_FORWARD = {"allow": "--ff", "only": "--ff-only", "never": "--no-ff"}
 
 
 class CommitInput(RepoInput):
@@ -32,11 +37,25 @@ class MergeInput(CommitInput):
 async def merge(repo: Repo, params: MergeInput) -> Plan:
     """Merge the branch or commit `target` into the current branch (git merge)."""
     await require_ready_to_merge(repo)
-    flags = [{"allow": "--ff", "only": "--ff-only", "never": "--no-ff"}[params.ff]] if params.ff else []
+    config, branch = await read_config(repo), await repo.branch()
+    flags = [_FAST_FORWARD[params.ff]] if params.ff else fast_forward_flags(config, branch)
     if params.message:
         flags.append(f"--message={params.message}")
-    prepared = await prepare_merge(repo, params.target, await repo.resolve(params.target), flags)
-    return await prepared.plan(repo)
+    commit = await repo.resolve(params.target)
+    prepared = await prepare_merge(repo, params.target, commit, flags, revision=params.target)
+
+    async def compare() -> list[str]:
+        """Git is given the name, which another program may have moved since the plan."""
+        if commit in (await repo.head(), await repo.find("HEAD^2")):
+            return []
+        if operation := (await repo.reopened()).layout.operation:  # as --squash or --no-commit in mergeOptions ask
+            repo.context.note(f"Git left the {operation} uncommitted. branch.continue commits it.")
+            return []
+        return [f"{commit[:SHORT]} is not the commit that was merged."]
+
+    if prepared.effects:
+        prepared.warnings.extend(merge_warnings(config, branch))
+    return replace(await prepared.plan(repo), compare=compare)
 
 
 @hug.change("branch", "rebase")
@@ -44,6 +63,8 @@ async def rebase(repo: Repo, params: CommitInput) -> Plan:
     """Replay the current branch's commits on top of `target` (git rebase)."""
     await require_ready_to_merge(repo)
     prepared = await prepare_rebase(repo, params.target, await repo.resolve(params.target))
+    if prepared.effects:
+        prepared.warnings.extend(rebase_warnings(await read_config(repo)))
     return await prepared.plan(repo)
 
 

@@ -1,21 +1,25 @@
-"""Remotes: list, fetch, pull and push. Plans never use the network, so they tell what the last fetch knew."""
-
-from typing import Literal
+"""Remotes: list, fetch and pull. Plans never use the network, so they tell what the last fetch knew."""
 
 from pydantic import Field
 
-from opsgate import Ambiguous, Failed, InvalidInput, NotFound, Paged, Plan, Result, Word, flags, suggest
+from opsgate import Failed, InvalidInput, NotFound, Paged, Plan, Result, Word, flags
 from opsgate_hug.changes.conflicts import run_reporting_conflicts
-from opsgate_hug.changes.merge_rebase import PreparedMerge, prepare_merge, prepare_rebase, require_ready_to_merge
+from opsgate_hug.changes.merge_rebase import (
+    PreparedMerge,
+    prepare_merge,
+    prepare_rebase,
+    require_no_edits,
+    require_ready_to_merge,
+)
 from opsgate_hug.changes.plans import plan_change
-from opsgate_hug.git.commits import SHORT, Head, read_head, read_range
-from opsgate_hug.git.confinement import confine_url
-from opsgate_hug.git.filenames import Printable, first_few, printable
-from opsgate_hug.git.repo import HEADS, TAGS, Repo
+from opsgate_hug.git.commits import SHORT, Head, read_head
+from opsgate_hug.git.config import read_config
+from opsgate_hug.git.filenames import Printable, decode, first_few, printable
+from opsgate_hug.git.merge_settings import PullMode, pull_method
+from opsgate_hug.git.remotes import REMOTES, ChosenRemote, choose_remote, read_urls
+from opsgate_hug.git.repo import HEADS, Repo
 from opsgate_hug.tool import RepoInput, hug
 from opsgate_hug.undo.affected_files import find_affected_files
-
-REMOTES = "refs/remotes/"
 
 
 class ListRemotesInput(RepoInput, Paged):
@@ -32,9 +36,8 @@ class Remote(Result):
 async def list_remotes(repo: Repo, params: ListRemotesInput) -> list[Remote]:
     """The remotes and their addresses."""
     rows = []
-    for name in await repo.git.lines("remote"):
-        url = await repo.git.text("remote", "get-url", "--", name)
-        push_url = await repo.git.text("remote", "get-url", "--push", "--", name)
+    for name, urls in (await read_urls(repo, await read_config(repo))).items():
+        url, push_url = (", ".join(urls[use]) for use in ("fetch", "push"))
         rows.append(Remote(name=name, url=url, push_url=push_url if push_url != url else None))
     return rows
 
@@ -42,32 +45,26 @@ async def list_remotes(repo: Repo, params: ListRemotesInput) -> list[Remote]:
 class RemoteInput(RepoInput):
     remote: Word | None = Field(None, description="Default: the branch's own, else origin")
 
-    async def remote_of(self, repo: Repo, branch: str | None, *, push: bool = False) -> tuple[str, str]:
-        """The name of the remote to use, and its URLs joined by commas."""
-        names = await repo.git.lines("remote")
-        keys = [f"branch.{branch}.remote"]
-        if push:
-            keys = [f"branch.{branch}.pushremote", "remote.pushdefault", *keys]
-        defaults = [*map(repo.layout.settings.get, keys), "origin"]
-        if len(names) == 1:
-            defaults.append(names[0])
-        name = self.remote or next((name for name in defaults if name in names), None)
-        if name is None and names:
-            raise Ambiguous(f"There are several remotes: {first_few(names)}.", "Name one as `remote`.")
-        if name is None or name not in names:
-            message = f"There is no remote {name}." if name else "There is no remote."
-            raise NotFound(message, suggest(name or "", map(printable, names)))
-        urls = await repo.git.lines("remote", "get-url", "--all", *flags(push=push), "--", name)
-        for url in urls:
-            await confine_url(repo.machine, url, repo.root)
-        return name, ", ".join(urls)
 
-
-async def _overwrites_local_refs(repo: Repo, remote: str) -> list[str]:
+def _overwrites_local_refs(remote: ChosenRemote) -> list[str]:
     """A plan's lines for the fetch refspecs that write outside refs/remotes/, as those of a mirror do."""
-    specs = await repo.git.lines("config", "--get-all", f"remote.{remote}.fetch", ok=(0, 1))
+    specs = remote.config.all(remote.key("fetch"))
     risky = [spec for spec in specs if ":" in spec and not spec.partition(":")[2].startswith(REMOTES)]
     return [f"overwrite local refs, by the refspec {spec}" for spec in risky]
+
+
+def _prunes(remote: ChosenRemote) -> bool:
+    return remote.config.is_on(remote.key("prune"), "fetch.prune")
+
+
+def _fetch_warnings(remote: ChosenRemote, *, prune: bool, named: bool) -> list[str]:
+    config = remote.config
+    warnings = config.submodule_warnings("fetch.recurseSubmodules")
+    if prune:
+        warnings += config.unfollowed("delete tags that the remote lacks", remote.key("pruneTags"), "fetch.pruneTags")
+    if not named:
+        warnings += config.unfollowed("fetch every remote", "fetch.all")
+    return warnings
 
 
 class FetchInput(RemoteInput):
@@ -81,35 +78,40 @@ class FetchedRefs(Result):
         return "\n".join(self.updated) or "Nothing new."
 
 
-async def _fetch(repo: Repo, remote: str, *, prune: bool = False) -> None:
+async def _fetch(repo: Repo, remote: ChosenRemote, *refs: str, prune: bool = False) -> None:
     # With pruneTags in the config, a prune would delete local tags.
-    keep_tags = ["-c", "fetch.pruneTags=false", "-c", f"remote.{remote}.pruneTags=false"]
-    await repo.git.apply(*keep_tags, "fetch", "--no-recurse-submodules", *flags(prune=prune), "--", remote)
+    keep_tags = ["-c", "fetch.pruneTags=false", "-c", f"{remote.key('pruneTags')}=false"]
+    await repo.git.apply(*keep_tags, "fetch", "--no-recurse-submodules", *flags(prune=prune), "--", remote.name, *refs)
 
 
 @hug.change("remote", "fetch")
 async def fetch(repo: Repo, params: FetchInput) -> Plan:
     """Fetch a remote's branches and tags, and say which moved (git fetch)."""
-    remote, url = await params.remote_of(repo, await repo.branch())
+    remote = await choose_remote(repo, await read_config(repo), params.remote, await repo.branch())
+    prune = params.prune or _prunes(remote)
 
     async def apply() -> FetchedRefs:
-        before = await repo.refs(HEADS, REMOTES, TAGS)
-        await _fetch(repo, remote, prune=params.prune)
-        after = await repo.refs(HEADS, REMOTES, TAGS)
-        alias = f"{REMOTES}{remote}/HEAD"  # which newer git creates as it fetches
+        before = await repo.refs()
+        await _fetch(repo, remote, prune=prune)
+        after = await repo.refs()
+        alias = f"{REMOTES}{remote.name}/HEAD"  # which newer git creates as it fetches
         moved = sorted(ref for ref in {*before, *after} if before.get(ref) != after.get(ref) and ref != alias)
-        ends = ((ref.split("/", 2)[2], before.get(ref, "new"), after.get(ref, "gone")) for ref in moved)
+        ends = ((ref.split("/", 2)[-1], before.get(ref, "new"), after.get(ref, "gone")) for ref in moved)
         return FetchedRefs(updated=[f"{name}: {old[:SHORT]} -> {new[:SHORT]}" for name, old, new in ends])
 
-    risks = await _overwrites_local_refs(repo, remote)
+    risks = _overwrites_local_refs(remote)
+    effects = [f"fetch {remote.name} ({remote.url})", *risks]
+    if prune:
+        effects.append(f"forget the branches that {remote.name} no longer has")
+    warnings = _fetch_warnings(remote, prune=prune, named=bool(params.remote))
     return await plan_change(
-        repo, [f"fetch {remote} ({url})", *risks], apply, undo=None, basis=[url], destroys=bool(risks)
+        repo, effects, apply, undo=None, basis=[remote.url], warnings=warnings, destroys=bool(risks)
     )
 
 
 class PullInput(RemoteInput):
     branch: Word | None = Field(None, description="The remote's branch. Default: the upstream")
-    mode: Literal["ff", "merge", "rebase"] | None = None
+    mode: PullMode | None = None
 
 
 @hug.change("remote", "pull")
@@ -122,24 +124,38 @@ async def pull(repo: Repo, params: PullInput) -> Plan:
     await require_ready_to_merge(repo)
     if (branch := await repo.branch()) is None:
         raise Failed("HEAD is detached, so there is no branch to pull into.", "Call branch.switch first.")
-    remote, url = await params.remote_of(repo, branch)
-    name = f"{remote}/{params.branch or _upstream_name(repo, branch, remote) or branch}"
-    mode = params.mode or await _configured_mode(repo, branch)
+    config = await read_config(repo)
+    remote = await choose_remote(repo, config, params.remote, branch)
+    ref = await _ref_to_pull(repo, remote, branch, params.branch)
+    name, tracking = f"{remote.name}/{ref.removeprefix(HEADS)}", remote.tracking_ref(ref)
+    method = pull_method(config, branch, params.mode)
+    rebases = method.mode == "rebase" and await repo.head() is not None
+    if rebases:
+        await require_no_edits(repo)
+    last_fetched = (await repo.refs(tracking)).get(tracking) if tracking else None
+    fork = None
+    if rebases and tracking and last_fetched:
+        fork = await repo.git.text("merge-base", "--fork-point", tracking, "HEAD", ok=(0, 1)) or None
 
-    async def prepare() -> PreparedMerge | None:
-        commit = (await repo.refs(REMOTES + name)).get(REMOTES + name)
-        if commit and mode == "rebase" and await repo.head():
-            return await prepare_rebase(repo, name, commit)
-        return await prepare_merge(repo, name, commit, ["--ff-only" if mode == "ff" else "--ff"]) if commit else None
+    async def prepare(commit: str) -> PreparedMerge:
+        if rebases:
+            return await prepare_rebase(repo, name, commit, method.flags, fork=fork)
+        options = ["--ff"] if method.mode == "rebase" else method.flags
+        return await prepare_merge(repo, name, commit, options, revision="FETCH_HEAD")
 
-    known = await prepare() or PreparedMerge("")
-    risks = await _overwrites_local_refs(repo, remote)
+    known = await prepare(last_fetched) if last_fetched else PreparedMerge("")
+    risks = _overwrites_local_refs(remote)
 
     async def apply() -> Head:
-        await _fetch(repo, remote)
-        if (fresh := await prepare()) is None:
-            raise NotFound(f"There is no branch {name}.", "branch.list with all=true shows the remote's branches.")
+        # As in git, a pull of the upstream fetches all of the remote, and any other only its own branch.
+        await _fetch(repo, remote, *([ref] if params.branch or not remote.upstreams(branch) else []))
+        fresh = await prepare(await _fetched_for_merge(repo, name))
         if fresh.commit != known.commit:
+            if fresh.destroys:
+                raise Failed(
+                    printable(f"{name} was rewritten, so a rebase would drop commits. Nothing was rebased."),
+                    "Repeat the call to get a plan that lists them.",
+                )
             if ignored := (await find_affected_files(repo, fresh.writes - known.writes, fresh.sources)).ignored:
                 raise Failed(
                     f"What was just fetched would overwrite ignored files: {first_few(ignored)}. Nothing was merged.",
@@ -149,77 +165,38 @@ async def pull(repo: Repo, params: PullInput) -> Plan:
                 repo.context.note(printable(f"After the fetch: {line}"))
         return await run_reporting_conflicts(repo, *fresh.args) if fresh.effects else await read_head(repo)
 
-    effects = [f"fetch {remote} ({url}) and bring {name} into {branch} ({mode})", *risks, *known.effects[1:]]
-    basis = [url, known.commit]
+    summary = f"fetch {remote.name} ({remote.url}) and bring {name} into {branch} ({method.mode})"
+    warnings = [*method.warnings, *_fetch_warnings(remote, prune=_prunes(remote), named=bool(params.remote))]
     return await plan_change(
         repo,
-        effects,
+        [summary, *risks, *known.effects[1:]],
         apply,
         writes=known.writes,
         sources=known.sources,
-        basis=basis,
-        warnings=known.warnings,
-        destroys=bool(risks),
+        basis=[remote.url, ref, known.commit, *method.flags],
+        warnings=[*known.warnings, *warnings],
+        destroys=bool(risks) or known.destroys,
     )
 
 
-def _upstream_name(repo: Repo, branch: str, remote: str) -> str | None:
-    settings = repo.layout.settings
-    merge = settings.get(f"branch.{branch}.merge", "")
-    return merge.removeprefix(HEADS) if merge and settings.get(f"branch.{branch}.remote") == remote else None
+async def _ref_to_pull(repo: Repo, remote: ChosenRemote, branch: str, given: str | None) -> str:
+    if given:
+        if not await repo.git.succeeds("check-ref-format", HEADS + given):  # it must not be read as a refspec
+            raise InvalidInput(f"{given!r} cannot name a branch.", "branch.list with all=true shows the remote's.")
+        return "HEAD" if given == "HEAD" else HEADS + given
+    upstreams = remote.upstreams(branch)
+    if len(upstreams) > 1:
+        raise Failed(
+            f"Plain git would merge several at once ({printable(f'branch.{branch}.merge')}): {first_few(upstreams)}.",
+            "Name one as `branch`.",
+        )
+    return upstreams[0] if upstreams else HEADS + branch
 
 
-async def _configured_mode(repo: Repo, branch: str) -> str:
-    rebase = repo.layout.settings.get(f"branch.{branch}.rebase")
-    if not rebase:
-        rebase = await repo.git.text("config", "pull.rebase", ok=(0, 1))
-    if rebase.lower() not in ("", "false", "no", "off", "0"):
-        return "rebase"
-    return "ff" if await repo.git.text("config", "pull.ff", ok=(0, 1)) == "only" else "merge"
-
-
-class PushInput(RemoteInput):
-    branch: Word | None = Field(None, description="Default: the current one")
-    tag: Word | None = Field(None, description="Push this tag instead")
-    force: bool = Field(False, description="With a lease")
-
-
-@hug.change("remote", "push")
-async def push(repo: Repo, params: PushInput) -> Plan:
-    """Push one branch to its namesake on the remote, or one tag (git push). It cannot be undone.
-
-    A branch without an upstream gets one. `force` is a destroy, and always holds a lease: it fails if the remote
-    branch has moved from what the plan showed.
-    """
-    if params.tag and (params.branch or params.force):
-        raise InvalidInput("A tag is pushed alone, and never by force.", "Leave out branch and force.")
-    name = params.tag or params.branch or await repo.branch()
-    if name is None:
-        raise Failed("HEAD is detached, so there is no branch to push.", "Name a `branch`, or call branch.create.")
-    prefix = TAGS if params.tag else HEADS
-    ref, target = prefix + name, await repo.ref_target(prefix, name)
-    remote, url = await params.remote_of(repo, name, push=True)
-    theirs = None if params.tag else (await repo.refs(f"{REMOTES}{remote}/{name}")).get(f"{REMOTES}{remote}/{name}")
-    verb = "force-push" if params.force else "push"
-    effects = [f"{verb} {name} at {target[:SHORT]} to {remote} ({url})"]
-    already_there = [f"^{theirs}"] if theirs else ["--not", f"--remotes={remote}"]
-    sent = await read_range(repo, target, *already_there)
-    effects += sent.effects("send", mark_pushed=False)
-    if theirs and (lost := await read_range(repo, theirs, f"^{target}")).count:
-        if not params.force:
-            raise Failed(
-                f"{remote}/{name} has {lost.count} commits that {name} lacks.",
-                "Call remote.pull first. If the history was rewritten on purpose, pass force=true.",
-            )
-        effects += lost.effects("drop from the remote", mark_pushed=False)
-    options = ["--no-follow-tags", "--recurse-submodules=no"]
-    if params.force:
-        options.append(f"--force-with-lease={ref}:{theirs or ''}")
-    if not params.tag and f"branch.{name}.remote" not in repo.layout.settings:
-        options.append("--set-upstream")
-        effects.append(f"make {remote}/{name} its upstream")
-
-    async def apply() -> None:
-        await repo.git.apply("push", *options, "--", remote, f"{ref}:{ref}")
-
-    return await plan_change(repo, effects, apply, undo=None, basis=[url, target, theirs], destroys=params.force)
+async def _fetched_for_merge(repo: Repo, name: str) -> str:
+    """The commit that a fetch has just marked for merging. A remote-tracking branch may be stale, or not exist."""
+    first = await repo.machine.run(["head", "-n", "1", "FETCH_HEAD"], cwd=repo.layout.git_dir)
+    target, is_marked, _ = decode(first.stdout).partition("\t\t")
+    if is_marked and (commit := await repo.find(target)):
+        return commit
+    raise NotFound(printable(f"There is no branch {name}."), "branch.list with all=true shows the remote's branches.")

@@ -47,7 +47,8 @@ async def create(repo: Repo, params: CreateTagInput) -> Plan:
     commit = await repo.resolve(params.target)
 
     async def apply() -> None:
-        flags = ["--annotate", "--file=-", "--cleanup=whitespace"] if params.message else []
+        # A message makes it annotated. Saying --annotate as well would override tag.forceSignAnnotated.
+        flags = ["--file=-", "--cleanup=whitespace"] if params.message else []
         await repo.git.apply("tag", *flags, "--", params.name, commit, stdin=encode(params.message or ""))
 
     return await plan_change(repo, [f"create tag {params.name} at {commit[:SHORT]}"], apply, undo=None, basis=[commit])

@@ -9,11 +9,13 @@ from pydantic import Field
 from opsgate import Failed, Machine, NotFound, OpsError, Paged, Plan, Result, Undo, Word, flags, suggest
 from opsgate_hug.changes.plans import plan_change
 from opsgate_hug.git.commits import ALL_REFS, SHORT, read_range
+from opsgate_hug.git.config import read_config
 from opsgate_hug.git.confinement import confine_folder, exists, new_folder
 from opsgate_hug.git.filenames import Printable, first_few, printable
 from opsgate_hug.git.index import SUBMODULE, read_index
 from opsgate_hug.git.repo import HEADS, Repo
 from opsgate_hug.git.status import read_status
+from opsgate_hug.git.tracking import start_point
 from opsgate_hug.git.worktrees import Worktree, read_worktrees, require_not_checked_out
 from opsgate_hug.tool import Path, RepoInput, hug
 from opsgate_hug.undo.restore import plan_restoration
@@ -94,7 +96,9 @@ async def create(repo: Repo, params: CreateWorktreeInput) -> Plan:
     if params.new or params.base:
         await repo.require_free_name(HEADS, name)
         commit = await repo.resolve(params.base or "HEAD")
-        effects, args = [f"create branch {name} at {commit[:SHORT]}"], ["-b", name, "--", path, commit]
+        start = await start_point(repo, await read_config(repo), name, params.base, commit)
+        effects = [f"create branch {name} at {commit[:SHORT]}", *start.effects]
+        args = ["-b", name, "--", path, start.argument]
     else:
         try:
             commit = await repo.ref_target(HEADS, name)

@@ -1,5 +1,6 @@
 """Working out what a merge or a rebase would do, before it runs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from opsgate import Failed, Plan
@@ -22,6 +23,7 @@ class PreparedMerge:
     writes: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)
+    destroys: bool = False
 
     async def plan(self, repo: Repo) -> Plan:
         async def apply() -> Head:
@@ -44,13 +46,25 @@ async def require_ready_to_merge(repo: Repo) -> None:
     (await read_status(repo)).require_no_conflicts()
 
 
-async def prepare_merge(repo: Repo, name: str, commit: str, flags: list[str]) -> PreparedMerge:
+async def require_no_edits(repo: Repo) -> None:
+    if edited := [entry.path for entry in (await read_status(repo)).entries]:
+        raise Failed(
+            f"A rebase needs these committed first: {first_few(edited)}.",
+            "Commit them, or park them with w.wip. Unlike plain git with rebase.autoStash, this never stashes them.",
+        )
+
+
+async def prepare_merge(repo: Repo, name: str, commit: str, flags: list[str], *, revision: str = "") -> PreparedMerge:
+    """Given a `revision` that names the commit, git words the message and labels conflicts as it would for the user."""
     head = await repo.head()
     base = await _merge_base(repo, head, name, commit) if head else None
     if base == commit:
         return PreparedMerge(commit)
     if base != head and "--ff-only" in flags:
-        raise Failed(f"This branch and {name} have diverged.", "Choose how to join them: a merge or a rebase.")
+        raise Failed(
+            f"This branch and {name} have diverged.",
+            "Choose how to join them: a rebase, or a merge. branch.merge with ff=allow overrides git's settings.",
+        )
     theirs = await changed_paths(repo, base, commit)
     ours = await changed_paths(repo, base, head)
     how = "squash" if "--squash" in flags else "merge"
@@ -60,35 +74,43 @@ async def prepare_merge(repo: Repo, name: str, commit: str, flags: list[str]) ->
     incoming = await read_range(repo, commit, f"^{head}") if head else await read_range(repo, commit)
     effects = [summary, *incoming.effects("bring in", mark_pushed=False), *changed_file_effects(theirs)]
     args = ["merge", "--no-edit", "--no-autostash"]
-    if not any(flag.startswith("--message") for flag in flags):
+    if not revision and not any(flag.startswith("--message") for flag in flags):
         args.append(f"--message=Merge {name}")
-    args += [*flags, commit]
+    args += [*flags, revision or commit]
     return PreparedMerge(
         commit, effects, args, writes=set(theirs), warnings=_overlap_warnings(set(theirs) & set(ours)), sources=[commit]
     )
 
 
-async def prepare_rebase(repo: Repo, name: str, commit: str) -> PreparedMerge:
+async def prepare_rebase(
+    repo: Repo, name: str, commit: str, flags: Sequence[str] = (), *, fork: str | None = None
+) -> PreparedMerge:
+    """`fork` is where the branch left an upstream that may have been rewritten since. Only later commits are kept."""
     head = await repo.resolve("HEAD")
     base = await _merge_base(repo, head, name, commit)
-    if base == commit:
-        return PreparedMerge(commit)
-    if edited := [entry.path for entry in (await read_status(repo)).entries]:
-        raise Failed(
-            f"A rebase needs these committed first: {first_few(edited)}.", "Commit them, or park them with w.wip."
-        )
-    replayed = await read_range(repo, head, f"^{commit}")
-    theirs = await changed_paths(repo, base, commit)
+    if fork and await repo.is_ancestor(fork, commit):
+        fork = None
+    if base == commit and not fork:
+        # Even on top of its target, a branch is rebased if it holds merges, which git then flattens.
+        merges = await repo.git.lines("rev-list", "-1", "--merges", head, f"^{commit}", "--")
+        if not merges or "--rebase-merges" in flags:
+            return PreparedMerge(commit)
+    await require_no_edits(repo)
+    replayed = await read_range(repo, head, f"^{fork or commit}")
+    theirs = await changed_paths(repo, fork or base, commit)
     ours = await paths_in(repo, head, f"^{commit}")
     effects = [f"rebase {await repo.branch() or 'HEAD'} onto {name}", *replayed.effects("rewrite")]
+    if fork:
+        effects += (await read_range(repo, fork, f"^{commit}")).effects(f"drop, as {name} did,")
     effects += (await read_range(repo, commit, f"^{head}")).effects(
         "bring in", mark_pushed=False
     ) + changed_file_effects(theirs)
     # rebase.updateRefs would move branches that no snapshot holds. Its flag is newer than git 2.30.
-    args = ["-c", "rebase.updateRefs=false", "rebase", "--no-autostash", "--no-autosquash", commit]
+    args = ["-c", "rebase.updateRefs=false", "rebase", "--no-autostash", "--no-autosquash", *flags]
+    args += ["--onto", commit, fork] if fork else [commit]
     warnings = replayed.rewrite_warnings() + _overlap_warnings(ours & set(theirs))
     return PreparedMerge(
-        commit, effects, args, writes={*theirs, *ours}, warnings=warnings, sources=[f"{head}...{commit}"]
+        commit, effects, args, {*theirs, *ours}, warnings, sources=[f"{head}...{commit}"], destroys=bool(fork)
     )
 
 
