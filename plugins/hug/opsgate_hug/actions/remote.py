@@ -166,6 +166,8 @@ async def pull(repo: Repo, params: PullInput) -> Plan:
         return await run_reporting_conflicts(repo, *fresh.args) if fresh.effects else await read_head(repo)
 
     summary = f"fetch {remote.name} ({remote.url}) and bring {name} into {branch} ({method.mode})"
+    if _prunes(remote):
+        summary += f", and forget branches that {remote.name} no longer has"
     warnings = [*method.warnings, *_fetch_warnings(remote, prune=_prunes(remote), named=bool(params.remote))]
     return await plan_change(
         repo,
