@@ -1,6 +1,5 @@
 """One file: read, history, blame and contributors."""
 
-import re
 from collections import Counter
 from datetime import UTC, datetime
 
@@ -9,12 +8,12 @@ from pydantic import Field
 from opsgate import InvalidInput, NotFound, Offset, Page, Paged, Result, TextPage, Word
 from opsgate_hug.git.commits import SHORT, Commit, LogFiltersInput, commit_page
 from opsgate_hug.git.filenames import Printable, literal
+from opsgate_hug.git.masking import mask_whole
 from opsgate_hug.git.repo import Repo, never_committed
 from opsgate_hug.tool import Path, RepoInput, hug
 
 MAX_BYTES = 16 * 2**20
 MAX_HUNK_LINES = 40
-_KEY_BLOCK = re.compile(r"PRIVATE KEY(?: BLOCK)?-----\r?\n")
 
 
 class FileAtRevisionInput(RepoInput):
@@ -36,10 +35,14 @@ class FileAtRevisionInput(RepoInput):
         return commit, path
 
 
-def _as_text(path: str, data: bytes) -> str:
+async def _masked_text(repo: Repo, path: str, data: bytes) -> str:
     if b"\0" in data[:8000]:  # git's own test
         raise InvalidInput(f"{path} is a binary file of {len(data)} bytes.", "w.get can bring it back as a file.")
-    return data.decode(errors="replace")
+    return (await mask_whole(repo.context, data.decode(errors="replace"))).text
+
+
+async def _masked_blob(repo: Repo, commit: str, path: str) -> str:
+    return await _masked_text(repo, path, (await repo.git.run("cat-file", "blob", f"{commit}:{path}")).stdout)
 
 
 class ReadFileInput(FileAtRevisionInput, Offset):
@@ -51,13 +54,13 @@ async def read(repo: Repo, params: ReadFileInput) -> TextPage:
     """A file's text at a revision (git show REV:FILE), or with `working` as it is on disk."""
     if not params.working:
         commit, path = await params.locate(repo)
-        return TextPage(content=_as_text(path, (await repo.git.run("cat-file", "blob", f"{commit}:{path}")).stdout))
+        return TextPage(content=await _masked_blob(repo, commit, path))
     repo.require_work_tree()
     path = await repo.path(params.file)
     data = await repo.machine.read_file(await repo.machine.confine(f"{repo.root}/{path}"), max_bytes=MAX_BYTES)
     if data is None:
         raise NotFound(f"There is no file {path}.", "repo.status lists deleted files.")
-    return TextPage(content=_as_text(path, data))
+    return TextPage(content=await _masked_text(repo, path, data))
 
 
 class FileHistoryInput(FileAtRevisionInput, LogFiltersInput):
@@ -99,19 +102,18 @@ class BlameHunk(Result):
 async def blame(repo: Repo, params: BlameInput) -> list[BlameHunk]:
     """Who last changed each run of lines, past white space, moves and copies (git blame -w -C -C -C)."""
     commit, path = await params.locate(repo)
-    text = _as_text(path, (await repo.git.run("cat-file", "blob", f"{commit}:{path}")).stdout)
-    if _KEY_BLOCK.search(text):  # a key that is split between rows could not be masked
-        raise InvalidInput(f"{path} holds a private key, which blame would show in pieces.", "Use file.history.")
-    if not text:
+    if not (text := await _masked_blob(repo, commit, path)):
         return []
     flags = ["--porcelain", "--no-textconv", "--no-ignore-revs-file", "-w", "-C", "-C", "-C", f"-L{params.line},"]
-    return parse_blame(
-        await repo.git.lines("blame", *flags, commit, "--", path, timeout=repo.context.limits.job_timeout)
-    )
+    lines = await repo.git.lines("blame", *flags, commit, "--", path, timeout=repo.context.limits.job_timeout)
+    return parse_blame(lines, text.split("\n"))
 
 
-def parse_blame(lines: list[str]) -> list[BlameHunk]:
-    """Each line has a header, then facts about its commit if that is new, then its text after a tab."""
+def parse_blame(lines: list[str], shown: list[str]) -> list[BlameHunk]:
+    """Each line has a header, then facts about its commit if that is new, then its text after a tab.
+
+    That text is replaced by the same line of `shown`, the masked file.
+    """
     hunks: list[BlameHunk] = []
     facts: dict[str, dict[str, str]] = {}
     commit, number = "", 0
@@ -122,7 +124,7 @@ def parse_blame(lines: list[str]) -> list[BlameHunk]:
             name, _, value = line.partition(" ")
             facts.setdefault(commit, {})[name] = value
         else:
-            content = line[1:].encode(errors="surrogateescape").decode(errors="replace")
+            content = shown[number - 1]
             if hunks and hunks[-1].commit == commit and number - hunks[-1].line < MAX_HUNK_LINES:
                 hunks[-1].content += f"\n{content}"
             else:

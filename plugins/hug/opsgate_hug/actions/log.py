@@ -1,14 +1,16 @@
 """Reading history: repo.log, search and reflog."""
 
+from contextlib import aclosing
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
 from opsgate import Page, Paged, Result, Word
-from opsgate_hug.git.commits import ALL_REFS, FORMAT, SHORT, Commit, LogFiltersInput, commit_page, parse_commits
-from opsgate_hug.git.filenames import Printable, first_few, literal
+from opsgate_hug.git.commits import ALL_REFS, LOOKAHEAD, SHORT, Commit, LogFiltersInput, commit_page
+from opsgate_hug.git.filenames import Printable, first_few, literal, printable
 from opsgate_hug.git.repo import Repo
+from opsgate_hug.git.search import search_changes
 from opsgate_hug.tool import Path, RepoInput, hug
 
 Query = Annotated[str, Field(min_length=1, max_length=4096)]
@@ -50,10 +52,8 @@ async def log(repo: Repo, params: LogInput) -> Page[Commit]:
     """
     if not (revisions := await params.revisions(repo)):
         return Page(items=[])
-    flags = await params.flags(repo)
-    if params.search:
-        flags.append(f"--grep={params.search}")
-    page = await commit_page(repo, [*flags, *revisions], params.file, params.offset, params.limit)
+    args = [*await params.flags(repo), *revisions]
+    page = await commit_page(repo, args, params.file, params.offset, params.limit, search=params.search)
     for commit in page.items:
         commit.oneline = params.oneline
     return page
@@ -76,26 +76,24 @@ async def search(repo: Repo, params: SearchInput) -> Page[Commit] | list[Matchin
     """Find commits by their message, or by code that they added or removed.
 
     `mode=code` finds those that changed how often the text occurs (git log -S), and `mode=regex` those with a
-    changed line that matches an extended regular expression (-G). Both name the files.
+    changed line that matches an extended regular expression (-G). Both name the files. Secrets never match.
     """
     if not (revisions := await params.revisions(repo)):
         return Page(items=[])
     args = [*await params.flags(repo), *revisions]
     if params.mode == "message":
-        return await commit_page(repo, [f"--grep={params.query}", *args], params.file, params.offset, params.limit)
-    pickaxe = f"-S{params.query}" if params.mode == "code" else f"-G{params.query}"
+        return await commit_page(repo, args, params.file, params.offset, params.limit, search=params.query)
     paths = literal([await repo.path(params.file)]) if params.file else []
-    flags = ["--no-textconv", "--no-ext-diff", "--no-renames", "--fixed-strings", "--name-only", pickaxe]
-    # Each commit starts with a NUL and a slash, which cannot be mistaken for the start of a file's name.
-    marked = [FORMAT[0].replace("=", "=%x00/", 1), *FORMAT[1:]]
-    text = await repo.git.text("log", *marked, *flags, *args, "--", *paths, timeout=repo.context.limits.job_timeout)
-    matches = []
-    for record in f"\0{text}".split("\0\0/")[1:]:
-        fields = record.split("\0")
-        names = list(filter(None, "\0".join(fields[6:]).removeprefix("\n").split("\0")))
-        hidden = set(await repo.protected(names))  # a match would reveal what a protected file holds
-        if files := [name for name in names if name not in hidden]:
-            matches.append(MatchingCommit(**dict(parse_commits(fields[:6])[0]), files=files))
+    most = params.offset + params.limit + LOOKAHEAD
+    matches: list[MatchingCommit] = []
+    async with aclosing(search_changes(repo, params.query, args, paths, is_regex=params.mode == "regex")) as changes:
+        async for change in changes:
+            if not matches or matches[-1].id != change.commit.id:
+                if len(matches) == most:
+                    repo.context.note(f"Counting stopped at {most}.")
+                    break
+                matches.append(MatchingCommit(**dict(change.commit), files=[]))
+            matches[-1].files.append(printable(change.path))
     return matches
 
 

@@ -10,6 +10,7 @@ from opsgate_hug.changes.plans import plan_change
 from opsgate_hug.changes.staging import require_no_conflict_markers, select_files, stage_files
 from opsgate_hug.git.filenames import Printable, in_scope
 from opsgate_hug.git.index import SUBMODULE, Blob, check_out, set_index
+from opsgate_hug.git.masking import mask_whole
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.status import StatusEntry, read_status
 from opsgate_hug.tool import FilesInput, Path, RepoInput, hug
@@ -53,7 +54,8 @@ async def conflicts(repo: Repo, params: ListConflictsInput) -> list[Conflict]:
         seen = found.get(entry.path)
         if seen and seen.is_file and seen.size <= SEARCHED_BYTES and not await repo.protected([entry.path]):
             data = await repo.machine.read_file(f"{repo.root}/{entry.path}") or b""
-            row.hunks = "\n...\n".join(_HUNK.findall(data.decode(errors="replace")))
+            masked = await mask_whole(repo.context, data.decode(errors="replace"))
+            row.hunks = "\n...\n".join(_HUNK.findall(masked.text))
     return rows
 
 

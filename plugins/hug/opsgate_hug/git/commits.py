@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
-from opsgate import Offset, Page, Result, Word, together
-from opsgate_hug.git.filenames import Printable, literal
+from opsgate import MASK, Offset, Page, Result, Word, together
+from opsgate_hug.git.filenames import Printable, encode, literal
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.times import parse_time_range
 
@@ -63,22 +63,45 @@ async def read_commits(repo: Repo, *args: str) -> list[Commit]:
 
 
 async def commit_page(
-    repo: Repo, args: Sequence[str], file: str | None, offset: int, limit: int, *, follow: bool = True
+    repo: Repo, args: Sequence[str], file: str | None, offset: int, limit: int, *, search: str | None = None
 ) -> Page[Commit]:
+    """`search` is text that the message must hold."""
     most = offset + limit + LOOKAHEAD
     path = await repo.path(file) if file else "."
     scope = ["--"] if path == "." else ["--", *literal([path])]
     # --follow works only for a file. It does not go with --skip, so the page is cut out below.
-    if follow and path != ".":
+    if path != ".":
         is_folder = await repo.git.fields("ls-tree", "-dz", "HEAD", *literal([path]), ok=(0, 128))
         if not is_folder:
             scope = ["--follow", *scope]
-    fields = await repo.git.fields("log", *FORMAT, f"--max-count={most}", "--fixed-strings", *args, *scope)
+    if search:
+        fields = await _search_messages(repo, search, [*args, *scope], most)
+    else:
+        fields = await repo.git.fields("log", *FORMAT, f"--max-count={most}", "--fixed-strings", *args, *scope)
     total = len(fields) // _COLUMNS
     if total == most:
         repo.context.note(f"Counting stopped at {most}.")
     rows = parse_commits(fields[offset * _COLUMNS : (offset + limit) * _COLUMNS])
     return Page(items=rows, start=offset, total=total)
+
+
+async def _search_messages(repo: Repo, search: str, args: Sequence[str], most: int) -> list[str]:
+    """The fields of the first commits whose masked message holds a line of the text, so that no secret is found."""
+    wanted = encode(search).lower().split(b"\n")  # bytes, since folding more cases than git does would tell on a guess
+    flags = [f"{FORMAT[0]}%x00%B", *FORMAT[1:], "--fixed-strings", f"--grep={search}"]
+    asked = most
+    while True:
+        fields = await repo.git.fields("log", *flags, f"--max-count={asked}", *args)
+        rows = [fields[start : start + _COLUMNS + 1] for start in range(0, len(fields), _COLUMNS + 1)]
+        found = []
+        for *row, message in rows:
+            masked = await repo.context.mask_file(message)
+            pieces = [encode(piece).lower() for piece in masked.split(MASK)]
+            if masked == message or any(line in piece for piece in pieces for line in wanted):
+                found += row
+        if len(rows) < asked or len(found) >= most * _COLUMNS:
+            return found[: most * _COLUMNS]
+        asked *= 2
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
-from opsgate import Result, TextPage
+from opsgate import Result, TextPage, together
 from opsgate_hug.git.filenames import Printable, first_few, literal
+from opsgate_hug.git.masking import WHOLE_FILES, mask_patch
 from opsgate_hug.git.repo import Repo, require_normal_paths
 
 CHANGES = {
@@ -21,6 +22,7 @@ PLAIN = ("--no-ext-diff", "--no-textconv", "--no-color", "--ignore-submodules=di
 PREFIXES = ("--src-prefix=a/", "--dst-prefix=b/")
 
 PATCH_BYTES = 8 * 2**20
+FILES_BYTES = 32 * 2**20
 JSON_FILES = 40
 
 
@@ -133,9 +135,17 @@ async def _patch(repo: Repo, sides: Sequence[str], paths: Sequence[str], files: 
         repo.context.note(f"Protected, so not shown: {first_few(hidden)}.")
     scope = [*literal(paths), *(f":(exclude,literal){name}" for name in hidden)]
     flags = [*PLAIN, *PREFIXES, "--find-renames"]
-    done = await repo.git.run("diff", *flags, *sides, "--", *scope, max_bytes=PATCH_BYTES)
-    if done.cut:
-        repo.context.note(
-            f"The patch is over {PATCH_BYTES // 2**20} MiB and was left out. Ask for one `file` at a time."
-        )
-    return "" if done.cut else done.text
+    patch, whole = await together(
+        [
+            repo.git.run("diff", *flags, *sides, "--", *scope, max_bytes=PATCH_BYTES),
+            repo.git.run("diff", *flags, WHOLE_FILES, *sides, "--", *scope, max_bytes=FILES_BYTES),
+        ]
+    )
+    if not (patch.cut or whole.cut):
+        return await mask_patch(repo.context, patch.text, whole.text)
+    if patch.cut:
+        reason = f"The patch is over {PATCH_BYTES // 2**20} MiB and was left out."
+    else:
+        reason = f"The patch was left out: its files, which are masked whole, are over {FILES_BYTES // 2**20} MiB."
+    repo.context.note(f"{reason} Ask for one `file` at a time.")
+    return ""

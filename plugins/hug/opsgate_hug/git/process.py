@@ -50,6 +50,7 @@ _READ_SETTINGS = (
     "log.diffMerges=separate",  # `remerge` would run merge drivers
     "diff.autoRefreshIndex=false",  # or `git diff` writes the index
     "diff.orderFile=/dev/null",
+    "diff.suppressBlankEmpty=false",
 )
 
 _LOGIN = "Authentication failed, and opsgate types no passwords. The user must store credentials or load an SSH key."

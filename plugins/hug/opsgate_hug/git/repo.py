@@ -72,6 +72,8 @@ class Repo:
 
     async def find(self, revision: str) -> str | None:
         """The commit that a revision names."""
+        if revision.startswith(":/") or "^{/" in revision:  # it would tell a right guess at a secret from a wrong one
+            raise InvalidInput("A revision cannot search messages.", "Find the commit with repo.search.")
         # cat-file takes exactly one object, where rev-parse would also take ranges and negations.
         named = await self._object_id(revision)
         return named and await self._object_id(f"{named}^{{commit}}")
