@@ -1,16 +1,17 @@
 """Beside plain git on a twin repository, under varied settings, every change ends the same or says why not."""
 
+import itertools
 import os
 import random
 import shutil
 import subprocess
+from functools import partial
 
 import pytest
 
 from tests.hug.repos import IDENTITY, Folder
 from tests.hug.twins import CHANGES, FILES, build_world, state_of
 
-LEVELS = ("system", "global", "included", "local")
 # With fixed dates, equal commits have equal ids.
 DATES = {"GIT_AUTHOR_DATE": "2024-01-01T00:00:00Z", "GIT_COMMITTER_DATE": "2024-01-01T00:00:00Z"}
 SIGNER = """#!/bin/sh
@@ -20,22 +21,10 @@ printf '%s\\n' '-----BEGIN PGP SIGNATURE-----' '-----END PGP SIGNATURE-----'
 """
 
 
-def case(name, settings, chance):
-    placed = [(chance.choice(LEVELS), setting) for setting in " ".join(settings).split()]
-    return pytest.param(CHANGES[name], placed, id=f"{name}: {' '.join(settings)}")
-
-
-def mixed_cases(seed, names):
-    """Each change under two of its own settings and one other."""
-    for name in names:
-        chance = random.Random(f"{seed} {name}")
-        yield case(name, [*chance.sample(CHANGES[name].settings, 2), chance.choice(FILES)], chance)
-
-
-def single_cases(names):
-    for name in names:
-        for setting in ("", *CHANGES[name].settings):
-            yield case(name, [setting], random.Random(name + setting))
+def mixed(name, seed):
+    """Two of a change's own settings, and one other."""
+    chance = random.Random(f"{seed} {name}")
+    return " ".join([*chance.sample(CHANGES[name].settings, 2), chance.choice(FILES)])
 
 
 @pytest.fixture(scope="module")
@@ -54,49 +43,61 @@ def world(tmp_path_factory):
 @pytest.fixture
 def compare(world, gateway, home, monkeypatch):
     signer = Folder(home).write("signer", SIGNER, 0o755)
-    (home / ".gitconfig").write_text(f"{IDENTITY}[gpg]\nprogram = {signer}\n[include]\npath = included\n")
     for name, value in {"GIT_CONFIG_SYSTEM": str(home / "system"), "GIT_EDITOR": ":", **DATES}.items():
         monkeypatch.setenv(name, value)
+    numbers = itertools.count()
 
     def shell(line, twin):
         return subprocess.run(line, shell=True, cwd=twin / "app", capture_output=True, stdin=subprocess.DEVNULL)
 
-    async def compare(change, settings):
-        ours, plain = home / "ours", home / "plain"
+    def make_twins(change, settings):
+        """Each setting goes to a level of its own choosing. Returns the twins and the settings' names."""
+        (home / ".gitconfig").write_text(f"{IDENTITY}[gpg]\nprogram = {signer}\n[include]\npath = included\n")
+        (home / "system").write_text("")
+        (home / "included").write_text("")
+        ours, plain = home / f"ours-{next(numbers)}", home / f"plain-{next(numbers)}"
         shutil.copytree(world, ours)
         shell(change.before, ours)
-        app = Folder(ours / "app")
-        branch = app.git("branch", "--show-current")
-        files = {"global": home / ".gitconfig", "local": app.path / ".git/config"}
-        for level, setting in settings:
-            app.git("config", "--file", files.get(level, home / level), "--add", *setting.format(branch).split("=", 1))
+        app, chance = Folder(ours / "app"), random.Random(change.plain + settings)
+        pairs = [one.split("=", 1) for one in settings.replace("{}", app.git("branch", "--show-current")).split()]
+        levels = [home / "system", home / ".gitconfig", home / "included", app.path / ".git/config"]
+        for key, value in pairs:
+            app.git("config", "--file", chance.choice(levels), "--add", key, value)
         shutil.copytree(ours, plain)
         for twin in (ours, plain):
             shell("git update-index --refresh", twin)
+        return ours, plain, [key.lower() for key, _ in pairs]
 
+    async def compare(change, settings):
+        ours, plain, names = make_twins(change, settings)
         plain_failed = shell(change.plain, plain).returncode != 0
-        for _ in range(2):
-            reply = await gateway.approved(f"hug.{change.action}", cwd=str(app.path), **change.arguments)
-            if "Repeat the call to get a plan" not in reply.text:
-                break
+        call = partial(gateway.approved, f"hug.{change.action}", cwd=str(ours / "app"), **change.arguments)
+        planned, reply = await call(dry_run=True), await call()
+        if "Repeat the call to get a plan" in reply.text:
+            reply = await call()
         assert not reply.error or reply.error.kind != "internal", reply.text
-        said = str([reply.data.get(key) for key in ("warnings", "notes", "error")]).lower()
-        names = [setting.format(branch).partition("=")[0].lower() for _, setting in settings]
-        if not ("plain git" in said and any(name in said for name in [*names, "push.default"])):
-            assert state_of(ours) == state_of(plain), reply.text
-            assert reply.is_error == plain_failed, reply.text
+        said = [*planned.data.get("warnings", ()), str(reply.error)]
+        reasons = [line.lower() for line in said if "plain git" in line.lower()]
+        # Unset, push.default refuses a branch whose upstream has another name.
+        if not any(name in reason for name in (*names, "push.default") for reason in reasons):
+            assert state_of(ours) == state_of(plain), (settings, reply.text)
+            assert reply.is_error == plain_failed, (settings, reply.text)
 
     return compare
 
 
-@pytest.mark.parametrize(("change", "settings"), [*mixed_cases(0, CHANGES), *single_cases(["push"])])
-async def test_a_change_ends_as_plain_gits_does_or_says_why_not(compare, change, settings):
-    await compare(change, settings)
+@pytest.mark.parametrize("name", CHANGES)
+async def test_a_change_ends_as_plain_gits_does_or_says_why_not(compare, name):
+    await compare(CHANGES[name], mixed(name, 0))
+
+
+@pytest.mark.parametrize("setting", CHANGES["push"].settings)
+async def test_a_push_lands_where_plain_gits_does_or_says_that_it_will_not(compare, setting):
+    await compare(CHANGES["push"], setting)
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(
-    ("change", "settings"), [*single_cases(CHANGES), *(one for seed in (1, 2, 3) for one in mixed_cases(seed, CHANGES))]
-)
-async def test_so_it_does_under_each_setting_and_more_mixes(compare, change, settings):
-    await compare(change, settings)
+@pytest.mark.parametrize("name", CHANGES)
+async def test_a_change_under_each_setting_and_more_mixes(compare, name):
+    for settings in ("", *CHANGES[name].settings, *(mixed(name, seed) for seed in (1, 2, 3))):
+        await compare(CHANGES[name], settings)

@@ -122,7 +122,9 @@ CHANGES = {
     "push": Change("remote.push", {}, "git push", PUSH, CAUGHT_UP),
     "push to a named remote": Change("remote.push", {"remote": "fork"}, "git push fork", PUSH, MINE),
     "push a branch whose upstream has another name": Change("remote.push", {}, "git push", PUSH, FROM_MAIN),
-    "push a new branch": Change("remote.push", {}, "git -c push.autoSetupRemote=true push", PUSH, "git switch -q side"),
+    "push a new branch": Change(
+        "remote.push", {}, "git -c push.autoSetupRemote=true push -u", PUSH, "git switch -q side"
+    ),
     "push by force": Change(
         "remote.push", {"force": True}, "git push --force-with-lease", PUSH, f"git fetch -q; {MINE}"
     ),

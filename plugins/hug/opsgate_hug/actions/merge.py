@@ -116,8 +116,12 @@ async def continue_operation(repo: Repo, params: RepoInput) -> Plan:
     status.require_no_conflicts()
     if operation is None:
         raise Failed("No merge, rebase, pick or revert is in progress.", "repo.status shows where things stand.")
+    warnings = []
     if operation in ("merge", "squash"):
-        args = ["commit", "--quiet", "--no-edit", "--cleanup=strip"]
+        args = ["commit", "--quiet", "--no-edit", "--cleanup=strip"]  # no person takes out git's list of conflicts
+        config = await read_config(repo)
+        if config.get("commit.cleanup") not in ("default", "strip"):
+            warnings = config.unfollowed("keep comment lines in the message", "commit.cleanup")
     else:
         # Git will not go on from a pick that its resolution has left empty.
         is_empty = not status.entries and {"CHERRY_PICK_HEAD", "REVERT_HEAD"} & set(repo.layout.markers)
@@ -137,7 +141,9 @@ async def continue_operation(repo: Repo, params: RepoInput) -> Plan:
     effects = [f"continue the {operation}", *file_effects("commit", (entry.path for entry in status.staged))]
     sources = [repo.layout.rebased_ref, "^HEAD"] if repo.layout.rebased_ref else []
     to_come = await paths_in(repo, *sources) if sources else set()
-    return await plan_change(repo, effects, apply, writes=to_come, sources=sources, basis=[ascii(status.staged)])
+    return await plan_change(
+        repo, effects, apply, writes=to_come, sources=sources, basis=[ascii(status.staged)], warnings=warnings
+    )
 
 
 async def _commit_with_comment_lines(repo: Repo) -> str | None:

@@ -129,8 +129,9 @@ async def pull(repo: Repo, params: PullInput) -> Plan:
     ref = await _ref_to_pull(repo, remote, branch, params.branch)
     name, tracking = f"{remote.name}/{ref.removeprefix(HEADS)}", remote.tracking_ref(ref)
     method = pull_method(config, branch, params.mode)
-    rebases = method.mode == "rebase" and await repo.head() is not None
-    if rebases:
+    head = await repo.head()
+    rebases = method.mode == "rebase" and head is not None
+    if head and method.needs_no_edits:
         await require_no_edits(repo)
     last_fetched = (await repo.refs(tracking)).get(tracking) if tracking else None
     fork = None

@@ -36,6 +36,7 @@ class PullMethod:
     flags: list[str]
     """For `git merge`, or in rebase mode for `git rebase`."""
     warnings: list[str]
+    needs_no_edits: bool = False
 
 
 def pull_method(config: GitConfig, branch: str, given: PullMode | None) -> PullMethod:
@@ -47,10 +48,10 @@ def pull_method(config: GitConfig, branch: str, given: PullMode | None) -> PullM
         if way in ("interactive", "i"):
             warnings += config.unfollowed("rebase interactively", *keys)
         flags = ["--rebase-merges"] if way in ("merges", "m") else []
-        return PullMethod("rebase", flags, warnings + rebase_warnings(config))
+        return PullMethod("rebase", flags, warnings + rebase_warnings(config), needs_no_edits=True)
     warnings += merge_warnings(config, branch)
     if given == "ff" or (given is None and config.get("pull.ff") == "only"):
-        return PullMethod("ff", ["--ff-only"], warnings)
+        return PullMethod("ff", ["--ff-only"], warnings, needs_no_edits=given is None and config.is_on(*keys))
     if config.get("pull.ff") is None:
         return PullMethod("merge", fast_forward_flags(config, branch), warnings)
     return PullMethod("merge", ["--ff" if config.is_on("pull.ff") else "--no-ff"], warnings)
