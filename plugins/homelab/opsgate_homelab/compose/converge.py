@@ -1,38 +1,93 @@
-"""What `docker compose up` will do, worked out from the definition and the labels.
+"""What `docker compose up` would do on this host, and running Compose so that it does just that.
 
-Compose's own `--dry-run` has been known to change containers, so it is never used.
+Compose's own `--dry-run` has been known to change containers, so it is never used. And since releases differ in what
+they recreate, Compose is not left to decide again: it is told what to pull, build and recreate, and then starts the
+rest with `--no-recreate`.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from opsgate import Failed, flags, together
-from opsgate_homelab.compose import labels
+from opsgate_homelab.compose import drift, labels
 from opsgate_homelab.compose.definition import Definition
-from opsgate_homelab.docker.models import ContainerSummary
+from opsgate_homelab.compose.survey import Survey
+from opsgate_homelab.docker.models import Container
 
-_HOST_ACCESS_KEYS = ("privileged", "cap_add", "devices", "network_mode", "pid", "ipc", "userns_mode", "volumes_from")
+SPARES_DEPENDENTS = (2, 29, 3)
+"""An older Compose recreates all that depends on a recreated service. This one restarts those that ask for it."""
 
 
 @dataclass
 class Convergence:
-    """What one `docker compose up` will do, and how to call it so that it does no more."""
+    survey: Survey
+    keep_scale: bool
+    services: list[str] = field(default_factory=list)
+    """Those that were asked for, their dependencies, and what is tied to a recreated one."""
+    recreated: dict[str, str] = field(default_factory=dict)
+    """The reason for each."""
+    restarted: dict[str, str] = field(default_factory=dict)
+    new_images: set[str] = field(default_factory=set)
+    """The services whose image name points to another image than they run."""
+    networks: list[drift.NetworkEdit] = field(default_factory=list)
+    """Those that are replaced."""
+    pulls: list[str] = field(default_factory=list)
+    builds: list[str] = field(default_factory=list)
+    """A service that is also in `pulls` is built only if that brings no image."""
 
-    services: list[str]
-    """Every service that Compose will consider, dependencies included."""
-    named: list[str]
-    """The services to pass to `up`. It adds their dependencies itself, and `--force-recreate` leaves those alone."""
-    recreated: set[str]
-    effects: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    options: list[str] = field(default_factory=list)
-    """The flags that keep `up` from doing more than `effects` says."""
-    destroys: bool = False
+    @property
+    def definition(self) -> Definition:
+        return self.survey.definition
+
+    def replicas(self, service: str) -> int:
+        present = len(self.survey.now.containers_of(service))
+        return present if self.keep_scale and present else self.definition.replicas(service)
+
+    def kept(self, service: str) -> list[Container]:
+        """A service's containers, without those that its scale removes."""
+        return self.survey.now.containers_of(service)[: self.replicas(service)]
+
+    def added(self, service: str) -> int:
+        return self.replicas(service) - len(self.kept(service))
+
+    def starts(self, service: str) -> list[Container]:
+        """The containers that are started or restarted as they are."""
+        if service in self.recreated:
+            return []
+        return [c for c in self.kept(service) if service in self.restarted or not c.state.running]
+
+    @property
+    def stopped_first(self) -> list[str]:
+        """What restarts, and what runs on a network that is replaced."""
+        stack = self.definition.stack
+        on_network = {labels.service_of(c) for c in stack.containers if any(e.old.serves(c) for e in self.networks)}
+        running = {labels.service_of(container) for container in stack.containers if labels.is_up(container)}
+        return sorted({*self.restarted, *on_network} & running)
+
+    async def run(self) -> None:
+        definition, engine = self.definition, self.definition.stack.engine
+        if pulls := [name for name in self.pulls if name not in self.builds]:
+            await definition.run("pull", services=pulls)
+        if attempts := [name for name in self.pulls if name in self.builds]:
+            await definition.run("pull", "--ignore-pull-failures", services=attempts)
+        if builds := [name for name in self.builds if not await engine.image(definition.image(name))]:
+            await definition.run("build", services=builds)
+        if self.stopped_first:
+            await definition.run("stop", services=self.stopped_first)
+        for edit in self.networks:
+            await engine.call("DELETE", f"/networks/{edit.old.id}")
+        if self.recreated:
+            await self._up(sorted(self.recreated), "--no-start", "--force-recreate")
+        await self._up(self.services, "--detach", "--no-recreate")
+
+    async def _up(self, services: Sequence[str], *options: str) -> None:
+        # Not --no-deps: some releases then hash the service differently, and the next plain `up` recreates it.
+        definition = self.definition
+        scale = definition.scale_options(definition.with_dependencies(services)) if self.keep_scale else []
+        await definition.run("up", *options, "--pull=never", "--no-build", *scale, services=services)
 
 
-async def converge(
-    definition: Definition,
+def converge(
+    survey: Survey,
     services: Sequence[str],
     *,
     force: bool = False,
@@ -43,128 +98,86 @@ async def converge(
 
     `tags` maps image names to the ids that they will have by then, where that differs from now.
     """
-    stack = definition.stack
-    names = sorted({definition.image(service) for service in definition.services})
-    changed = await definition.changed()
-    images = await together(map(stack.engine.image, names))
-    image_ids = {name: image.id for name, image in zip(names, images, strict=True) if image} | dict(tags or {})
-
-    def why_recreate(service: str) -> str | None:
-        if service in changed:
-            return f"its definition changed; {describe(definition, service)}"
-        if any(c.image_id != image_ids.get(definition.image(service)) for c in stack.containers_of(service)):
-            return f"{definition.image(service)} is now another image"
-        if force and service in services and stack.containers_of(service):
-            return "as asked"
-        return None
-
-    # Recreating a service also recreates those that share its network or volumes. Those have dependencies of their
-    # own, so the scope grows until nothing more is drawn in.
-    scope = list(services)
-    reasons: dict[str, str] = {}
+    definition, stack = survey.definition, survey.definition.stack
+    image_ids = {name: image.id for name, image in survey.images.items() if image} | dict(tags or {})
+    change = Convergence(survey, keep_scale, list(services))
+    # What is tied to a recreated service has dependencies of its own, so the scope grows until no more is drawn in.
     while True:
-        scope = definition.with_dependencies(scope)
-        reasons |= {name: why for name in scope if (why := why_recreate(name))}
-        tied = {
+        change.services = scope = definition.with_dependencies(change.services)
+        existing = [name for name in scope if change.kept(name)]
+        change.networks = [edit for edit in drift.network_edits(survey, scope) if edit.applies]
+        change.new_images = {
             name
-            for name in definition.borrowers(reasons)
-            if any(name in scope or labels.is_up(container) for container in stack.containers_of(name))
+            for name in existing
+            if any(c.image_id != image_ids.get(definition.image(name)) for c in change.kept(name))
         }
-        reasons = dict.fromkeys(tied, "it shares the network or volumes of a recreated service") | reasons
-        if tied <= set(scope):
+        reasons = {name: why for name in existing if (why := _own_reason(change, name))}
+        if force:
+            reasons = {name: "as asked" for name in existing if name in services} | reasons
+        running = {labels.service_of(container) for container in stack.containers if labels.is_up(container)}
+        change.recreated = _with_followers(survey, reasons, existing, running - set(scope))
+        if change.recreated.keys() <= set(scope):
             break
-        scope += tied
-    definition.require_variables(changed & set(scope))
-
-    plan = Convergence(scope, sorted({*services, *tied}), set(reasons), destroys=bool(reasons))
-    absent = {definition.image(name): name for name in scope if definition.image(name) not in image_ids}
-    builds = [name for name in scope if definition.is_built(name) and definition.image(name) in absent]
-    plan.effects += [f"build {definition.image(n)} from {definition.services[n]['build']['context']}" for n in builds]
-    plan.effects += [f"pull {image}" for image, name in absent.items() if not definition.is_built(name)]
-    plan.destroys |= bool(builds)
-    for name in scope:
-        _converge_service(plan, definition, name, reasons.get(name), keep_scale)
-    plan.options = flags(detach=True, no_build=not builds, no_recreate=not reasons)
-    if keep_scale:
-        plan.options += definition.scale_options(scope)
-    plan.warnings += await network_loss_warnings(definition, reasons)
-    if plan.effects and definition.unset:
-        plan.warnings.append(f"These variables are not set, and will be blank: {', '.join(definition.unset)}.")
-    if reasons and (pulling := [name for name in scope if definition.always_pulls(name)]):
-        plan.warnings.append(f"The pull_policy of {', '.join(pulling)} may bring a newer image, and recreate it.")
-    if orphans := [c.name for c in stack.containers if labels.service_of(c) not in definition.services]:
-        plan.warnings.append(f"No longer in the definition, and left alone: {', '.join(orphans)}.")
-    return plan
+        change.services = [*scope, *change.recreated]
+    for name in sorted(change.recreated):
+        for dependent in definition.dependents([name], restart_only=True) & running & set(existing):
+            if dependent not in change.recreated:
+                change.restarted.setdefault(dependent, f"it depends on {name}")
+    _choose_images(change, image_ids)
+    return change
 
 
-def _converge_service(
-    plan: Convergence, definition: Definition, service: str, reason: str | None, keep_scale: bool
-) -> None:
-    stack = definition.stack
-    containers = stack.containers_of(service)
-    extra = 0 if keep_scale and containers else definition.replicas(service) - len(containers)
-    if reason:
-        plan.effects += [f"recreate {container.name}: {reason}" for container in containers]
-    elif paused := [container.name for container in containers if container.state == "paused"]:
-        raise Failed(f"{paused[0]} is paused, and Compose cannot start it.", "Call container.resume first.")
-    else:
-        plan.effects += [f"start {container.name}" for container in containers if not labels.is_up(container)]
-    if extra < 0:
-        plan.effects.append(f"remove {-extra} of the {len(containers)} containers of {service}, as its definition says")
-        plan.destroys = True
-    elif extra:
-        has_run = bool(containers) or stack.record.digests.get(service) == definition.digest(service)
-        count = f"{extra} more of " if containers else ""
-        origin = "as before" if has_run else "from a new definition"
-        plan.effects.append(f"create {count}{stack.name}/{service} {origin}: {describe(definition, service)}")
-        if not has_run:
-            plan.destroys = True
+def _own_reason(change: Convergence, service: str) -> str | None:
+    survey, containers = change.survey, change.kept(service)
+    if service in survey.changed:
+        return "its definition changed"
+    if service in change.new_images:
+        return f"{survey.definition.image(service)} is now another image"
+    if any(map(_has_other_image_label, containers)):
+        return "Compose did not make it from the image that it runs"
+    for container in containers:
+        joined = container.network_settings.networks
+        if replaced := [edit.old.name for edit in change.networks if edit.old.name in joined]:
+            return f"the network {replaced[0]} is replaced"
+        if lost := drift.lost_networks(survey, container):
+            return f"the network {lost[0]} was removed while it was stopped"
+    if survey.version >= drift.FOLLOWS_VOLUMES and drift.moved_volumes(survey, service):
+        return "it gets another volume"
+    if survey.version >= drift.REPLACES_NETWORKS:
+        unapplied = {edit.name for edit in drift.network_edits(survey, [service]) if not edit.applies}
+        if set(drift.missing_networks(survey, service)) - unapplied:
+            return "its networks changed"
+    return None
 
 
-def describe(definition: Definition, service: str) -> str:
-    """What a person should see before a service runs: its image, and what it may use on the host."""
-    spec = definition.services[service]
-    used = definition.resources(service)
-    ports = [_describe_port(port) for port in spec.get("ports", ())]
-    mounts = [_describe_mount(mount) for mount in spec.get("volumes", ()) if mount.get("source")]
-    mounts += [entry["file"] for entry in (*used["secrets"], *used["configs"]) if "file" in entry]
-    mounts += [device for volume in used["volumes"] if (device := volume.get("driver_opts", {}).get("device"))]
-    facts = {"image": definition.image(service), "ports": ports, "mounts": mounts}
-    host_access = {key: spec.get(key) for key in _HOST_ACCESS_KEYS}
-    return ", ".join(_describe_setting(key, value) for key, value in (facts | host_access).items() if value)
+def _has_other_image_label(container: Container) -> bool:
+    """As when another tool has replaced it. The label holds the image's id or, in newer releases, its manifest's."""
+    manifest = (container.raw.get("ImageManifestDescriptor") or {}).get("digest")
+    return container.config.labels.get(labels.IMAGE) not in (container.image_id, manifest or container.image_id)
 
 
-def _describe_port(port: dict[str, Any]) -> str:
-    return ":".join(str(port[key]) for key in ("host_ip", "published", "target") if key in port)
+def _with_followers(survey: Survey, reasons: dict[str, str], scope: Sequence[str], running: set[str]) -> dict[str, str]:
+    """Add the services that are recreated because another is. `running` are those outside the scope."""
+    definition = survey.definition
+    while True:
+        tied = definition.borrowers(reasons) & {*scope, *running}
+        more = dict.fromkeys(tied, "it shares the network or volumes of a recreated service")
+        if survey.version < SPARES_DEPENDENTS:
+            dependents = definition.dependents(reasons) & set(scope)
+            more = dict.fromkeys(dependents, "this Compose recreates what depends on a recreated service") | more
+        if more.keys() <= reasons.keys():
+            return reasons
+        reasons = more | reasons
 
 
-def _describe_mount(mount: dict[str, Any]) -> str:
-    mode = ":ro" if mount.get("read_only") else ""
-    return f"{mount['source']}:{mount['target']}{mode}"
-
-
-def _describe_setting(key: str, value: Any) -> str:
-    if value is True:
-        return key
-    items = value if isinstance(value, list) else [value]
-    words = [str(item.get("source") if isinstance(item, dict) else item) for item in items]
-    return f"{key} {' '.join(words)}"
-
-
-async def network_loss_warnings(definition: Definition, recreated: Collection[str]) -> list[str]:
-    """Warn about containers outside the project that use the network of a service that will be recreated."""
-    if not recreated:
-        return []
-    stack = definition.stack
-    others = [c for c in await stack.engine.containers() if labels.project_of(c) != stack.name]
-    return stranded_warnings(stack.containers_of(*recreated), others)
-
-
-def stranded_warnings(going: Iterable[ContainerSummary], others: Sequence[ContainerSummary]) -> list[str]:
-    """Warn about each of `others` that uses the network of a container that is going away."""
-    return [
-        f"{other.name} uses the network of {container.name}, and will have none until it is recreated."
-        for container in going
-        for other in others
-        if other.host_config.network_mode in (f"container:{container.id}", f"container:{container.name}")
-    ]
+def _choose_images(change: Convergence, image_ids: Mapping[str, str]) -> None:
+    """Pull or build the images that the host lacks. Compose tries a pull first where a built image has a name."""
+    definition = change.definition
+    absent = [name for name in change.services if definition.image(name) not in image_ids]
+    change.builds = [name for name in absent if definition.is_built(name)]
+    built = set(map(definition.image, change.builds))
+    for name in absent:
+        spec = definition.services[name]
+        may_pull = "image" in spec and spec.get("pull_policy") not in ("never", "build")
+        if may_pull and (name in change.builds or definition.image(name) not in built):
+            change.pulls.append(name)

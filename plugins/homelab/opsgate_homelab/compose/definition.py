@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,17 +9,14 @@ from typing import Any
 
 from opsgate import Completed, Failed, InvalidInput, suggest, together
 from opsgate_homelab.compose import labels
-from opsgate_homelab.compose.source import FILE_NAMES, KEPT_BYTES, compose
+from opsgate_homelab.compose.files import adds_files, check_files
+from opsgate_homelab.compose.source import KEPT_BYTES, Source, compose
 from opsgate_homelab.compose.stack import Stack
 
 NAMESPACES = ("network_mode", "ipc", "pid")
 
 _UNSET = re.compile(r'The \\?"(\w+)\\?" variable is not set')
-_UNREADABLE = 'for file do [ -r "$file" ] || printf "%s\\0" "$file"; done'
-
-
-class FilesMissing(Failed):
-    """The files that a project was started from cannot be read on its host."""
+_DOCKER_SOCKET = "/var/run/docker.sock"
 
 
 @dataclass
@@ -33,10 +29,20 @@ class Definition:
     """The services that `up` is for: those on by default, and those of a profile that had containers."""
     unset: list[str]
     """Variables that the files use and nothing sets."""
+    plain_files: tuple[str, ...]
+    """The files that plain Compose would pick in the project's folder."""
 
     @property
     def services(self) -> dict[str, dict[str, Any]]:
         return dict(self.model.get("services") or {})
+
+    def spec(self, service: str) -> dict[str, Any]:
+        """A service's definition as it reaches the engine."""
+        return dict(unescaped(_with_api_socket(self.services[service])))
+
+    def declared(self, kind: str) -> dict[str, dict[str, Any]]:
+        """The top-level networks, volumes, secrets or configs, by their keys."""
+        return dict(unescaped(self.model.get(kind) or {}))
 
     def select(self, service: str | None) -> list[str]:
         """The services of a comma list; by default, all that are wanted."""
@@ -74,6 +80,16 @@ class Definition:
             level = {name for name in self.services if self.borrows_from(name) & level} - found
             found |= level
         return found
+
+    def dependents(self, services: Iterable[str], *, restart_only: bool = False) -> set[str]:
+        """The services that name one of these in `depends_on`."""
+        wanted = set(services)
+        return {
+            name
+            for name, spec in self.services.items()
+            for other, terms in spec.get("depends_on", {}).items()
+            if other in wanted and (terms.get("restart") or not restart_only)
+        }
 
     def with_dependencies(self, services: Iterable[str]) -> list[str]:
         """These services, and all that they depend on, directly or not."""
@@ -165,7 +181,7 @@ class Definition:
         def container(name: str) -> str:
             return next((c.id for c in self.stack.containers_of(name)), name)
 
-        spec = {key: value for key, value in self.services[service].items() if key != "env_file"}
+        spec = {key: value for key, value in _with_api_socket(self.services[service]).items() if key != "env_file"}
         for key in NAMESPACES:
             if spec.get(key, "").startswith("service:"):
                 spec[key] = f"container:{container(spec[key].removeprefix('service:'))}"
@@ -175,9 +191,36 @@ class Definition:
         return spec
 
 
-async def load(stack: Stack, profiles: Sequence[str] = (), services: Sequence[str] = ()) -> Definition:
-    """Resolve a project's files, with the profiles of its containers on, and any that `profiles` and `services` add."""
-    await _require_files(stack)
+def unescaped(value: Any) -> Any:
+    """`docker compose config` doubles each `$`."""
+    return json.loads(json.dumps(value).replace("$$", "$"))
+
+
+def _with_api_socket(spec: dict[str, Any]) -> dict[str, Any]:
+    """What `up` makes of `use_api_socket`, and `config` does not show."""
+    if not spec.get("use_api_socket"):
+        return spec
+    return spec | {
+        "volumes": [*spec.get("volumes", ()), {"type": "bind", "source": _DOCKER_SOCKET, "target": _DOCKER_SOCKET}],
+        "environment": {"DOCKER_CONFIG": "/run/secrets/docker", **spec.get("environment", {})},
+        "configs": [*spec.get("configs", ()), {"source": "#apisocket", "target": "/run/secrets/docker/config.json"}],
+    }
+
+
+async def load(
+    stack: Stack, profiles: Sequence[str] = (), services: Sequence[str] = (), *, added_files: bool = False
+) -> Definition:
+    """Resolve a project's files, with the profiles of its containers on, and any that `profiles` and `services` add.
+
+    `added_files` takes in those that plain Compose would now read beside them, such as a new override. Services that
+    were started from other files than the rest of the project are read from their own.
+    """
+    await stack.touch()
+    plain_files = await check_files(stack)
+    if added_files and adds_files(stack.source, plain_files):
+        stack = stack.read_from(stack.source.model_copy(update={"files": plain_files}))
+    if stack.source.files in ((), plain_files):
+        await stack.machine.touch(*plain_files)
     model, unset = await _resolve(stack, ())
     wanted = set(model.get("services") or ())
     in_use = {*stack.record.services, *services}
@@ -198,28 +241,13 @@ async def load(stack: Stack, profiles: Sequence[str] = (), services: Sequence[st
         chosen = {min(profiles_of[name], key=count_unwanted) for name in wanted if profiles_of[name]}
         chosen.update(profiles)
         model, unset = await _resolve(stack, sorted(chosen))
-    return Definition(stack, model, sorted(chosen), sorted(wanted), unset)
+    if undefined := stack.containers_of(*set(services) - set(model.get("services") or ())):
+        own = Source.of(stack.name, undefined)
+        if own != stack.source and len(undefined) == len(stack.containers_of(*services)):
+            return await load(stack.read_from(own), profiles, services)
+    return Definition(stack, model, sorted(chosen), sorted(wanted), unset, plain_files)
 
 
 async def _resolve(stack: Stack, profiles: Sequence[str], *options: str) -> tuple[dict[str, Any], list[str]]:
     done = await compose(stack.engine, stack.source, ["config", "--format=json", *options], profiles)
     return json.loads(done.stdout), sorted(set(_UNSET.findall(done.error_text)))
-
-
-async def _require_files(stack: Stack) -> None:
-    source, machine = stack.source, stack.machine
-    hint = "Put them back, or manage it with the tool that started it. status, logs, restart and down need no files."
-    if not source.folder or "-" in source.files:
-        raise FilesMissing(f"The containers of {stack.name} on {machine.name} name no Compose file.", hint)
-    if machine.host.is_local:
-        await machine.confine(source.folder)
-    # Without its usual file in the folder, Compose would go on to the parent folders and run another project.
-    usual = [] if source.files else [posixpath.join(source.folder, name) for name in FILE_NAMES]
-    named = [posixpath.join(source.folder, file) for file in (*source.files, *source.env_files)]
-    unreadable = (await machine.shell(_UNREADABLE, *named, *usual)).text.split("\0")
-    missing = [file for file in named if file in unreadable]
-    if usual and all(file in unreadable for file in usual):
-        missing.append(usual[0])
-    if missing:
-        what = ", ".join(missing)
-        raise FilesMissing(f"{stack.name} on {machine.name} needs files that are missing or unreadable: {what}.", hint)

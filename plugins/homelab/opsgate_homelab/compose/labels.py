@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from opsgate_homelab.docker.models import PROJECT_LABEL, ContainerSummary
 
@@ -10,13 +10,13 @@ PROJECT = PROJECT_LABEL
 SERVICE = "com.docker.compose.service"
 NUMBER = "com.docker.compose.container-number"
 HASH = "com.docker.compose.config-hash"
+IMAGE = "com.docker.compose.image"
+NETWORK = "com.docker.compose.network"
 ONE_OFF = "com.docker.compose.oneoff"
 DEPENDS_ON = "com.docker.compose.depends_on"
 FOLDER = "com.docker.compose.project.working_dir"
 FILES = "com.docker.compose.project.config_files"
 ENV_FILES = "com.docker.compose.project.environment_file"
-
-StackState = Literal["running", "partial", "stopped"]
 
 
 class Dependency(NamedTuple):
@@ -56,14 +56,6 @@ def dependencies(container: ContainerSummary) -> list[Dependency]:
 def jobs(containers: Iterable[ContainerSummary]) -> set[str]:
     """The services that are meant to end, such as a migration that others wait for."""
     return {d.service for c in containers for d in dependencies(c) if d.condition == "service_completed_successfully"}
-
-
-def state_of(containers: Sequence[ContainerSummary]) -> StackState:
-    job_services = jobs(containers)
-    lasting = [c for c in containers if not (service_of(c) in job_services and c.status.startswith("Exited (0)"))]
-    if not any(is_up(c) or c.state == "paused" for c in lasting):
-        return "stopped"
-    return "running" if all(c.state == "running" for c in lasting) else "partial"
 
 
 def in_start_order(containers: Sequence[ContainerSummary]) -> list[list[ContainerSummary]]:

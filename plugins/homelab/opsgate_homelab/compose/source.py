@@ -1,6 +1,8 @@
 """Where a project's definition is, and running Compose on it."""
 
+import posixpath
 import re
+import sys
 from collections.abc import Sequence
 from typing import Self, Unpack
 
@@ -50,6 +52,10 @@ class Source(BaseModel):
         folder = newest.labels.get(labels.FOLDER, "")
         return cls(name=name, folder=folder, files=paths(labels.FILES), env_files=paths(labels.ENV_FILES))
 
+    def paths(self, *files: str) -> tuple[str, ...]:
+        """The full paths of files that are named from the project's folder."""
+        return tuple(posixpath.normpath(posixpath.join(self.folder, file)) for file in files)
+
     def options(self) -> list[str]:
         return [
             *flags(project_name=self.name),
@@ -82,3 +88,9 @@ async def compose(
         cause = error.output.stderr.strip().rpartition("\n")[2][:500]
         message = f"docker compose {words[0]} failed for {source.name or source.folder} on {machine.name}: {cause}"
         raise ComposeOperationError(message, "Its output follows.", output=error.output) from error
+
+
+async def compose_version(engine: Engine, source: Source) -> tuple[int, ...]:
+    """A build that gives no number, such as `dev`, is taken for the newest."""
+    found = re.search(r"(\d+)\.(\d+)\.(\d+)", (await compose(engine, source, ["version", "--short"])).text)
+    return tuple(map(int, found.groups())) if found else (sys.maxsize,)

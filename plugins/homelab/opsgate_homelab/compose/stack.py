@@ -3,7 +3,7 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from opsgate import Ambiguous, InvalidInput, Machine, NotFound, suggest
 from opsgate_homelab.compose import labels
@@ -68,6 +68,16 @@ class Stack:
                 message = f"{self.name} on {self.machine.name} has no service {name} that this applies to."
                 raise InvalidInput(message, suggest(name, known))
         return names
+
+    def read_from(self, source: Source) -> "Stack":
+        """The same project, with other files."""
+        return replace(self, record=self.record.model_copy(update={"source": source}))
+
+    async def touch(self, *more_files: str) -> None:
+        """Have `path` rules bind this call by the folders and files that the project's containers came from."""
+        sources = {self.source, *(Source.of(self.name, [container]) for container in self.all_containers)}
+        paths = {path for s in sources if s.folder for path in s.paths(".", *s.files, *s.env_files)}
+        await self.machine.touch(*sorted({*paths, *more_files}))
 
     async def reread(self) -> "Stack":
         found = (await with_containers(self.engine, self.name)).get(self.name)

@@ -7,12 +7,14 @@ from dataclasses import replace
 from pydantic import Field
 
 from opsgate import Failed
-from opsgate_homelab.compose import labels
-from opsgate_homelab.compose.converge import converge, network_loss_warnings
+from opsgate_homelab.compose import drift, labels
+from opsgate_homelab.compose.converge import Convergence, converge
 from opsgate_homelab.compose.definition import Definition, load
+from opsgate_homelab.compose.forecast import forecast
 from opsgate_homelab.compose.source import Source
 from opsgate_homelab.compose.stack import Stack
 from opsgate_homelab.compose.store import ProjectRecord
+from opsgate_homelab.compose.survey import Survey
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.models import Container, ContainerSummary
 from opsgate_homelab.rollout.registry import ImageCheck
@@ -50,29 +52,39 @@ class ProjectUpdate(UpdateRecord):
             await engine.call("POST", f"/containers/{container.id}/rename", {"name": name})
         stack = await self._stack(engine)
         if stack.containers_of(*members):
-            await self._up(await load(stack), members)
+            definition = await load(stack)
+            # What was stopped or recreated along with these members may never have been started again.
+            followers = [
+                name
+                for name in self._present(definition, self.members)
+                if self.members[name] not in self.images and set(definition.with_dependencies([name])) & set(members)
+            ]
+            await self._up(definition, {*members, *followers})
 
     async def describe_rollback(self, engine: Engine) -> RollbackSteps:
         stack = await self._stack(engine)
+        await stack.touch()
         if not stack.containers_of(*self.members):
             return RollbackSteps([], [stack.lock], [f"{self.name} is down, and stays so."])
         surplus, misnamed = _half_replaced(stack)
         definition = await load(replace(stack, all_containers=[c for c in stack.all_containers if c not in surplus]))
         tags = {name: previous.id for name, previous in self.images.items()}
-        change = await converge(definition, self._present(definition, self.members), keep_scale=True, tags=tags)
+        survey = await Survey.of(definition)
+        change = converge(survey, self._present(definition, self.members), keep_scale=True, tags=tags)
+        plan = await forecast(change)
         effects = [
             *(f"remove {c.name}, which never started, and restart the container it was to replace" for c in surplus),
             *(f"rename {container.name} to {name}" for container, name in misnamed),
-            *change.effects,
+            *plan.effects,
         ]
-        edited = self._edited(definition) or set(change.services) - self.members.keys()
+        edited = self._edited(definition) or change.networks or set(change.services) - self.members.keys()
         warnings = [f"The files of {self.name} have been edited since, and are not put back."] if edited else []
-        return RollbackSteps(effects, [stack.lock], [*warnings, *change.warnings], destroys=bool(edited))
+        return RollbackSteps(effects, [stack.lock], [*warnings, *plan.warnings], destroys=bool(edited))
 
     async def _stack(self, engine: Engine) -> Stack:
         """The project as it is now, but with the files that the update used, even if others have been used since."""
         now = await Stack(engine, ProjectRecord(source=self.source)).reread()
-        return replace(now, record=now.record.model_copy(update={"source": self.source}))
+        return now.read_from(self.source)
 
     def _edited(self, definition: Definition) -> list[str]:
         now = {name: definition.digest(name) for name in definition.services}
@@ -82,10 +94,9 @@ class ProjectUpdate(UpdateRecord):
         return [name for name in members if name in definition.services and definition.stack.containers_of(name)]
 
     async def _up(self, definition: Definition, members: Collection[str]) -> None:
-        # Not --no-deps: some releases then hash the service differently, and the next plain `up` recreates it.
-        change = await converge(definition, self._present(definition, members), keep_scale=True)
-        if change.effects:
-            await definition.run("up", *change.options, "--pull=never", services=change.named)
+        change = converge(await Survey.of(definition), self._present(definition, members), keep_scale=True)
+        if (await forecast(change)).effects:
+            await change.run()
 
 
 def _half_replaced(stack: Stack) -> tuple[list[ContainerSummary], list[tuple[ContainerSummary, str]]]:
@@ -115,11 +126,11 @@ async def project_candidate(
     stack: Stack, chosen: Sequence[str], containers: Sequence[Container], image_checks: Mapping[str, ImageCheck]
 ) -> Candidate:
     """An update of the `chosen` services or, without any, of those that run and of all that they depend on."""
-    engine, definition, groups = stack.engine, await load(stack), by_service(containers)
+    engine, definition, groups = stack.engine, await load(stack, services=chosen), by_service(containers)
     running = [name for name in definition.services if any(map(labels.is_up, stack.containers_of(name)))]
     looked_at = [name for name in chosen or definition.with_dependencies(running) if name in groups]
     stack.require_services(",".join(looked_at), definition.services)
-    update = ProjectUpdate(name=stack.name, source=stack.source)
+    update = ProjectUpdate(name=stack.name, source=definition.stack.source)
     candidate = Candidate(engine, update, [stack.lock], groups)
     for name in looked_at:
         worst = max((image_checks[container.id] for container in groups[name]), key=lambda found: found.needs_pull)
@@ -127,58 +138,63 @@ async def project_candidate(
     if chosen and (stopped := [n for n in chosen if n not in definition.with_dependencies(running)]):
         raise Failed(f"{stopped[0]} of {stack.name} is not running.", "Use compose.pull, then compose.up.")
 
-    changed = await definition.changed()
+    survey = await Survey.of(definition)
     stale = [name for name, image_check in candidate.image_checks.items() if image_check.needs_pull]
-    scope, moving, tied = await _affected_services(definition, stale, running)
-    if unapplied := [name for name in scope if name in changed or (name not in groups and definition.replicas(name))]:
-        definition.require_variables(changed & set(scope))
-        raise Failed(
-            f"The definition of {', '.join(unapplied)} in {stack.name} is not what runs, so an update would apply"
-            " edits that no rollback could take back.",
-            "Apply them with compose.up first.",
-        )
-    if changed:
-        candidate.warnings.append(f"Edits to {', '.join(sorted(changed))} have not been applied; compose.up does that.")
+    change = converge(survey, stale, keep_scale=True, tags={definition.image(name): "newer" for name in stale})
+    _refuse_edits(change)
+    plan = await forecast(change)
+    candidate.warnings += plan.warnings
+    defined = [name for name in definition.services if name in groups and name not in change.services]
+    if edited := [name for name in defined if not drift.runs_as_defined(survey, name)]:
+        candidate.warnings.append(f"Edits to {', '.join(edited)} have not been applied; compose.up does that.")
+    if idle := [name for name in defined if name not in (*looked_at, *running) and not chosen]:
+        candidate.warnings.append(f"Stopped, and left alone: {', '.join(idle)}.")
 
-    with_containers = [name for name in scope if name in groups]
-    for name in sorted(with_containers, key=lambda name: name not in stale):
+    for name in sorted((name for name in change.services if name in groups), key=lambda name: name not in stale):
         oldest = max(groups[name], key=lambda container: image_checks[container.id].needs_pull)
-        await update.add(engine, name, oldest, moves=name in moving)
+        await update.add(engine, name, oldest, moves=name in change.new_images)
         update.digests[name] = definition.digest(name)
-        if name in tied - moving:
-            candidate.effects.append(f"recreate {name} too, as it shares the network or volumes of an updated service")
-        elif name not in moving and name not in running:
-            candidate.effects.append(f"start {name}, which an updated service depends on")
-        if name in moving and definition.always_pulls(name):
+        if name in change.new_images and definition.always_pulls(name):
             candidate.warnings.append(
                 f"The pull_policy of {name} makes `docker compose up` pull, which would bring the new image back"
                 " after a rollback. Pinning a digest in the file prevents that."
             )
+    # The rollout words the services that get another image itself.
+    worded = tuple(f"recreate {container.name}:" for name in change.new_images for container in groups[name])
+    candidate.effects += [effect for effect in plan.effects if not effect.startswith(worded)]
     update.may_end = [name for name in update.members if name not in running or name in labels.jobs(stack.containers)]
-    candidate.warnings += await network_loss_warnings(definition, moving | tied)
     candidate.basis += update.digests.values()
+    candidate.stack, candidate.steps = stack, plan.steps
     return candidate
 
 
-async def _affected_services(
-    definition: Definition, stale: Sequence[str], running: Sequence[str]
-) -> tuple[list[str], set[str], set[str]]:
-    """What updating the `stale` services involves.
+def _applied_edits(change: Convergence) -> list[str]:
+    """The services to which this would apply an edit of the files."""
+    survey, definition = change.survey, change.definition
+    found = []
+    for name in change.services:
+        # A program may rewrite its own config. That is no edit, if this same definition is known to have run.
+        has_run = definition.stack.record.digests.get(name) == definition.digest(name)
+        is_made = name in change.recreated or change.starts(name)
+        if (
+            name in survey.changed
+            or change.added(name)
+            or any(edit.applies for edit in drift.network_edits(survey, [name]))
+            or (
+                name in change.recreated and (drift.moved_volumes(survey, name) or drift.missing_networks(survey, name))
+            )
+            or (is_made and drift.file_edits(survey, name) and not has_run)
+        ):
+            found.append(name)
+    return found
 
-    Returns all the services that Compose will consider, those that get another image, and those that are recreated
-    because they share the network or volumes of one that does.
-    """
-    stack = definition.stack
-    scope = definition.with_dependencies(stale)
-    pulled = {definition.image(name) for name in stale}
-    while True:
-        moving = set()
-        for name in scope:
-            image = await stack.engine.image(definition.image(name))
-            image_id = image.id if image else None
-            if definition.image(name) in pulled or any(c.image_id != image_id for c in stack.containers_of(name)):
-                moving.add(name)
-        tied = definition.borrowers(moving) & {*running, *scope}
-        if tied <= set(scope):
-            return scope, moving, tied
-        scope = definition.with_dependencies([*scope, *tied])
+
+def _refuse_edits(change: Convergence) -> None:
+    if edited := _applied_edits(change):
+        definition = change.definition
+        definition.require_variables(change.survey.changed & set(change.services))
+        raise Failed(
+            f"The definition of {', '.join(edited)} in {definition.stack.name} is not what runs, so an update would"
+            " apply edits that no rollback could take back.",
+            "Apply them with compose.up first, or with compose.recreate where that says so.",
+        )

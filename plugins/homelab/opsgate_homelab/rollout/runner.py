@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NoReturn
 
 from opsgate import ConnectionLost, Failed, NotFound, OpsError, OutcomeUnknown, Plan, Unreachable
+from opsgate_homelab.compose.snapshot import Snapshot, Step, mismatches
+from opsgate_homelab.compose.stack import Stack
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.models import Container, short_id
 from opsgate_homelab.logs.lines import TimedLogInput
@@ -35,6 +37,9 @@ class Candidate:
     """Any beyond pulling and recreating."""
     warnings: list[str] = field(default_factory=list)
     basis: list[str] = field(default_factory=list)
+    stack: Stack | None = None
+    steps: list[Step] = field(default_factory=list)
+    """What becomes of the stack if every pull brings another image."""
 
 
 @dataclass
@@ -65,6 +70,7 @@ class Rollout:
             for member in self._moving
         }
         self._datasets: list[str] = []
+        self._before: Snapshot | None = None
         self._rows = {member: self._initial_row(member) for member in (*candidate.image_checks, *self._moving)}
         self._result = UpdateResult(name=update.name, services=list(self._rows.values()))
 
@@ -88,6 +94,7 @@ class Rollout:
         return Plan(
             effects,
             self._apply,
+            compare=self._compare,
             undo=save,
             basis=[*effects, *ids, *candidate.basis, *(s.latest or "" for s in candidate.image_checks.values())],
             locks=[*candidate.locks, *(f"image:{canonical(name)}" for name in update.images)],
@@ -154,9 +161,23 @@ class Rollout:
         except Unreachable as error:  # `Unreachable` would tell the caller that nothing was done
             raise ConnectionLost(error.message, error.hint) from error
 
+    async def _compare(self) -> list[str]:
+        """A pull may bring nothing new, so only the steps of the members that were updated are certain."""
+        after, steps = await self._snapshot(), self._candidate.steps
+        if not (self._before and after):
+            return []
+        updated = [member for member, row in self._rows.items() if row.status == "updated"]
+        certain = [step for step in steps if step.verb == "recreated" and step.name in updated]
+        return mismatches(certain, self._before.steps_to(after), optional=steps)
+
+    async def _snapshot(self) -> Snapshot | None:
+        stack = self._candidate.stack
+        return await Snapshot.of(await stack.reread()) if stack else None
+
     async def _run(self) -> UpdateResult:
         engine, update = self._engine, self._update
         before = await update.containers(engine)
+        self._before = await self._snapshot()  # an earlier update in this call may have changed the stack
         moved = await self._prepare(before)
         if not moved:
             return self._result

@@ -3,11 +3,13 @@ from dataclasses import dataclass, field
 
 from opsgate import Denied, Failed, Machine, NotFound, Plan, together
 from opsgate_homelab.actions.flux.compose.inputs import ProjectInput
-from opsgate_homelab.compose import labels
-from opsgate_homelab.compose.converge import stranded_warnings
+from opsgate_homelab.compose import drift, labels
 from opsgate_homelab.compose.definition import Definition, load
+from opsgate_homelab.compose.describe import as_written, describe_hooks
+from opsgate_homelab.compose.neighbours import cut_off_warnings
+from opsgate_homelab.compose.snapshot import Snapshot, Step, mismatches
 from opsgate_homelab.compose.stack import Stack, find_stack
-from opsgate_homelab.docker import resources
+from opsgate_homelab.compose.survey import Survey
 from opsgate_homelab.docker.errors import EngineError
 from opsgate_homelab.docker.models import ContainerSummary
 from opsgate_homelab.tools import flux
@@ -39,16 +41,17 @@ async def down(machine: Machine, params: DownInput) -> Plan:
     stack = await find_stack(machine, params.project)
     engine, seconds = stack.engine, machine.context.limits.job_timeout
     try:
-        definition, warnings = await load(stack), []
+        survey, warnings = await Survey.of(await load(stack)), []
     except (Failed, Denied) as error:
         if isinstance(error, Denied) and machine.host.is_local:
             raise
-        definition, warnings = None, [f"compose.up will not be able to bring it back. {error.message}"]
-    unchanged: set[str] = set()
-    if definition and stack.containers:
-        unchanged = set(stack.record.services) - await definition.changed()
-    others = [container for container in await engine.containers() if labels.project_of(container) != stack.name]
-    leftovers = await _leftovers(stack, definition, others, params.remove_volumes)
+        survey, warnings = None, [f"compose.up will not be able to bring it back. {error.message}"]
+    definition = survey.definition if survey else None
+    before = survey.now if survey else await Snapshot.of(stack)
+    everyone = survey.everyone if survey else await engine.containers()
+    others = [container for container in everyone if labels.project_of(container) != stack.name]
+    leftovers = _leftovers(stack, definition, before, others, params.remove_volumes)
+    hooks = await _stop_hooks(definition) if definition else []
 
     async def remove(container: ContainerSummary) -> None:
         with suppress(NotFound):  # one started with --rm goes as it stops
@@ -60,12 +63,11 @@ async def down(machine: Machine, params: DownInput) -> Plan:
                     raise
 
     async def apply() -> None:
-        if definition:
-            await stack.record_digests(
-                {name: definition.digest(name) for name in definition.services if name in unchanged}
-            )
-            if any("pre_stop" in spec for spec in definition.services.values()):  # only Compose runs these hooks
-                await definition.run("stop", services=[])
+        if survey:
+            has_run = [name for name in survey.definition.services if drift.runs_as_defined(survey, name)]
+            await stack.record_digests({name: survey.definition.digest(name) for name in has_run})
+            if hooks:  # only Compose runs them
+                await survey.definition.run("stop", services=[])
         for group in reversed(labels.in_start_order(stack.all_containers)):
             await machine.context.progress(f"Removing {', '.join(container.name for container in group)}")
             await together(map(remove, group))
@@ -76,7 +78,17 @@ async def down(machine: Machine, params: DownInput) -> Plan:
             with suppress(NotFound):
                 await engine.call("DELETE", path, timeout=seconds)
 
+    async def compare() -> list[str]:
+        named = [name for name in leftovers.volumes if not before.volumes[name].is_anonymous]
+        planned = [
+            *(Step("service", labels.service_of(container), "removed") for container in stack.containers),
+            *(Step("network", name, "removed") for name in leftovers.networks),
+            *(Step("volume", name, "removed") for name in named),
+        ]
+        return mismatches(planned, before.steps_to(await Snapshot.of(await stack.reread())))
+
     effects = [
+        *(f"run {hook}" for hook in hooks),
         *(f"remove container {container.name} ({container.state})" for container in stack.all_containers),
         *(f"remove network {name}" for name in leftovers.networks),
         *(f"remove volume {name} and its data" for name in leftovers.volumes),
@@ -84,18 +96,27 @@ async def down(machine: Machine, params: DownInput) -> Plan:
     return Plan(
         effects,
         apply,
+        compare=compare,
         basis=[
+            *hooks,
             *(c.id for c in stack.all_containers),
             *leftovers.networks.values(),
             *map(" ".join, leftovers.volumes.items()),
         ],
         locks=[stack.lock],
-        warnings=[*warnings, *leftovers.warnings, *stranded_warnings(stack.all_containers, others)] if effects else [],
+        warnings=[*warnings, *leftovers.warnings, *cut_off_warnings(stack.all_containers, others)] if effects else [],
     )
 
 
-async def _leftovers(
-    stack: Stack, definition: Definition | None, others: list[ContainerSummary], remove_volumes: bool
+async def _stop_hooks(definition: Definition) -> list[str]:
+    running = {labels.service_of(container) for container in definition.stack.containers if labels.is_up(container)}
+    hooked = [name for name, spec in definition.services.items() if "pre_stop" in spec and name in running]
+    written = await as_written(definition) if hooked else {}
+    return [hook for name in hooked for hook in describe_hooks(definition, written, name, "pre_stop")]
+
+
+def _leftovers(
+    stack: Stack, definition: Definition | None, now: Snapshot, others: list[ContainerSummary], remove_volumes: bool
 ) -> Leftovers:
     leftovers, model = Leftovers(), definition.model if definition else {}
 
@@ -106,12 +127,12 @@ async def _leftovers(
             leftovers.warnings.append(f"The {kind} {name} stays, since {', '.join(users)} uses it.")
         return not users
 
-    for network in await resources.networks(stack.engine):
+    for network in sorted(now.networks.values(), key=lambda network: network.name):
         is_own = network.labels.get(labels.PROJECT) == stack.name
         if is_own and may_remove("network", network.name, [other.name for other in others if network.serves(other)]):
             leftovers.networks[network.name] = network.id
     mounted = {mount.name: (c, mount) for c in stack.all_containers for mount in c.mounts if mount.type == "volume"}
-    for volume in await resources.volumes(stack.engine):
+    for volume in sorted(now.volumes.values(), key=lambda volume: (volume.is_anonymous, volume.name)):
         name = volume.name
         is_anonymous = volume.is_anonymous and name in mounted
         if remove_volumes and (is_anonymous or volume.labels.get(labels.PROJECT) == stack.name):

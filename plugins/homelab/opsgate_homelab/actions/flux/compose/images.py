@@ -1,6 +1,7 @@
 from opsgate import Failed, HostResult, Machine, Plan, Result, flags, together
 from opsgate_homelab.actions.flux.compose.inputs import ServiceInput
 from opsgate_homelab.compose.definition import Definition, load
+from opsgate_homelab.compose.leftout import files_left_out
 from opsgate_homelab.compose.stack import find_stack
 from opsgate_homelab.docker.models import short_id
 from opsgate_homelab.tools import flux
@@ -63,4 +64,5 @@ def _plan(definition: Definition, services: list[str], effects: list[str], *word
         ]
         return ProjectImages(project=stack.name, images=rows)
 
-    return Plan(effects, apply, basis=[*effects, *map(definition.digest, services)], locks=[stack.lock])
+    basis = [*effects, *map(definition.digest, services)]
+    return Plan(effects, apply, basis=basis, locks=[stack.lock], warnings=files_left_out(definition))

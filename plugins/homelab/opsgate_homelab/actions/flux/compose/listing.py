@@ -1,9 +1,9 @@
 from typing import ClassVar
 
-from opsgate import HostInput, HostResult, Machine, Page, Paged
+from opsgate import HostInput, HostResult, Machine, Page, Paged, together
 from opsgate_homelab.actions.flux.compose.inputs import ProjectInput
 from opsgate_homelab.actions.flux.compose.results import ServiceContainerRow
-from opsgate_homelab.compose import labels
+from opsgate_homelab.compose import health, labels
 from opsgate_homelab.compose.stack import Stack, all_stacks, find_stack
 from opsgate_homelab.docker.client import engine_of
 from opsgate_homelab.tools import flux
@@ -21,17 +21,17 @@ class ProjectRow(HostResult):
     json_only: ClassVar = ("config_files",)
 
     name: str
-    status: labels.StackState
+    status: health.StackState
     running: int
     containers: int
     path: str
     config_files: list[str]
 
 
-def _row(stack: Stack) -> ProjectRow:
+async def _row(stack: Stack) -> ProjectRow:
     return ProjectRow(
         name=stack.name,
-        status=labels.state_of(stack.containers),
+        status=await health.state_of(stack),
         running=sum(container.state == "running" for container in stack.containers),
         containers=len(stack.containers),
         path=stack.source.folder,
@@ -46,13 +46,14 @@ async def list_projects(machine: Machine, params: ListProjectsInput) -> list[Pro
     Those without containers are the ones that were seen running before, and the ones under `compose_paths`.
     """
     wanted = (params.name_filter or "").lower()
-    return [_row(stack) for stack in await all_stacks(await engine_of(machine)) if wanted in stack.name.lower()]
+    stacks = await all_stacks(await engine_of(machine))
+    return await together(_row(stack) for stack in stacks if wanted in stack.name.lower())
 
 
 @flux.read("compose", "refresh")
 async def refresh(machine: Machine, params: RefreshInput) -> list[ProjectRow]:
     """Search `compose_paths` again, and list the projects."""
-    return [_row(stack) for stack in await all_stacks(await engine_of(machine), fresh=True)]
+    return await together(map(_row, await all_stacks(await engine_of(machine), fresh=True)))
 
 
 class ProjectStatusInput(ProjectInput, Paged):
@@ -63,7 +64,7 @@ class ProjectStatusPage(Page[ServiceContainerRow], HostResult):
     json_only: ClassVar = ("config_files", "env_files")
 
     project: str
-    status: labels.StackState
+    status: health.StackState
     path: str
     config_files: list[str]
     env_files: list[str]
@@ -77,7 +78,7 @@ async def status(machine: Machine, params: ProjectStatusInput) -> ProjectStatusP
     return ProjectStatusPage(
         items=[ServiceContainerRow.of(c) for c in stack.containers if wanted in labels.service_of(c).lower()],
         project=stack.name,
-        status=labels.state_of(stack.containers),
+        status=await health.state_of(stack),
         path=stack.source.folder,
         config_files=list(stack.source.files),
         env_files=list(stack.source.env_files),

@@ -3,7 +3,7 @@
 from typing import ClassVar, Self
 
 from opsgate import HostResult, Result
-from opsgate_homelab.compose import labels
+from opsgate_homelab.compose import health, labels
 from opsgate_homelab.compose.stack import Stack
 from opsgate_homelab.docker.models import ContainerSummary, short_id
 
@@ -35,10 +35,10 @@ class ServiceContainerRow(Result):
 
 class StackResult(HostResult):
     project: str
-    status: labels.StackState
+    status: health.StackState
     containers: list[ServiceContainerRow]
 
     @classmethod
-    def of(cls, stack: Stack) -> Self:
+    async def of(cls, stack: Stack) -> Self:
         rows = [ServiceContainerRow.of(container) for container in stack.containers]
-        return cls(project=stack.name, status=labels.state_of(stack.containers), containers=rows)
+        return cls(project=stack.name, status=await health.state_of(stack), containers=rows)

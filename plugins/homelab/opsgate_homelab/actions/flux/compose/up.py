@@ -2,12 +2,16 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from opsgate import Failed, Machine, Plan, flags
+from opsgate import Failed, Machine, Plan
 from opsgate_homelab.actions.flux.compose.inputs import ProjectOrPathInput, ServiceInput
 from opsgate_homelab.actions.flux.compose.results import StackResult
-from opsgate_homelab.compose.converge import converge
+from opsgate_homelab.compose import drift, health, labels
+from opsgate_homelab.compose.converge import Convergence, converge
 from opsgate_homelab.compose.definition import Definition, load
-from opsgate_homelab.compose.stack import find_stack, split_names
+from opsgate_homelab.compose.forecast import forecast
+from opsgate_homelab.compose.snapshot import Snapshot, mismatches
+from opsgate_homelab.compose.stack import Stack, find_stack, split_names
+from opsgate_homelab.compose.survey import Survey
 from opsgate_homelab.tools import flux
 
 
@@ -22,8 +26,10 @@ async def up(machine: Machine, params: UpInput) -> Plan:
     It is destroy when it builds, recreates a container, or creates one from a definition that has not run yet.
     """
     stack = await params.stack(machine)
-    definition = await load(stack, split_names(params.profile or ""), split_names(params.service or ""))
-    return await _plan(definition, definition.select(params.service), flags(wait=not params.detach))
+    by_folder = bool(params.path) and not (params.path or "").endswith((".yml", ".yaml"))
+    profiles, services = split_names(params.profile or ""), split_names(params.service or "")
+    definition = await load(stack, profiles, services, added_files=by_folder)
+    return await _plan(definition, definition.select(params.service), wait=not params.detach)
 
 
 @flux.change("compose", "recreate", destroys=True, scope="find")
@@ -33,32 +39,61 @@ async def recreate(machine: Machine, params: ServiceInput) -> Plan:
     return await _plan(definition, definition.select(params.service), force=True)
 
 
-async def _plan(
-    definition: Definition, services: Sequence[str], options: Sequence[str] = (), *, force: bool = False
-) -> Plan:
-    stack = definition.stack
+async def _plan(definition: Definition, services: Sequence[str], *, wait: bool = False, force: bool = False) -> Plan:
+    stack = after = definition.stack
     if not services:
         raise Failed(f"{stack.name} has no service that is on by default.", "Name a `profile` or a `service`.")
-    change = await converge(definition, services, force=force, keep_scale=force)
-    digests = {name: definition.digest(name) for name in change.services}
+    survey = await Survey.of(definition)
+    change = converge(survey, services, force=force, keep_scale=force)
+    made = [name for name in change.services if name in change.recreated or change.added(name)]
+    if not force:
+        change.pulls += [name for name in made if definition.always_pulls(name) and name not in change.pulls]
+    plan = await forecast(change)
+    has_work = bool(plan.effects)
+    containers = stack.containers_of(*change.services)
+    if wait and not has_work:
+        await _require_well(stack, change.services)
+        plan.effects += [f"wait until {c.name} is healthy" for c in containers if health.is_starting(c)]
+    has_run = [name for name in change.services if name in made or drift.runs_as_defined(survey, name)]
 
     async def apply() -> StackResult:
-        forced = flags(force_recreate=force and bool(change.recreated))
-        await definition.run("up", *change.options, *options, *forced, services=change.named)
-        after = await stack.reread()
-        await after.record_digests(digests)
-        return StackResult.of(after)
+        nonlocal after
+        if has_work:
+            await change.run()
+        await stack.record_digests({name: definition.digest(name) for name in has_run})
+        after = await (health.settled(stack, change.services) if wait else stack.reread())
+        if wait:
+            await _require_well(after, change.services)
+        return await StackResult.of(after)
+
+    async def compare() -> list[str]:
+        return mismatches(plan.steps, survey.now.steps_to(await Snapshot.of(after)))
 
     return Plan(
-        change.effects,
+        plan.effects,
         apply,
-        destroys=change.destroys,
-        basis=[
-            *change.effects,
-            *digests.values(),
-            *(container.id for container in stack.containers_of(*change.services)),
-        ],
+        compare=compare,
+        destroys=plan.destroys,
+        basis=[*plan.effects, *map(definition.digest, change.services), *(container.id for container in containers)],
         locks=[stack.lock],
-        warnings=change.warnings,
-        result=None if change.effects else StackResult.of(stack),
+        warnings=[*plan.warnings, *_image_warnings(change)],
+        result=None if plan.effects else await StackResult.of(stack),
     )
+
+
+async def _require_well(stack: Stack, services: Sequence[str]) -> None:
+    if unwell := [c for c in await health.unwell(stack) if labels.service_of(c) in services]:
+        states = "; ".join(f"{labels.service_of(container)} is {container.status}" for container in unwell)
+        message = f"Not all of {stack.name} is well: {states}."
+        raise Failed(message, "See compose.logs.", result=await StackResult.of(stack))
+
+
+def _image_warnings(change: Convergence) -> list[str]:
+    """No label tells what an image was built from, or whether its registry has a newer one."""
+    definition, warnings = change.definition, []
+    if built := [name for name in change.services if definition.is_built(name) and name not in change.builds]:
+        warnings.append(f"Not built again: {', '.join(built)}. After an edit to a build, call compose.build first.")
+    if pulling := [name for name in change.services if definition.always_pulls(name) and name not in change.pulls]:
+        names = ", ".join(pulling)
+        warnings.append(f"Not pulled, though their pull_policy has plain Compose do so: {names}. compose.update does.")
+    return warnings

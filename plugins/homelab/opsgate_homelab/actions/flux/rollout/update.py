@@ -10,7 +10,7 @@ from opsgate import Context, Denied, Failed, InvalidInput, Machine, NotFound, Pl
 from opsgate_homelab.actions.flux.compose.inputs import Names
 from opsgate_homelab.actions.flux.rollout.selection import UpdateInput, plans_for
 from opsgate_homelab.compose import labels
-from opsgate_homelab.compose.definition import FilesMissing
+from opsgate_homelab.compose.files import FilesMissing
 from opsgate_homelab.compose.stack import Stack, find_stack, with_containers
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.models import Container
