@@ -20,7 +20,8 @@ echo ",\\"$(docker cp {name}-web-1:/conf - 2>/dev/null | tar xO 2>/dev/null)\\"]
 # The host gets a new image under the name. With `publish`, only its registry does.
 _MAKE_IMAGE = """
 old=$(docker images -q {image} | head -n 1)
-seed=$(docker create {base} sh) && docker commit -c 'LABEL {prefix}=1' -c 'ENV V={version}' $seed {image} && docker rm $seed
+seed=$(docker create {base} sh) && docker commit -c 'LABEL {prefix}=1' -c 'ENV V={version}' $seed {image}
+docker rm $seed
 """
 _PUBLISH = 'docker push -q {image} && if [ -n "$old" ]; then docker tag $old {image}; fi'
 

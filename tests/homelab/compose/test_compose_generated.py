@@ -1,4 +1,4 @@
-"""Random edits to a stack, then a random action. The engine must do what the plan says, and end as plain Compose does."""
+"""Random edits to a stack, then a random action. The engine must follow the plan, and end as with plain Compose."""
 
 import asyncio
 import re

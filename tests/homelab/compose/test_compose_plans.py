@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from tests.homelab.compose.stacks import GOOD, by_name, release, service, until
+from tests.support.lab import IMAGE
 
 UP, DOWN, RESTART = "flux.compose.up", "flux.compose.down", "flux.compose.restart"
 RECREATE, UPDATE, STATUS = "flux.compose.recreate", "flux.compose.update", "flux.compose.status"
@@ -153,12 +154,15 @@ async def test_a_service_from_another_file_is_named_and_can_be_updated(ops, proj
 
 async def test_what_would_fail_does_so_before_anyone_is_asked(ops, project, docker):
     shop = project("shop").define({"web": service(ports=["18081:80"])}).up()
+    docker(f"network create --subnet 10.78.0.0/16 {docker.name('wide')}")
+    taken = {"config": [{"subnet": "10.78.1.0/24"}]}
     holder, before = docker.run("holder", "-p 18082:80"), shop.ids()
     for web, sections, cause in [
         (service(ports=["127.0.0.1:18082:80"]), {}, f"port 18082/tcp, which {holder} has"),
         (service(ports=["18083:80"], scale=2), {}, "port 18083/tcp, which web has"),
         (service(container_name=holder), {}, f"already called {holder}"),
         (service(volumes=["gone:/data"]), {"volumes": {"gone": {"external": True}}}, "external volume gone"),
+        (service(), {"networks": {"default": {"name": docker.name("new"), "ipam": taken}}}, "overlaps that of"),
         (service(docker.name("none"), pull_policy="never"), {}, "The host lacks"),
     ]:
         reply = await ops.call(UP, **shop.define({"web": web}, **sections).at)
@@ -171,8 +175,21 @@ async def test_what_would_fail_does_so_before_anyone_is_asked(ops, project, dock
     assert f"which {thief} has" in (await ops.call(RESTART, **shop.at)).error.message
 
 
+async def test_a_built_service_is_not_called_changed_and_a_pruned_network_is_replaced(ops, project, docker):
+    shop = project("shop").define({"own": service(docker.name("own"), build=".")})
+    shop.write("Dockerfile", f"FROM {IMAGE}\nLABEL {docker.prefix}=1\n").up()
+    answer = await ops.ok(UP, **shop.at)
+    assert answer["outcome"] == "unchanged" and "compose.build" in said(answer)
+    shop.sh(f"docker compose stop && docker network rm {shop.name}_default")
+    answer = await ops.ok(UP, **shop.at)
+    assert "was removed while it was stopped" in answer["effects"][0] and answer["status"] == "running"
+    shop.sh("docker compose down --rmi all")
+    assert (await ops.ok(UP, **shop.at))["effects"][0].startswith("build ") and shop.ids()
+
+
 async def test_a_path_rule_on_a_stacks_folder_binds_every_change_and_the_undo(make_gateway, ops, lab, project, docker):
-    shop = project("shop").define({"web": service(docker.build("web", GOOD)), "own": service(build=".")}).up()
+    web = service(docker.build("web", GOOD))
+    shop = project("shop").define({"web": web}).up().define({"web": web, "own": service(build=".")})
     release(docker, "web", GOOD, "ENV V=2")
     undo = (await ops.ok(UPDATE, **shop.at, wait_seconds=1))["undo"]
     release(docker, "web", GOOD, "ENV V=3")

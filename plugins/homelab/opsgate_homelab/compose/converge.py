@@ -15,6 +15,8 @@ from opsgate_homelab.docker.models import Container
 
 SPARES_DEPENDENTS = (2, 29, 3)
 """An older Compose recreates all that depends on a recreated service. This one restarts those that ask for it."""
+COMPARES_MANIFESTS = (5, 4)
+"""From here on, an image is the same as long as this platform's part of it is."""
 
 
 @dataclass
@@ -99,18 +101,14 @@ def converge(
     `tags` maps image names to the ids that they will have by then, where that differs from now.
     """
     definition, stack = survey.definition, survey.definition.stack
-    image_ids = {name: image.id for name, image in survey.images.items() if image} | dict(tags or {})
+    image_ids = {name: image.id for name, image in survey.images.items()} | dict(tags or {})
     change = Convergence(survey, keep_scale, list(services))
     # What is tied to a recreated service has dependencies of its own, so the scope grows until no more is drawn in.
     while True:
         change.services = scope = definition.with_dependencies(change.services)
         existing = [name for name in scope if change.kept(name)]
         change.networks = [edit for edit in drift.network_edits(survey, scope) if edit.applies]
-        change.new_images = {
-            name
-            for name in existing
-            if any(c.image_id != image_ids.get(definition.image(name)) for c in change.kept(name))
-        }
+        change.new_images = {name for name in existing if _gets_another_image(change, name, image_ids)}
         reasons = {name: why for name in existing if (why := _own_reason(change, name))}
         if force:
             reasons = {name: "as asked" for name in existing if name in services} | reasons
@@ -150,10 +148,21 @@ def _own_reason(change: Convergence, service: str) -> str | None:
     return None
 
 
+def _gets_another_image(change: Convergence, service: str, image_ids: Mapping[str, str]) -> bool:
+    name = change.definition.image(service)
+    image, parts = change.survey.images.get(name), set()
+    if image and image.id == image_ids[name] and change.survey.version >= COMPARES_MANIFESTS:
+        parts = {manifest["ID"] for manifest in image.raw.get("Manifests") or ()}
+    return any(c.image_id != image_ids.get(name) and _manifest(c) not in parts for c in change.kept(service))
+
+
+def _manifest(container: Container) -> str:
+    return str((container.raw.get("ImageManifestDescriptor") or {}).get("digest", container.image_id))
+
+
 def _has_other_image_label(container: Container) -> bool:
     """As when another tool has replaced it. The label holds the image's id or, in newer releases, its manifest's."""
-    manifest = (container.raw.get("ImageManifestDescriptor") or {}).get("digest")
-    return container.config.labels.get(labels.IMAGE) not in (container.image_id, manifest or container.image_id)
+    return container.config.labels.get(labels.IMAGE) not in (container.image_id, _manifest(container))
 
 
 def _with_followers(survey: Survey, reasons: dict[str, str], scope: Sequence[str], running: set[str]) -> dict[str, str]:

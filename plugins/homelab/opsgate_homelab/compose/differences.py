@@ -52,6 +52,8 @@ def differences(survey: Survey, written: Written, service: str) -> list[str]:
     new = _defined(survey, service, spec)
     old, inherited = _running(container, spec), _from_image(defaults)
     old = {key: value for key, value in old.items() if key in new or inherited.get(key) != value}
+    for settings in (old, new):  # a label may hold a secret
+        definition.stack.machine.context.conceal({key: str(value) for key, value in settings.items() if value})
     found = [
         *from_to(old, new),
         *_variables(survey, container, spec, defaults),

@@ -143,15 +143,20 @@ def missing_networks(survey: Survey, service: str) -> list[str]:
 
 def lost_networks(survey: Survey, container: Container) -> list[str]:
     """The networks that were removed while a container was stopped. The engine will not start it without them."""
-    ids = {network.id for network in survey.now.networks.values()}
-    return [name for name, end in container.network_settings.networks.items() if end.network_id not in {"", *ids}]
+    if container.state.running or survey.now.is_in_swarm:
+        return []
+    known = {"", *survey.now.networks, *(network.id for network in survey.now.networks.values())}
+    joined = container.network_settings.networks
+    return [name for name, end in joined.items() if name != "bridge" and end.network_id not in known]
 
 
 def file_edits(survey: Survey, service: str) -> list[str]:
     """How a service's configs and secrets differ from what its containers have."""
     found = [f"the content of {path}" for path in survey.stale_files.get(service, ())]
     for container in survey.now.containers_of(service)[:1]:
+        # Docker Desktop lists a mount under its path in the virtual machine, so what was asked for goes first.
         sources = {mount.destination: mount.source for mount in container.mounts}
+        sources |= {mount["Target"]: mount.get("Source") for mount in container.raw["HostConfig"].get("Mounts") or ()}
         for path, entry in attached_files(survey.definition, service).items():
             if "file" in entry and sources.get(path) != entry["file"]:
                 found.append(f"the file at {path} from {_shown(sources.get(path))} to {entry['file']}")

@@ -62,12 +62,9 @@ def _add_images(plan: Forecast, change: Convergence) -> None:
         plan.add(f"build {image} from {context}{unless}", destroys=True)
     for image in dict.fromkeys(definition.image(name) for name in change.pulls if name not in change.builds):
         plan.add(f"pull {image}")
-    coming = {definition.image(name) for name in (*change.pulls, *change.builds)}
+    present = {*change.survey.images, *map(definition.image, (*change.pulls, *change.builds))}
     for name in change.services:
-        image = definition.image(name)
-        if definition.services[name].get("pull_policy") == "never" and not (
-            change.survey.images[image] or image in coming
-        ):
+        if definition.services[name].get("pull_policy") == "never" and (image := definition.image(name)) not in present:
             raise Failed(f"The host lacks {image}, and the pull_policy of {name} is never.", "Build or load it first.")
 
 

@@ -53,20 +53,29 @@ def require_ports(wanted: Iterable[PortClaim], staying: Iterable[ContainerSummar
 def require_resources(survey: Survey, services: Collection[str], replaced: Sequence[NetworkEdit]) -> None:
     """Fail if these services lack an external network or volume, or if a name or a subnet of theirs is taken."""
     definition, now = survey.definition, survey.now
-    for kind, present in (("network", now.networks), ("volume", now.volumes)):
+    networks = {*now.networks, *(network.id for network in now.networks.values())}
+    for kind, present in (("network", networks), ("volume", set(now.volumes))):
         for spec in used(survey, f"{kind}s", services).values():
-            if spec.get("external") and spec["name"] not in present:
+            if spec.get("external") and spec["name"] not in present and not now.is_in_swarm:
                 raise Failed(f"The external {kind} {spec['name']} does not exist.", "Create it, or correct its name.")
     for service in services:
         name = definition.services[service].get("container_name")
         own = {container.id for container in definition.stack.containers_of(*services)}
         if any(other.name == name and other.id not in own for other in survey.everyone):
             raise Failed(f"Another container is already called {name}.", f"Remove it, or rename that of {service}.")
+    _require_subnets(survey, services, replaced)
+
+
+def _require_subnets(survey: Survey, services: Collection[str], replaced: Sequence[NetworkEdit]) -> None:
+    """Only for bridges: networks of other drivers may share a subnet."""
     going = {edit.old.name for edit in replaced}
-    staying = {name: network for name, network in now.networks.items() if name not in going}
-    in_use = {ipaddress.ip_network(subnet, False): name for name in staying for subnet in staying[name].subnets}
+    staying = {name: network for name, network in survey.now.networks.items() if name not in going}
+    bridges = [network for network in staying.values() if network.driver == "bridge"]
+    in_use = {ipaddress.ip_network(subnet, False): network.name for network in bridges for subnet in network.subnets}
     for spec in used(survey, "networks", services).values():
-        pools = () if spec["name"] in staying else spec.get("ipam", {}).get("config", ())
+        if spec["name"] in staying or spec.get("driver", "bridge") != "bridge":
+            continue
+        pools = spec.get("ipam", {}).get("config", ())
         for subnet in (pool["subnet"] for pool in pools if "subnet" in pool):
             try:
                 wanted = ipaddress.ip_network(subnet)

@@ -55,6 +55,11 @@ class Snapshot:
             {row["Name"]: VolumeDetails.model_validate(row) for row in volumes.get("Volumes") or ()},
         )
 
+    @property
+    def is_in_swarm(self) -> bool:
+        """A swarm's node lists only those of the swarm's networks that it has joined."""
+        return any(network.scope == "swarm" for network in self.networks.values())
+
     def containers_of(self, service: str) -> list[Container]:
         """By replica number."""
         found = [c for c in self.containers if c.config.labels.get(labels.SERVICE) == service]

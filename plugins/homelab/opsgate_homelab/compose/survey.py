@@ -8,10 +8,11 @@ from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from opsgate import together
+from opsgate import NotFound, together
 from opsgate_homelab.compose.definition import Definition, unescaped
 from opsgate_homelab.compose.snapshot import Snapshot
 from opsgate_homelab.compose.source import compose, compose_version
+from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.errors import EngineError
 from opsgate_homelab.docker.models import ContainerSummary, Image
 
@@ -24,8 +25,8 @@ class Survey:
     now: Snapshot
     everyone: list[ContainerSummary]
     """All the host's containers."""
-    images: dict[str, Image | None]
-    """By each name that the definition uses, and by each id that its containers run."""
+    images: dict[str, Image]
+    """Those that the host has: by each name that the definition uses, and by each id that its containers run."""
     version: tuple[int, ...]
     """Compose's."""
     changed: set[str]
@@ -40,13 +41,22 @@ class Survey:
         reads: list[Awaitable[Any]] = [
             Snapshot.of(stack),
             stack.engine.containers(),
-            together(map(stack.engine.image, names)),
+            together(_image(stack.engine, name) for name in names),
             compose_version(stack.engine, stack.source),
             definition.changed(),
             _stale_files(definition),
         ]
-        now, everyone, images, version, changed, stale_files = await together(reads)
-        return cls(definition, now, everyone, dict(zip(names, images, strict=True)), version, changed, stale_files)
+        now, everyone, found, version, changed, stale_files = await together(reads)
+        images = {name: image for name, image in zip(names, found, strict=True) if image}
+        return cls(definition, now, everyone, images, version, changed, stale_files)
+
+
+async def _image(engine: Engine, name: str) -> Image | None:
+    """With the list of its platforms' manifests, where the engine keeps one."""
+    try:
+        return Image.of(await engine.get(f"/images/{name}/json", manifests=True))
+    except NotFound:
+        return None
 
 
 def attached_files(definition: Definition, service: str) -> dict[str, dict[str, Any]]:
