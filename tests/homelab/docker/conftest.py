@@ -10,7 +10,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.homelab.compose.conftest import project
 from tests.support.lab import IMAGE
+
+__all__ = ["project"]
 
 
 @pytest.fixture

@@ -2,6 +2,8 @@ import asyncio
 
 import pytest
 
+from tests.homelab.compose.stacks import service, until
+
 
 def status(docker, name, host=None):
     return docker.inspect(name, host=host)["State"]["Status"]
@@ -106,3 +108,57 @@ async def test_exec_says_so_when_it_cannot_stop_the_command(one, docker):
     docker(f"exec {web} rm /bin/sh")
     late = await one.fails("flux.container.exec", "timeout", container_id=web, command="sleep 99", timeout=300)
     assert "could not be stopped" in late["error"]["message"]
+
+
+@pytest.mark.parametrize("action", ["start", "restart"])
+async def test_a_container_that_crashes_at_once_fails_with_its_log(one, docker, action):
+    app = docker.run("app", script="sleep 0.2; echo bad config; exit 3", wait=True)
+    failed = await one.fails(f"flux.container.{action}", "failed", container_id=app)
+    assert "code 3" in failed["error"]["message"] and "bad config" in str(failed) and "undo" not in failed
+
+
+async def test_an_unhealthy_container_is_not_just_running(one, docker):
+    app = docker.run("app", "--health-cmd false --health-interval 50ms --health-retries 1")
+    await until(lambda: docker.inspect(app)["State"]["Health"]["Status"] == "unhealthy")
+    assert (await one.ok("flux.container.start", container_id=app))["health"] == "unhealthy"
+
+
+async def test_whoever_is_cut_off_from_a_shared_network_is_named(one, docker):
+    vpn = docker.run("vpn")
+    app = docker.run("app", f"--network container:{vpn}")
+    side = docker.run("side", f"--network container:{app}")
+    docker(f"pause {side}")
+
+    async def named(action, **more):
+        warnings = (await one.ok(f"flux.container.{action}", container_id=vpn, dry_run=True, **more))["warnings"]
+        return [warning.split()[0] for warning in warnings]
+
+    assert await named("restart") == await named("stop") == await named("signal", signal="KILL") == [app, side]
+    docker(f"stop {vpn}")
+    assert await named("start") == [app, side]
+    assert vpn in (await one.fails("flux.container.restart", "failed", container_id=app))["error"]["message"]
+    assert status(docker, app) == "running"
+
+
+async def test_a_rule_on_a_stacks_folder_binds_changes_to_its_containers(lab, make_gateway, one, project, docker):
+    shop = project("shop").define({"web": service(), "job": service(script="true")}).up()
+    shop.write("Dockerfile", "FROM scratch\n")
+    web = {"container_id": f"{shop.name}-web-1"}
+    paused = await one.ok("flux.container.pause", **web)
+    await one.ok("flux.container.resume", **web)
+    rule = {"match": "flux", "path": shop.folder, "do": "deny"}
+    ruled = make_gateway(lab.config(lab.one, policy={"rules": [rule]}))
+    calls = {
+        **dict.fromkeys(("stop", "pause", "restart", "recreate", "pull"), web),
+        "start": {"container_id": f"{shop.name}-job-1"},
+        "signal": web | {"signal": "HUP"},
+        "remove": web | {"force": True},
+        "exec": web | {"command": "true"},
+    }
+    for action, arguments in calls.items():
+        await ruled.fails(f"flux.container.{action}", "denied", dry_run=True, **arguments)
+    await ruled.fails("flux.docker.prune", "denied", prune_target="containers", dry_run=True)
+    await ruled.fails("flux.docker.build", "denied", context=shop.folder, tag="app", dry_run=True)
+    docker(f"pause {shop.name}-web-1")
+    await ruled.fails("gateway.undo.apply", "denied", id=paused["undo"])
+    await ruled.ok("flux.container.stop", container_id=docker.run("other"))

@@ -2,6 +2,8 @@ import asyncio
 
 import pytest
 
+from tests.homelab.compose.stacks import service
+
 RECREATE = "flux.container.recreate"
 
 
@@ -57,7 +59,6 @@ async def test_what_the_user_set_stays_and_the_rest_comes_from_the_new_image(one
     assert (config["Image"], config.get("ExposedPorts")) == (image, None)
 
 
-@pytest.mark.fails_on_new_hosts("the containerd store gives a built image a digest, so opsgate tries to pull it")
 async def test_a_cleared_entrypoint_stays_cleared(one, docker):
     image = docker.build("app", 'ENTRYPOINT ["false"]', push=False)
     app = docker.run("app", "--entrypoint ''", image=image)
@@ -140,3 +141,31 @@ async def test_an_interrupted_recreation_loses_nothing(lab, one, docker, how):
     await one.gateway.aclose()
     assert_untouched(docker, before)
     assert names(docker) == [app]
+
+
+async def test_a_fixed_mac_address_on_a_second_network_is_kept(one, docker):
+    front, back, mac = docker.name("front"), docker.name("back"), "02:11:22:33:44:55"
+    docker(f"network create {front} && docker network create {back}")
+    app = docker.run("app", f"--network {front} --network name={back},mac-address={mac}")
+    docker(f"network connect bridge {app}")
+    await one.ok(RECREATE, container_id=app, pull=False)
+    networks = docker.inspect(app)["NetworkSettings"]["Networks"]
+    assert networks.keys() == {front, back, "bridge"} and networks[back]["MacAddress"] == mac
+
+
+async def test_a_container_that_compose_copies_files_into_is_left_to_compose(one, project):
+    services = {"web": service(configs=["site"]), "plain": service()}
+    shop = project("shop").define(services, configs={"site": {"content": "hello"}}).up()
+    refused = await one.call(RECREATE, container_id=f"{shop.name}-web-1", pull=False)
+    assert refused.question is None and "compose.recreate" in refused.error.hint
+    assert (await one.call(RECREATE, container_id=f"{shop.name}-plain-1", pull=False)).question
+    shop.sh("rm compose.yaml")
+    assert "will be missing" in (await one.call(RECREATE, container_id=f"{shop.name}-web-1")).question.text
+
+
+@pytest.mark.unplanned
+async def test_a_dependent_that_does_not_come_back_is_named(one, docker):
+    vpn = docker.run("vpn")
+    app = docker.run("app", f"--network container:{vpn} -v /data", "mkdir /data/ran && exec sleep 999")
+    done = await one.ok(RECREATE, container_id=vpn, pull=False)
+    assert f"{app} was recreated with {vpn}, and is exited" in done["warnings"][0]

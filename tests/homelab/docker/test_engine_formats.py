@@ -1,6 +1,7 @@
 import struct
 import tracemalloc
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from opsgate import parse_time
 from opsgate_homelab.actions.flux.container.activity import stats_row
 from opsgate_homelab.docker.models import Reference
-from opsgate_homelab.docker.streams import MAX_LINE, log_lines
+from opsgate_homelab.docker.streams import log_lines
 from opsgate_homelab.logs.lines import LogInput, last_lines
 
 AT = "2025-01-31T03:00:00.000000001Z"
@@ -47,11 +48,13 @@ async def test_parts_of_a_line_are_joined_around_the_other_stream():
 @pytest.mark.parametrize("text", ["a line\n", "x" * 2000])
 async def test_a_long_log_needs_little_memory(text):
     tracemalloc.start()
-    rows = await last_lines(log_lines(chunked(frame(1, text) * 100, 2**16, times=300)), LogInput(), str)
+    rows = await last_lines(
+        log_lines(chunked(frame(1, text) * 100, 2**16, times=300)), LogInput(), SimpleNamespace(mask=str)
+    )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2**20
-    assert len(rows) == 50 if text.endswith("\n") else rows[0].message[MAX_LINE:].endswith("is cut]")
+    assert len(rows) == 50 if text.endswith("\n") else rows[0].message[2**16 :].endswith("is cut]")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 """Hosts that the lab lacks: syslog files, busybox's ring buffer, no systemd. Each has only the programs it is given."""
 
+import base64
+import hashlib
 import json
+import random
 import shutil
 from datetime import datetime
 
@@ -153,3 +156,48 @@ def test_a_flood_of_different_lines_stays_bounded_and_hides_no_other_source():
         for e in folding.choose((e for e in folder.events.values() if e.source in ("cron", "noisy")), 10)
     }
     assert (chosen["backup began"], chosen["disk failure"], chosen["error again"]) == (1, 1, 10_000)
+
+
+def logged(sshd, lines):
+    (sshd.home / "syslog").write_text("".join(f"Jan  1 00:00:00 nas app: {line}\n" for line in lines))
+
+
+@pytest.mark.parametrize("escape", ["\x1b", "#033"])
+async def test_a_search_sees_a_line_without_its_colours_and_secrets(host, sshd, escape):
+    logged(sshd, [f"{escape}[1mlogin{escape}[0m with {escape}[3mpassword{escape}[0m{escape}[2m={escape}[0mtasked-x"])
+    gateway = host()
+    assert messages(await gateway.ok("scout.logs.syslog", grep="login with")) == ["login with password=[masked]"]
+    for guess in ("tasked", "asked", "[1m"):
+        assert messages(await gateway.ok("scout.logs.syslog", grep=guess)) == []
+
+
+async def test_matches_inside_secrets_crowd_out_no_other(host, sshd):
+    logged(sshd, ["a guess at hunter22", *["TOKEN=hunter22"] * 600])
+    assert messages(await host().ok("scout.logs.syslog", grep="hunter22", lines=1)) == ["a guess at hunter22"]
+
+
+@pytest.mark.parametrize("width", [64, 70])
+@pytest.mark.parametrize("prefix", ["", "key | "])
+async def test_a_private_key_over_many_lines_is_masked_wherever_the_read_begins(host, sshd, width, prefix):
+    body = base64.b64encode(random.Random(width).randbytes(170)).decode()
+    key = [body[at : at + width] for at in range(0, len(body), width)]
+    ordinary = ["ready", hashlib.sha256().hexdigest(), "HTTPConnectionPoolError"]
+    lines = [*(prefix + line for line in ["-----BEGIN PRIVATE KEY-----", *key, "-----END PRIVATE KEY-----"]), *ordinary]
+    logged(sshd, lines)
+    entries = (json.dumps({"__REALTIME_TIMESTAMP": "1", "MESSAGE": line}) for line in reversed(lines))
+    (sshd.home / "journal").write_text("\n".join([*entries, ""]))
+    gateway = host(journalctl=f"cat {sshd.home}/journal", dmesg=f"cut -d' ' -f7- {sshd.home}/syslog")
+    for log in ("syslog", "journal", "dmesg"):
+        for count in (6, 7, 50):
+            shown = messages(await gateway.ok(f"scout.logs.{log}", lines=count))
+            assert shown[-3:] == ordinary and shown[-6:-4] == [f"{prefix}[masked]"] * 2, (log, count)
+            assert not any(line[:12] in str(shown) for line in key)
+        assert messages(await gateway.ok(f"scout.logs.{log}", grep=key[1][5:15])) == []
+
+
+async def test_a_secret_sets_no_priority_and_does_not_tell_repeats_apart(host, sshd):
+    lines = ["login with token=error-one", "login with token=other-two"]
+    entries = (json.dumps({"__REALTIME_TIMESTAMP": "1", "MESSAGE": line}) for line in lines)
+    (sshd.home / "journal").write_text("\n".join([*entries, ""]))
+    [event] = (await host(journalctl=f"cat {sshd.home}/journal").ok("scout.logs.timeline"))["items"]
+    assert (event["count"], event["varied"], event["priority"]) == (2, False, "info")

@@ -7,9 +7,6 @@ UPDATE, UNDO = "flux.compose.update", "gateway.undo.apply"
 CHECK = {"test": ["CMD-SHELL", '[ -z "$$SICK" ] || { echo no database; exit 1; }'], "interval": "300ms", "retries": 2}
 
 
-@pytest.mark.fails_on_new_hosts(
-    "the containerd store gives a built image a digest, so opsgate calls it unknown, not local"
-)
 async def test_outdated_tells_the_five_kinds_apart_and_pulls_nothing(ops, project, docker):
     old = docker.build("old", GOOD)
     digest = docker(f"image inspect -f '{{{{index .RepoDigests 0}}}}' {old}")

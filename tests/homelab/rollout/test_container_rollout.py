@@ -1,4 +1,3 @@
-import pytest
 
 from tests.homelab.compose.stacks import CRASHING, GOOD, by_name, image_id, release, service
 
@@ -20,9 +19,6 @@ async def test_an_update_and_its_undo_keep_settings_and_the_containers_on_its_ne
     assert docker.inspect(app)["HostConfig"]["NetworkMode"] == f"container:{back['Id']}"
 
 
-@pytest.mark.fails_on_new_hosts(
-    "the containerd store gives a built image a digest, so opsgate calls it unknown, not local"
-)
 async def test_bad_images_are_rolled_back_and_the_rest_go_on(ops, lab, docker):
     versions = {"crashing": CRASHING, "missing": 'CMD ["/nothing"]', "good": GOOD}
     names = {word: docker.name(word) for word in versions}

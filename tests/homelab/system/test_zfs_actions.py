@@ -4,6 +4,7 @@ from opsgate import BaseHandler, HostInput, Plugin, Result
 from opsgate_homelab import plugin
 from opsgate_homelab.system.zfs import datasets_under
 from tests.homelab.system import openzfs
+from tests.support.lab import IMAGE
 
 
 @pytest.fixture
@@ -121,3 +122,30 @@ async def test_a_rollback_that_only_failed_to_drop_caches_is_done(standin, progr
 async def test_programs_without_the_module_mean_no_zfs(standin, program):
     program("zpool", "echo 'The ZFS modules are not loaded.' >&2; exit 1")
     await standin.fails("scout.zfs.pools", "missing_program")
+
+
+async def test_a_rollback_names_the_running_containers_that_use_the_dataset(lab, admin, dataset):
+    lab.sh(
+        lab.one,
+        f"""zfs snapshot tank/trial@good; mkdir /tank/trial/db
+        docker volume create -o type=none -o o=bind -o device=/tank/trial/db trial
+        run() {{ docker run -d --name "trial-$1" -v "$2:/data" {IMAGE} sleep 999; }}
+        run bound /tank/trial/db; run volume trial; run above /tank; run below /tank/trial/child
+        docker create --name trial-stopped -v /tank/trial:/data {IMAGE} true""",
+    )
+    try:
+        plan = await admin.ok("scout.zfs.rollback", snapshot="tank/trial@good", dry_run=True)
+    finally:
+        lab.sh(lab.one, "docker ps -aqf name=trial- | xargs docker rm -f; docker volume rm trial")
+    assert [warning.split()[0] for warning in plan["warnings"]] == ["trial-above", "trial-bound", "trial-volume"]
+
+
+async def test_a_rule_on_a_mountpoint_binds_changes_to_its_dataset(lab, make_gateway, dataset):
+    lab.sh(lab.one, "zfs snapshot -r tank/trial@good")
+    rule = {"match": "scout.zfs", "path": "/tank/trial/child", "do": "deny"}
+    ruled = make_gateway(lab.config({"name": lab.one, "sudo": True}, policy={"rules": [rule]}))
+    for action in ("rollback", "delete_snapshot"):
+        await ruled.fails(f"scout.zfs.{action}", "denied", snapshot="tank/trial/child@good", dry_run=True)
+        await ruled.ok(f"scout.zfs.{action}", snapshot="tank/trial@good", dry_run=True)
+    await ruled.fails("scout.zfs.snapshot", "denied", dataset=dataset, recursive=True)
+    await ruled.fails("scout.zfs.scrub", "denied", pool="tank", dry_run=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opsgate import Completed, Failed, InvalidInput, suggest, together
-from opsgate_homelab.compose import labels
+from opsgate_homelab.compose import labels, references, secrets
 from opsgate_homelab.compose.source import FILE_NAMES, KEPT_BYTES, compose
 from opsgate_homelab.compose.stack import Stack
 
@@ -202,7 +202,9 @@ async def load(stack: Stack, profiles: Sequence[str] = (), services: Sequence[st
 
 
 async def _resolve(stack: Stack, profiles: Sequence[str], *options: str) -> tuple[dict[str, Any], list[str]]:
+    public = await references.check_references(stack.machine, stack.source)
     done = await compose(stack.engine, stack.source, ["config", "--format=json", *options], profiles)
+    await secrets.conceal_stack(stack, json.loads(done.stdout), public)
     return json.loads(done.stdout), sorted(set(_UNSET.findall(done.error_text)))
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from opsgate import Ambiguous, InvalidInput, Machine, NotFound, suggest
 from opsgate_homelab.compose import labels
+from opsgate_homelab.compose.references import check_references
 from opsgate_homelab.compose.scan import cached_scan, main_file, resolve_project_name
 from opsgate_homelab.compose.source import FILE_NAMES, Source
 from opsgate_homelab.compose.store import ProjectRecord, load_records, merge_records, save_record
@@ -155,6 +156,7 @@ async def stack_at(machine: Machine, path: str, name: str | None) -> Stack:
         raise Ambiguous(f"On {machine.name}, {names} were all started from {folder}.", "Say which with `project`.")
     if here:
         return here[0]
+    await check_references(machine, Source(name=name or "", folder=folder, files=files))
     name = name or await resolve_project_name(engine, folder, files)
     if taken := running.get(name):
         raise Ambiguous(

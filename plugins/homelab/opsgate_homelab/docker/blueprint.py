@@ -19,8 +19,8 @@ _INHERITED_BY_KEY = ("Labels", "ExposedPorts", "Volumes", "Healthcheck")
 _USER_ENDPOINT_KEYS = ("IPAMConfig", "Links", "DriverOpts", "GwPriority")
 
 
-def blueprint(container: Container, old_image: Image | None) -> tuple[Json, dict[str, Json]]:
-    """The body for /containers/create, and the further networks to connect before it starts."""
+def blueprint(container: Container, old_image: Image | None, api: tuple[int, ...]) -> tuple[Json, dict[str, Json]]:
+    """The body for /containers/create, and any further networks to connect before it starts."""
     image_config = old_image.raw.get("Config") if old_image else None
     config = _user_config(container.raw["Config"], image_config or {})
     host_config = {**container.raw["HostConfig"], **_volumes(container), "Links": _links(container)}
@@ -36,11 +36,13 @@ def blueprint(container: Container, old_image: Image | None) -> tuple[Json, dict
         config["ExposedPorts"] = config["ExposedPorts"] | {port: {} for port in published}
     body = {**config, "HostConfig": host_config}
     if networks:
-        # Before API 1.44, creation takes one network. The one it was created on may since have been disconnected.
+        # The network that it was created on may since have been disconnected.
         first = next((name for name in networks if _is_primary_network(container, name)), None)
         if first is None:
             first = host_config["NetworkMode"] = next(iter(networks))
-        body["NetworkingConfig"] = {"EndpointsConfig": {first: networks.pop(first)}}
+        # Before API 1.44, creation takes one network. Before 1.54, connecting later drops a MAC address.
+        at_creation = list(networks) if api >= (1, 44) else [first]
+        body["NetworkingConfig"] = {"EndpointsConfig": {name: networks.pop(name) for name in at_creation}}
     return body, networks
 
 

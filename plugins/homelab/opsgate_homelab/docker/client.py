@@ -80,6 +80,11 @@ class Engine:
         return self._connection.is_podman
 
     @property
+    def api_version(self) -> tuple[int, ...]:
+        """Known once a request has been answered."""
+        return tuple(int(part) for part in self._connection.api_version.split(".") if part)
+
+    @property
     def cli_env(self) -> dict[str, str | None]:
         """Variables that point the `docker` command on the host at this engine.
 
@@ -153,10 +158,13 @@ class Engine:
 
         return [found for found in await together(map(attempt, ids)) if found]
 
-    async def find(self, name: str) -> Container:
-        """The container with exactly this name, or else the only one whose id starts with it."""
+    async def find(self, name: str, rows: Sequence[ContainerSummary] | None = None) -> Container:
+        """The container with exactly this name, or else the only one whose id starts with it.
+
+        A caller that has just listed all containers passes them as `rows`.
+        """
         name = name.removeprefix("/")
-        rows = await self.containers()
+        rows = await self.containers() if rows is None else rows
         found = [row for row in rows if row.name == name]
         if not found and len(name) >= MIN_ID_PREFIX:
             found = [row for row in rows if row.id.startswith(name)]
@@ -207,7 +215,7 @@ class Engine:
     ) -> list[LogRow]:
         """The last `lines` lines that fit every other parameter."""
         read = partial(self.logs, container_id, since=params.since_time, until=params.until_time, streams=streams)
-        keep = partial(last_lines, params=params, mask=self.machine.context.mask, source=source)
+        keep = partial(last_lines, params=params, context=self.machine.context, source=source)
         if not (params.grep or params.until or streams != "both"):
             return await keep(read(tail=params.lines))
         # The engine cannot search, and takes many seconds to send a long log, so its end is tried first.
@@ -226,6 +234,20 @@ class Engine:
             return Image.of(await self.get(f"/images/{name}/json"))
         except NotFound:
             return None
+
+    async def manifests(self, image_id: str) -> dict[str, bool]:
+        """The digest of each platform's part of an image, and whether the host has it, in the containerd store."""
+        listed = (await self.get(f"/images/{image_id}/json", manifests=True)).get("Manifests") or ()
+        return {manifest["ID"]: manifest["Available"] for manifest in listed}
+
+    async def runs(self, container: Container, image_id: str) -> bool:
+        """Whether the container runs this image.
+
+        In the containerd store an id covers all platforms, and so changes when only another platform's part does.
+        """
+        if container.image_id == image_id or not (container.manifest_digest and image_id):
+            return container.image_id == image_id
+        return container.manifest_digest in await self.manifests(image_id)
 
     async def tag(self, image_id: str, name: str) -> None:
         reference = Reference.parse(name)

@@ -7,6 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_pascal
 
 PROJECT_LABEL = "com.docker.compose.project"
+FOLDER_LABEL = "com.docker.compose.project.working_dir"
+STOP_CODES = {0, 130, 137, 143}
+"""The exit codes that follow `docker stop`: 0, or 128 plus SIGINT, SIGKILL or SIGTERM."""
 
 
 def short_id(full: str) -> str:
@@ -19,6 +22,11 @@ def _locks(name: str, labels: dict[str, str]) -> list[str]:
     if project := labels.get(PROJECT_LABEL):
         locks.append(f"stack:{project}")
     return locks
+
+
+def _folders(labels: dict[str, str]) -> list[str]:
+    """The folder of a container's Compose project, if it has one. `path` rules on it bind changes to the container."""
+    return [labels[FOLDER_LABEL]] if labels.get(FOLDER_LABEL) else []
 
 
 class EngineModel(BaseModel):
@@ -86,6 +94,10 @@ class ContainerSummary(EngineModel):
     @property
     def locks(self) -> list[str]:
         return _locks(self.name, self.labels)
+
+    @property
+    def folders(self) -> list[str]:
+        return _folders(self.labels)
 
 
 class HealthCheckRun(EngineModel):
@@ -155,6 +167,15 @@ class Container(InspectedObject):
     def locks(self) -> list[str]:
         return _locks(self.name, self.config.labels)
 
+    @property
+    def folders(self) -> list[str]:
+        return _folders(self.config.labels)
+
+    @property
+    def manifest_digest(self) -> str:
+        """Names this platform's part of its image. Only the containerd image store tells it."""
+        return str((self.raw.get("ImageManifestDescriptor") or {}).get("digest", ""))
+
 
 class ImageSummary(EngineModel):
     """A row of `docker images`."""
@@ -177,12 +198,19 @@ class ImageSummary(EngineModel):
 
 
 class Image(InspectedObject):
+    parent: str = ""
+    """Set only where it was committed, or built by the classic builder."""
     repo_tags: list[str] = Field(default_factory=list)
     repo_digests: list[str] = Field(default_factory=list)
     size: int = 0
     os: str = ""
     architecture: str = ""
     variant: str = ""
+
+    @property
+    def in_containerd_store(self) -> bool:
+        """There, an image's id is the digest that a registry would give it."""
+        return any(digest.endswith(f"@{self.id}") for digest in self.repo_digests)
 
 
 class Reference(NamedTuple):

@@ -33,6 +33,7 @@ class Recreation:
             group += [other for other in all_containers if other.id not in known and shared_namespaces(other, owner)]
         for member in group:
             _refuse_unsafe(engine, member, all_containers)
+        await engine.machine.touch(*(folder for member in group for folder in member.folders))
         return cls(engine, container, group[1:])
 
     @property
@@ -50,6 +51,15 @@ class Recreation:
     @property
     def locks(self) -> list[str]:
         return [lock for member in (self.container, *self.dependents) for lock in member.locks]
+
+    async def compare(self) -> list[str]:
+        """After `run`: the dependents that ran before, and do not now."""
+        states = {row.name: row.state for row in await self.engine.containers()} if self.dependents else {}
+        return [
+            f"{other.name} was recreated with {self.container.name}, and is {states.get(other.name, 'gone')}."
+            for other in self.dependents
+            if other.state.running and states.get(other.name) != "running"
+        ]
 
     async def run(
         self, image: str | None = None, *, start: bool = True, check: ReplacementCheck | None = None
@@ -115,7 +125,7 @@ class _Replacement:
 
     async def create(self, owners: list["_Replacement"]) -> None:
         engine = self._engine
-        body, more_networks = blueprint(self.old, await engine.image(self.old.image_id))
+        body, more_networks = blueprint(self.old, await engine.image(self.old.image_id), engine.api_version)
         body["Image"] = self._image
         for owner in owners:
             body["HostConfig"] |= dict.fromkeys(shared_namespaces(self.old, owner.old), f"container:{owner.new_id}")

@@ -41,7 +41,14 @@ class Volume(EngineModel):
     mountpoint: str = ""
     created_at: str = ""
     labels: dict[str, str] = Field(default_factory=dict)
+    options: dict[str, str] = Field(default_factory=dict)
     usage_data: VolumeUsage = Field(default_factory=VolumeUsage)
+
+    @property
+    def folder(self) -> str:
+        """Where its files are: a volume may be bound to any folder of the host."""
+        device = self.options.get("device", "")
+        return device if device.startswith("/") else self.mountpoint
 
     @property
     def is_anonymous(self) -> bool:

@@ -6,8 +6,9 @@ from collections.abc import AsyncIterable, AsyncIterator
 from typing import Any
 
 from opsgate_homelab.logs.lines import LogLine
+from opsgate_homelab.logs.showing import CUT, CUT_MARGIN
 
-MAX_LINE = 2**16
+MAX_LINE = 2**16 + CUT_MARGIN
 """Longer log lines are cut, so that a program which never ends its line cannot fill memory."""
 
 _HEADER = struct.Struct(">BxxxL")
@@ -70,7 +71,7 @@ async def log_lines(chunks: AsyncIterable[bytes]) -> AsyncIterator[LogLine]:
 def _line(timestamp: bytes, stream: str, message: bytes) -> LogLine:
     message = message.rstrip(b"\r\n")
     if len(message) > MAX_LINE:
-        message = message[:MAX_LINE] + b" [... the rest of this line is cut]"
+        message = message[:MAX_LINE] + CUT.encode()
     return LogLine(timestamp.decode(errors="replace"), stream, message.decode(errors="replace"))
 
 

@@ -3,12 +3,14 @@
 from contextlib import suppress
 
 from opsgate import Machine, MissingProgram, NotFound, together
+from opsgate_homelab.compose.secrets import conceal_containers
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.models import PROJECT_LABEL, Container, ContainerSummary
 from opsgate_homelab.health import storage, system
 from opsgate_homelab.health.containers import age, check_containers, last_lines, restart_policy
 from opsgate_homelab.health.findings import Checkup, Detail, NotChecked
 from opsgate_homelab.health.runner import checking, checking_engine, run_checks
+from opsgate_homelab.logs.showing import LogMask
 from opsgate_homelab.system.formatting import clipped, counted, format_duration
 from opsgate_homelab.system.systemd import find_unit, is_unit_name, with_log
 
@@ -41,7 +43,9 @@ async def _examine_in_docker(checkup: Checkup, name: str, known_names: set[str])
         named = [row for row in rows if row.name == name or (len(name) >= SHORT_ID and row.id.startswith(name))]
         if not (stack or named):
             named = [row for row in rows if row.labels.get("com.docker.compose.service") == name]
-        faulty = await check_containers(checkup, engine, [*stack, *(row for row in named if row not in stack)])
+        chosen = [*stack, *(row for row in named if row not in stack)]
+        await conceal_containers(engine, chosen, rows)
+        faulty = await check_containers(checkup, engine, chosen, rows)
         if stack:
             facts = [f"{row.name}: {row.status}" for row in stack]
             checkup.details.append(Detail(host=checkup.machine.name, kind="stack", name=name, facts=facts, log=[]))
@@ -72,7 +76,7 @@ async def _describe(checkup: Checkup, engine: Engine, container: Container, row:
     if container.mounts:
         mounts = (f"{each.name or each.source}:{each.destination}" for each in container.mounts)
         facts.append(f"mounts {clipped(', '.join(mounts), 400)}")
-    log = _masked_lines(checkup, "\n".join(await last_lines(engine, container.id, lines)))
+    log = [clipped(line) for line in await last_lines(engine, container.id, lines)]
     host = checkup.machine.name
     checkup.details.append(Detail(host=host, kind="container", name=container.name, facts=facts, log=log))
 
@@ -95,9 +99,5 @@ async def _examine_in_systemd(checkup: Checkup, name: str) -> None:
                 facts.append("a Condition in its file is not met")
             if unit.file_changed:
                 facts.append("its file has changed since systemd read it")
-            log = _masked_lines(checkup, unit.log)
+            log = [clipped(line) for line in LogMask(checkup.machine.context).lines(unit.log)]
             checkup.details.append(Detail(host=checkup.machine.name, kind="unit", name=unit.unit, facts=facts, log=log))
-
-
-def _masked_lines(checkup: Checkup, log: str) -> list[str]:
-    return [clipped(line) for line in checkup.machine.context.mask(log).splitlines()]

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from opsgate import together
+from opsgate_homelab.compose.secrets import conceal_containers
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.errors import EngineError
-from opsgate_homelab.docker.models import PROJECT_LABEL, Container, ContainerSummary
+from opsgate_homelab.docker.models import PROJECT_LABEL, STOP_CODES, Container, ContainerSummary
 from opsgate_homelab.docker.streams import json_lines
 from opsgate_homelab.health.findings import Checkup, Severity
+from opsgate_homelab.logs.showing import LogMask
 from opsgate_homelab.system.formatting import counted, format_duration
 
 LOOP_RESTARTS = 3
@@ -22,8 +24,6 @@ FORGOTTEN_SECONDS = 7 * 86400
 """After this long, a failed container that nothing would restart is no longer reported."""
 MOST_QUOTED = 10
 
-_STOP_CODES = {0, 130, 137, 143}
-"""The exit codes that follow `docker stop`: 0, or 128 plus SIGINT, SIGKILL or SIGTERM."""
 _RELOAD_SIGNALS = {"1", "10", "12", "28"}
 _LONGEST_STOP_SECONDS = 120
 
@@ -37,8 +37,10 @@ class Fault:
     """The engine's or the health check's own words."""
 
 
-async def check_containers(checkup: Checkup, engine: Engine, rows: Sequence[ContainerSummary]) -> list[Container]:
-    """Judge these containers and their stacks. Returns the faulty ones."""
+async def check_containers(
+    checkup: Checkup, engine: Engine, rows: Sequence[ContainerSummary], all_rows: Sequence[ContainerSummary]
+) -> list[Container]:
+    """Judge `rows`, some of the host's containers, and their stacks. Returns the faulty ones."""
     checkup.seen["container"] += len(rows)
     rows = [row for row in rows if row.labels.get("com.docker.compose.oneoff") != "True" or row.state == "running"]
     # Some releases of Podman leave health out of the list.
@@ -46,6 +48,7 @@ async def check_containers(checkup: Checkup, engine: Engine, rows: Sequence[Cont
     killed = await _killed_by_hand(engine, [each for each in suspects if _has_failed(each)])
     faults = {each.id: fault for each in suspects if each.id not in killed and (fault := fault_of(each))}
     faulty = [each for each in suspects if each.id in faults]
+    await conceal_containers(engine, [row for row in rows if row.id in faults], all_rows)
     logs = await together(last_lines(engine, each.id, 3) for each in faulty[:MOST_QUOTED])
     for number, each in enumerate(faulty):
         fault = faults[each.id]
@@ -60,9 +63,11 @@ async def check_containers(checkup: Checkup, engine: Engine, rows: Sequence[Cont
 
 
 async def last_lines(engine: Engine, container_id: str, count: int) -> list[str]:
-    """A container's last log lines, without empty ones. There are none if its log driver cannot be read."""
+    """A container's last log lines as shown, without empty ones. There are none if its log driver cannot be read."""
+    mask = LogMask(engine.machine.context)
     with suppress(EngineError):
-        return [line.message async for line in engine.logs(container_id, tail=count) if line.message.strip()]
+        lines = [mask.shown(line.message, line.stream) async for line in engine.logs(container_id, tail=count)]
+        return [line for line in lines if line.strip()]
     return []
 
 
@@ -120,7 +125,7 @@ def _has_failed(container: Container) -> bool:
         return True
     if policy in ("always", "unless-stopped"):
         return False
-    return state.exit_code not in _STOP_CODES or (state.oom_killed and state.exit_code != 0)
+    return state.exit_code not in STOP_CODES or (state.oom_killed and state.exit_code != 0)
 
 
 async def _killed_by_hand(engine: Engine, containers: Sequence[Container]) -> set[str]:

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from opsgate_homelab.health.findings import Checkup, HostCheck, NotChecked
+from opsgate_homelab.logs.showing import LogMask
 from opsgate_homelab.system.formatting import counted
 from opsgate_homelab.system.processes import list_processes
 from opsgate_homelab.system.scripts import ScriptOutput
@@ -18,7 +19,9 @@ async def _logs(checkup: Checkup, output: ScriptOutput) -> None:
         raise NotChecked("no rights; the user must be in the group systemd-journal")
     if not output.ok or "No journal files" in output.text:
         raise NotChecked("no journal" if output.missing or output.ok else output.reason)
-    if errors := Counter(line for line in output.lines if not line.startswith("-- ")):
+    if errors := Counter(
+        line for line in LogMask(checkup.machine.context).lines(output.text) if not line.startswith("-- ")
+    ):
         [(commonest, times)] = errors.most_common(1)
         amount = counted(errors.total(), "error line")
         if errors.total() >= MOST_ERRORS:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from opsgate import HostResult, Machine, Result
+from opsgate_homelab.logs.showing import without_colour
 from opsgate_homelab.system.formatting import clipped
 from opsgate_homelab.system.scripts import ScriptOutput
 
@@ -83,7 +84,7 @@ class Checkup:
 
     def quote(self, text: str, width: int = 160) -> str:
         """A program's own words, short and on one line."""
-        return f'"{clipped(" ".join(self.machine.context.mask(text).split()), width)}"'
+        return f'"{clipped(" ".join(self.machine.context.mask(without_colour(text)).split()), width)}"'
 
 
 class NotChecked(Exception):

@@ -94,4 +94,4 @@ async def _check_engine(checkup: Checkup, containers: bool) -> None:
         engine = await engine_of(checkup.machine)
         rows = await engine.containers()
         if containers:
-            await check_containers(checkup, engine, rows)
+            await check_containers(checkup, engine, rows, rows)

@@ -9,7 +9,8 @@ from typing import Any
 
 from opsgate import Denied, Failed, Machine, MissingProgram
 from opsgate_homelab.logs.lines import LogInput
-from opsgate_homelab.logs.records import LogRecord, matches_grep, without_colour
+from opsgate_homelab.logs.records import LogRecord, matching
+from opsgate_homelab.logs.showing import LogMask
 from opsgate_homelab.system import systemd
 
 MAX_ENTRY = 2**20
@@ -18,10 +19,12 @@ _FIELDS = "MESSAGE,PRIORITY,SYSLOG_IDENTIFIER,_COMM,_SYSTEMD_UNIT,UNIT,CONTAINER
 _LEVELS = {str(level): level for level in range(8)}
 # JSON writes these characters unescaped, so grep on the host can search for them. A message with bytes that are not
 # printable is written as a list of numbers, which grep cannot search, so every such entry is let through.
+# So are those that colour codes or the start of a key may change the reading of.
 _PLAIN = re.compile(r"[ !#-\[\]-~]+")
 _FILTERED = r"""
 text=$1; shift
-{ "$@" || echo "journalctl exited with code $?" >&2; } | LC_ALL=C grep -F -e "$text" -e '"MESSAGE":[' -e '"MESSAGE" : ['
+{ "$@" || echo "journalctl exited with code $?" >&2; } | LC_ALL=C grep -F -e "$text" \
+  -e '"MESSAGE":[' -e '"MESSAGE" : [' -e '#033' -e 'PRIVATE KEY'
 exit 0
 """
 
@@ -39,10 +42,11 @@ def time_options(since: datetime | None, until: datetime | None) -> list[str]:
 async def last_records(machine: Machine, params: LogInput, filters: Sequence[str]) -> list[LogRecord]:
     """The last `lines` records that match `grep`, oldest first. It reads backwards, and stops when it has enough."""
     records: list[LogRecord] = []
+    mask = LogMask(machine.context, backwards=True)
 
     def take(record: LogRecord) -> None:
-        if matches_grep(machine.context, record, params.grep):
-            records.append(record)
+        if shown := matching(mask, record, params.grep):
+            records.append(shown)
             if len(records) == params.lines:
                 raise _EnoughRecords
 
@@ -113,7 +117,7 @@ def _record(entry: dict[str, Any]) -> LogRecord:
     return LogRecord(
         int(entry["__REALTIME_TIMESTAMP"]) / 1e6,
         _text(source)[:100],
-        without_colour(_text(entry.get("MESSAGE"))).rstrip("\r\n"),
+        _text(entry.get("MESSAGE")).rstrip("\r\n"),
         _LEVELS.get(_text(entry.get("PRIORITY"))),
         _text(entry.get("UNIT") or entry.get("_SYSTEMD_UNIT")),
         _text(entry.get("CONTAINER_ID")),

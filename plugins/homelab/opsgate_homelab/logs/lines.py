@@ -2,13 +2,14 @@
 
 import re
 from collections import deque
-from collections.abc import AsyncIterable, Callable
+from collections.abc import AsyncIterable
 from datetime import datetime
 from typing import ClassVar, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from opsgate import HostResult, Offset, Time, parse_time
+from opsgate import Context, HostResult, Offset, Time, parse_time
+from opsgate_homelab.logs.showing import LogMask
 
 
 class LogInput(Offset):
@@ -65,17 +66,18 @@ class LogRow(HostResult):
         return " ".join([*filter(None, labels), self.message.replace("\n", "\n  ")])
 
 
-def contains(text: str, grep: str | None, mask: Callable[[str], str]) -> bool:
-    """Whether `text` contains `grep`. A match inside a secret does not count, or the secret could be guessed."""
-    return grep is None or (grep in text and grep in mask(text))
-
-
 async def last_lines(
-    lines: AsyncIterable[LogLine], params: LogInput, mask: Callable[[str], str], source: str = ""
+    lines: AsyncIterable[LogLine], params: LogInput, context: Context, source: str = ""
 ) -> list[LogRow]:
     """The last `lines` of those that match `grep`, holding no more than that in memory."""
+    mask = LogMask(context)
     kept: deque[LogLine] = deque(maxlen=params.lines)
     async for line in lines:
-        if contains(line.message, params.grep, mask):
-            kept.append(line)
-    return [LogRow(source=source, **line._asdict()) for line in kept]
+        if not params.grep:
+            kept.append(LogLine(line.timestamp, line.stream, mask.begin(line.message, line.stream)))
+        elif (message := mask.matching(line.message, params.grep, line.stream)) is not None:
+            kept.append(LogLine(line.timestamp, line.stream, message))
+    return [
+        LogRow(timestamp=timestamp, source=source, stream=stream, message=text if params.grep else mask.finish(text))
+        for timestamp, stream, text in kept
+    ]

@@ -1,6 +1,5 @@
 """A line of any host log, and how the lines of several hosts become one answer."""
 
-import re
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple, get_args
@@ -8,14 +7,14 @@ from typing import Literal, NamedTuple, get_args
 from pydantic import Field
 
 from opsgate import Context, Failed, Machine, Page, Problem, Result
-from opsgate_homelab.logs.lines import LogRow, contains
+from opsgate_homelab.logs.lines import LogRow
+from opsgate_homelab.logs.showing import CUT, LogMask
 
 Priority = Literal["emerg", "alert", "crit", "err", "warning", "notice", "info", "debug"]
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)
 ERR, WARNING, INFO = 3, 4, 6
 
 MAX_MESSAGE = 8000
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class LogRecord(NamedTuple):
@@ -42,28 +41,21 @@ class HostLogRow(LogRow):
         return LogRow(timestamp=self.timestamp, source=" ".join(filter(None, labels)), message=self.message).text()
 
 
-def without_colour(message: str) -> str:
-    return _COLOUR.sub("", message) if "\x1b" in message else message
-
-
 def timestamp(time: float | None) -> str:
     """In UTC and of one width, so that these sort as text."""
     return "" if time is None else datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def shortened(context: Context, message: str, most: int) -> str:
-    """Cut a long message. It is masked first, so that the cut cannot split a secret."""
-    if len(message) <= most:
-        return message
-    message = context.mask(message)
-    if len(message) <= most:
-        return message
-    return f"{message[:most]} [... the rest of this line is cut]"
+def shortened(shown: str, most: int) -> str:
+    """Cut a long message. It must be masked already, or the cut could split a secret."""
+    return shown if len(shown) <= most else shown[:most] + CUT
 
 
-def matches_grep(context: Context, record: LogRecord, grep: str | None) -> bool:
-    """Whether the record's message or its source contains `grep`."""
-    return contains(record.message, grep, context.mask) or (grep or "") in record.source
+def matching(mask: LogMask, record: LogRecord, grep: str | None) -> LogRecord | None:
+    """The record as it is shown, or None if neither its message nor its source contains `grep`."""
+    in_source = grep and grep in record.source
+    message = mask.matching(record.message, None if in_source else grep, record.source)
+    return None if message is None else record._replace(message=message)
 
 
 def nothing_read(problems: list[Problem]) -> Failed:
@@ -80,7 +72,7 @@ def nothing_read(problems: list[Problem]) -> Failed:
 async def read_hosts(
     context: Context, selector: str | None, read: Callable[[Machine], Awaitable[Iterable[LogRecord]]]
 ) -> Page[HostLogRow]:
-    """Read every host and merge the records by time. A lone host's keep their order, even if its clock was set back."""
+    """Merge every host's masked records by time. A lone host's keep their order, even if its clock was set back."""
     answers, problems = await context.each(context.hosts(selector), read, need_one=True)
     rows = [
         HostLogRow(
@@ -88,7 +80,7 @@ async def read_hosts(
             show_host=len(answers) + len(problems) > 1,
             timestamp=timestamp(record.time),
             source=record.source,
-            message=shortened(context, record.message, MAX_MESSAGE),
+            message=shortened(record.message, MAX_MESSAGE),
             priority=None if record.priority is None else PRIORITIES[record.priority],
             unit=record.unit,
         )

@@ -1,5 +1,6 @@
 """Reading the logs that syslog writes to files, and that newer hosts keep only in the journal."""
 
+import asyncio
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -7,10 +8,11 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import NamedTuple
 
-from opsgate import Denied, Failed, Machine, MissingProgram
+from opsgate import Context, Denied, Failed, Machine, MissingProgram
 from opsgate_homelab.logs.journal import last_records
-from opsgate_homelab.logs.lines import LogInput, contains
-from opsgate_homelab.logs.records import LogRecord, without_colour
+from opsgate_homelab.logs.lines import LogInput
+from opsgate_homelab.logs.records import LogRecord
+from opsgate_homelab.logs.showing import LogMask, contains, without_colour
 
 
 class SyslogSource(NamedTuple):
@@ -30,6 +32,15 @@ MISSING, FORBIDDEN = 3, 5
 SPARE_LINES = 500
 """Fetched beyond `lines`, since a match inside a secret does not count."""
 
+# Prints the lines that hold $1 once their colour codes are gone. The first grep spares sed most of the work.
+_SEARCH = r"""
+search() {
+  text=$1; shift; esc=$(printf '\033')
+  LC_ALL=C grep -a -h -F -e "$text" -e "$esc" -e '#033' "$@" |
+    LC_ALL=C sed -e "s/#033/$esc/g" -e "s/$esc\[[0-9;:?]*[A-Za-z]//g" -e "s/$esc(B//g" -e "s/$esc/#033/g" |
+    LC_ALL=C grep -a -F -e "$text"
+}
+"""
 # The first line printed is the host's own time, which gives old-style stamps their year and zone.
 _FROM_FILE = r"""
 text=$1 count=$2; shift 2
@@ -38,13 +49,12 @@ for file; do [ -s "$file" ] && break; file=; done
 [ -r "$file" ] || { echo "$file"; exit 5; }
 set -- "$file"; [ -r "$file.1" ] && set -- "$file.1" "$file"
 date +%Y-%m-%dT%H:%M:%S%z
-if [ -n "$text" ]; then LC_ALL=C grep -a -h -F -e "$text" "$@"; else for file; do tail -n "$count" "$file"; done; fi |
-  tail -n "$count"
+if [ -n "$text" ]; then search "$text" "$@"; else for file; do tail -n "$count" "$file"; done; fi | tail -n "$count"
 """
 _FROM_RING = r"""
 ring=$(logread 2>/dev/null) || exit 3
 date +%Y-%m-%dT%H:%M:%S%z
-printf '%s\n' "$ring" | grep -e "$3" | grep -F -e "$1" | tail -n "$2"
+printf '%s\n' "$ring" | grep -e "$3" | search "$1" | tail -n "$2"
 """
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -59,15 +69,15 @@ _LINE = re.compile(
 )
 
 
-async def read_log(log: SyslogSource, params: LogInput, machine: Machine) -> list[LogRecord]:
+async def read_log(log: SyslogSource, params: LogInput, machine: Machine, spare: int = SPARE_LINES) -> list[LogRecord]:
     """Read the log from its file, or else from the journal, or else from `logread`."""
     context = machine.context
-    count = params.lines + SPARE_LINES if params.grep else params.lines
+    count = params.lines + spare if params.grep else params.lines
     wanted = params.grep or "", str(count)
     read = partial(machine.shell, ok=(0, MISSING, FORBIDDEN), timeout=context.limits.job_timeout)
-    done = await read(_FROM_FILE, *wanted, *log.files)
+    done = await read(_SEARCH + _FROM_FILE, *wanted, *log.files)
     if done.exit_code == FORBIDDEN and machine.host.sudo:
-        done = await read(_FROM_FILE, *wanted, *log.files, sudo=True)
+        done = await read(_SEARCH + _FROM_FILE, *wanted, *log.files, sudo=True)
     if done.exit_code:
         barred = done.text.strip()
         try:
@@ -78,15 +88,28 @@ async def read_log(log: SyslogSource, params: LogInput, machine: Machine) -> lis
                 raise Denied(f"The user on {machine.name} may not read {barred}.", hint) from None
             if isinstance(error, Denied):
                 raise
-        done = await read(_FROM_RING, *wanted, log.ring_filter)
+        done = await read(_SEARCH + _FROM_RING, *wanted, log.ring_filter)
     if done.exit_code:
         missing = f"{machine.name} has no {' or '.join(log.files)}, no journal and no logread."
         raise MissingProgram(missing, "Look for its logs with find in /var/log.")
     if done.stderr:
         raise Failed(f"The log could not be read on {machine.name}: {done.error_text.strip()[-500:]}")
     now, *lines = done.text.removesuffix("\n").split("\n")
-    kept = [line for line in lines if line and contains(line, params.grep, context.mask)][-params.lines :]
-    return list(parse(kept, datetime.fromisoformat(now)))
+    kept = await asyncio.to_thread(_matching, context, [line for line in lines if line], now, params.grep)
+    if params.grep and len(lines) == count and len(kept) < params.lines:
+        return await read_log(log, params, machine, 10 * spare)
+    return kept[-params.lines :]
+
+
+def _matching(context: Context, lines: Sequence[str], now: str, grep: str | None) -> list[LogRecord]:
+    """The records as they are shown, of the lines that hold `grep` there or in their time, host or source."""
+    mask, kept = LogMask(context), []
+    for line, record in zip(lines, parse(lines, datetime.fromisoformat(now)), strict=True):
+        start = without_colour(line).strip("\0\r").removesuffix(record.message)
+        message = mask.shown(record.message, record.source)
+        if not grep or contains(context.mask(start + message), grep):
+            kept.append(record._replace(message=message))
+    return kept
 
 
 def parse(lines: Sequence[str], now: datetime) -> Iterator[LogRecord]:

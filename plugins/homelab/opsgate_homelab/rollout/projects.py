@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 from pydantic import Field
 
@@ -29,6 +30,11 @@ class ProjectUpdate(UpdateRecord):
     digests: dict[str, str] = Field(default_factory=dict)
     """The digest of each member's definition, as it was approved."""
 
+    acts_as: ClassVar = "flux.compose.recreate"
+
+    async def folders(self, engine: Engine) -> list[str]:
+        return [self.source.folder]
+
     async def containers(self, engine: Engine) -> dict[str, list[Container]]:
         stack = await self._stack(engine)
         return by_service(await engine.inspect_all([container.id for container in stack.containers_of(*self.members)]))
@@ -50,7 +56,13 @@ class ProjectUpdate(UpdateRecord):
             await engine.call("POST", f"/containers/{container.id}/rename", {"name": name})
         stack = await self._stack(engine)
         if stack.containers_of(*members):
-            await self._up(await load(stack), members)
+            definition = await load(stack)
+            idle = self._idle(definition)
+            if running := [name for name in members if name not in idle]:
+                await self._up(definition, running)
+            if idle:
+                scale = definition.scale_options(definition.with_dependencies(idle))
+                await definition.run("up", "--no-start", "--pull=never", "--no-build", *scale, services=idle)
 
     async def describe_rollback(self, engine: Engine) -> RollbackSteps:
         stack = await self._stack(engine)
@@ -59,15 +71,49 @@ class ProjectUpdate(UpdateRecord):
         surplus, misnamed = _half_replaced(stack)
         definition = await load(replace(stack, all_containers=[c for c in stack.all_containers if c not in surplus]))
         tags = {name: previous.id for name, previous in self.images.items()}
-        change = await converge(definition, self._present(definition, self.members), keep_scale=True, tags=tags)
+        idle = self._idle(definition)
+        running = [name for name in self._present(definition, self.members) if name not in idle]
+        change = await converge(definition, running, keep_scale=True, tags=tags)
         effects = [
             *(f"remove {c.name}, which never started, and restart the container it was to replace" for c in surplus),
             *(f"rename {container.name} to {name}" for container, name in misnamed),
             *change.effects,
         ]
-        edited = self._edited(definition) or set(change.services) - self.members.keys()
-        warnings = [f"The files of {self.name} have been edited since, and are not put back."] if edited else []
-        return RollbackSteps(effects, [stack.lock], [*warnings, *change.warnings], destroys=bool(edited))
+        return await self._with_later_work(
+            definition, change.services, RollbackSteps(effects, [stack.lock], change.warnings)
+        )
+
+    async def _with_later_work(
+        self, definition: Definition, started: Sequence[str], steps: RollbackSteps
+    ) -> RollbackSteps:
+        """Edits that run already are kept, and so are stops. `started` is every service that `up` will reach."""
+        stack, idle = definition.stack, self._idle(definition)
+        reached = {*started, *definition.with_dependencies(idle)}
+        edited = reached & await definition.changed() | {
+            name for name in reached if not stack.containers_of(name)
+        } - set(self.members)
+        overlaps = [
+            f"The files of {self.name} differ from what runs as {name}, and would be applied."
+            for name in sorted(edited)
+        ]
+        overlaps += [
+            f"{name} has been stopped since, and would start with what depends on it."
+            for name in started
+            if name in self.stay_stopped
+            or (name not in (*self.members, *edited) and not any(map(labels.is_up, stack.containers_of(name))))
+        ]
+        moved = [name for name in self.members if self.members[name] in self.images]
+        effects = [
+            f"recreate {container.name} as it was before the update, and leave it stopped"
+            for container in stack.containers_of(*{*moved, *definition.borrowers(moved)} & set(idle))
+        ]
+        return steps._replace(effects=[*steps.effects, *effects], overlaps=overlaps)
+
+    def _idle(self, definition: Definition) -> list[str]:
+        """The members that have been stopped since, and that no running member needs."""
+        present = self._present(definition, self.members)
+        needed = definition.with_dependencies(name for name in present if name not in self.stay_stopped)
+        return [name for name in present if name not in needed]
 
     async def _stack(self, engine: Engine) -> Stack:
         """The project as it is now, but with the files that the update used, even if others have been used since."""

@@ -50,35 +50,58 @@ async def check_images(engine: Engine, containers: Sequence[Container]) -> dict[
     keys = sorted({key for container in floating for key in (container.image_id, container.config.image)})
     images = dict(zip(keys, await together(map(engine.image, keys)), strict=True))
 
-    def is_local(container: Container) -> bool:
-        # Prefer the image that has the name now: the containerd store drops the digest of one that lost its tag.
-        name = container.config.image
-        return not digests_of(images[name] or images[container.image_id], name)
+    # Prefer the image that has the name now: the containerd store drops the digest of one that lost its tag.
+    named = {c.config.image: images[c.config.image] or images[c.image_id] for c in floating}
+    answers = dict(zip(named, await together(_ask(engine, name, image) for name, image in named.items()), strict=True))
 
-    names = sorted({container.config.image for container in floating if not is_local(container)})
-    answers = dict(zip(names, await together(_latest(engine, name) for name in names), strict=True))
-
-    def image_check(container: Container) -> ImageCheck:
+    async def image_check(container: Container) -> ImageCheck:
         name = container.config.image
         if _is_pinned(container):
             return ImageCheck("pinned", Reference.parse(name).digest or None)
-        if is_local(container):
-            return ImageCheck("local")
         image, latest, tagged = images[container.image_id], answers[name], images[name]
         digests = digests_of(image, name)
+        if latest is None:
+            return ImageCheck("local")
         if isinstance(latest, OpsError):
-            # The containerd store gives a digest to an image built on the host too.
-            if image and labels.PROJECT in image.config.labels and re.search("denied|not found", latest.message):
-                return ImageCheck("local")
-            reason = latest.reason if isinstance(latest, EngineError) else latest.message
+            reason = engine.machine.context.mask(latest.reason if isinstance(latest, EngineError) else latest.message)
             return ImageCheck("unknown", next(iter(digests), None), detail=" ".join(reason.split())[:200])
-        is_pulled = tagged is not None and latest in digests_of(tagged, name)
-        if latest in digests:
+        pulled = tagged if latest in digests_of(tagged, name) else None
+        if latest in digests or (pulled and await engine.runs(container, pulled.id)):
             return ImageCheck("current", latest, latest)
-        detail = "already pulled" if is_pulled else ""
-        return ImageCheck("outdated", next(iter(digests), None), latest, detail)
+        return ImageCheck("outdated", next(iter(digests), None), latest, "already pulled" if pulled else "")
 
-    return {container.id: image_check(container) for container in containers}
+    return dict(zip((c.id for c in containers), await together(map(image_check, containers)), strict=True))
+
+
+async def is_local(engine: Engine, name: str, image: Image) -> bool:
+    """Whether the image with this name did not come from its registry. Only the containerd store has to ask."""
+    if not image.in_containerd_store:
+        return not digests_of(image, name)
+    return await _ask(engine, name, image) is None
+
+
+async def _ask(engine: Engine, name: str, image: Image | None) -> str | OpsError | None:
+    """The digest that the registry has for this name, or why it does not say. None if `image` is local.
+
+    The containerd store gives a digest to an image that was built here too, and does not record where one came from.
+    """
+    digests = digests_of(image, name)
+    if not (image and digests):
+        return None
+    latest = await _latest(engine, name)
+    if not image.in_containerd_store or latest in digests:
+        return latest
+    looks_built = bool(image.parent) or labels.PROJECT in image.config.labels
+    if isinstance(latest, str) and not looks_built:
+        return latest  # a registry may well have dropped the old image, so its absence would prove nothing
+    if not all((await engine.manifests(image.id)).values()):
+        return latest  # only a pull leaves other platforms out
+    if isinstance(latest, str | NotFound):
+        own = await _latest(engine, f"{Reference.parse(name).repository}@{digests[0]}")
+        return None if isinstance(own, NotFound) else latest
+    # A registry refuses an unknown name as it does a private one. But Docker Hub's bare names are never private.
+    is_refused = re.search("denied|not found|unauthorized", latest.message)
+    return None if "/" not in _repository(name) or (looks_built and is_refused) else latest
 
 
 def _is_pinned(container: Container) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal, NoReturn
 
-from opsgate import ConnectionLost, Failed, NotFound, OpsError, OutcomeUnknown, Plan, Unreachable
+from opsgate import ConnectionLost, Failed, NotFound, OpsError, OutcomeUnknown, Plan, Unreachable, together
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.models import Container, short_id
 from opsgate_homelab.logs.lines import TimedLogInput
@@ -200,7 +200,7 @@ class Rollout:
             moved = [
                 member
                 for member in self._moving
-                if any(container.image_id != tags[update.members[member]] for container in before.get(member, ()))
+                if not all(await together(engine.runs(c, tags[update.members[member]]) for c in before.get(member, ())))
             ]
             if moved:
                 label = f"{zfs.snapshot_name()}-{re.sub(r'[^A-Za-z0-9_.-]', '-', update.name)}"

@@ -4,15 +4,17 @@ Both directions work by moving image tags. A pull points a tag at the new image,
 before anything is recreated. So whatever starts these containers later gets the image that they were left on.
 """
 
+import ast
 from abc import abstractmethod
-from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
+from typing import ClassVar, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from opsgate import Failed, Machine, Plan, Undo, together
 from opsgate_homelab.docker.client import Engine, engine_of
-from opsgate_homelab.docker.models import Container, Reference, short_id
+from opsgate_homelab.docker.models import STOP_CODES, Container, Reference, short_id
 from opsgate_homelab.rollout.registry import digests_of
 from opsgate_homelab.rollout.results import MemberRow, UpdateResult
 from opsgate_homelab.rollout.watch import WatchTimeouts, watch
@@ -28,6 +30,8 @@ class RollbackSteps(NamedTuple):
     locks: list[str]
     warnings: list[str]
     destroys: bool = False
+    overlaps: Sequence[str] = ()
+    """A sentence for each piece of later work that going back would disturb."""
 
 
 class PreviousImage(BaseModel):
@@ -49,6 +53,11 @@ class UpdateRecord(Undo):
     may_end: list[str] = Field(default_factory=list)
     """Members for which exit code 0 is success."""
     snapshots: list[str] = Field(default_factory=list)
+    stay_stopped: list[str] = Field(default_factory=list, exclude=True)
+    """Members that someone has stopped since the update. They go back without being started."""
+
+    acts_as: ClassVar[str]
+    """The action that recreates such members."""
 
     @abstractmethod
     async def containers(self, engine: Engine) -> dict[str, list[Container]]:
@@ -66,8 +75,16 @@ class UpdateRecord(Undo):
     async def describe_rollback(self, engine: Engine) -> RollbackSteps:
         """What `roll_back` would do for all members, once their tags are restored."""
 
+    @abstractmethod
+    async def folders(self, engine: Engine) -> list[str]:
+        """The folders of the Compose projects that going back would change."""
+
     async def refresh(self, engine: Engine) -> None:
         """Read the containers again just before this is saved: an earlier update in the call may have replaced them."""
+
+    def towards(self, images: dict[str, PreviousImage]) -> Self:
+        """A record that takes the same members to other images."""
+        return self.model_copy(update={"images": images, "snapshots": []})
 
     async def add(self, engine: Engine, member: str, container: Container, *, moves: bool) -> None:
         """Add a member. `moves` says that its image name will point to another image."""
@@ -91,10 +108,12 @@ class UpdateRecord(Undo):
     async def health(self, engine: Engine, members: Collection[str]) -> dict[str, str]:
         """Describe the health of members that were just rolled back. Bad health is an answer, not an error."""
         now = await self.containers(engine)
-        names = {container.id: member for member in members for container in now.get(member, ())}
-        verdicts = await watch(engine, names, self.may_end, ROLLBACK_TIMEOUTS)
+        idle = [member for member in self.stay_stopped if not any(c.state.running for c in now.get(member, ()))]
+        stopped = dict.fromkeys(idle, "stopped, as it was")
+        names = {c.id: member for member in members if member not in stopped for c in now.get(member, ())}
+        verdicts = await watch(engine, names, self.may_end, ROLLBACK_TIMEOUTS) if names else {}
         worst_last = sorted(verdicts.items(), key=lambda item: item[1].kind != "good")
-        return {names[id_]: verdict.description for id_, verdict in worst_last}
+        return stopped | {names[id_]: verdict.description for id_, verdict in worst_last}
 
     async def fingerprint(self, machine: Machine) -> str:
         """It leaves out container ids, so that an update which rolled itself back leaves no undo."""
@@ -108,15 +127,28 @@ class UpdateRecord(Undo):
 
     async def plan(self, machine: Machine, after: str | None) -> Plan:
         engine = await engine_of(machine)
-        tags = await self.tags(engine)
-        now = await self.containers(engine)
-        effects = []
+        await machine.touch(*await self.folders(engine))
+        now, tags = await self.containers(engine), await self.tags(engine)
+        left = UpdateOutcome.of(after) if after else None
+        # A member that has been given another image name since is no longer this update's.
+        members = {m: name for m, name in self.members.items() if all(c.config.image == name for c in now.get(m, ()))}
+        stopped = [m for m in members if left and m in left.running and now.get(m) and all(map(_was_stopped, now[m]))]
+        stopped = [member for member in stopped if member not in self.may_end]
+        narrowed = self.model_copy(update={"members": members, "stay_stopped": stopped})
+        return await narrowed._plan(engine, now, tags, left)
+
+    async def _plan(
+        self, engine: Engine, now: dict[str, list[Container]], tags: dict[str, str], left: "UpdateOutcome | None"
+    ) -> Plan:
+        machine = engine.machine
+        effects, acts_as = [], [self.acts_as]
         for name, previous in self.images.items():
             if not await engine.image(previous.id):
                 if not previous.digest:
                     message = f"The image {short_id(previous.id)} that {name} was is no longer on {machine.name}."
                     raise Failed(message, "It came from no registry, so it has to be built again.")
                 effects.append(f"pull {Reference.parse(name).repository}@{previous.digest}, which has been removed")
+                acts_as.append("flux.docker.pull")
             if tags[name] != previous.id:
                 effects.append(f"point {name} back at {short_id(previous.id)}")
         rest = await self.describe_rollback(engine)
@@ -126,7 +158,8 @@ class UpdateRecord(Undo):
             if name in self.images
             and any(c.image_id != self.images[name].id and data_mounts(c) for c in now.get(member, ()))
         ]
-        warnings = list(rest.warnings)
+        overlaps = [*(self._later_images(now, tags, left) if left else ()), *rest.overlaps]
+        warnings = [*overlaps, *rest.warnings]
         if with_data:
             kept = f" It was saved before the update in {', '.join(self.snapshots)}." if self.snapshots else ""
             warnings.append(f"The data of {', '.join(with_data)} stays as the new image left it.{kept}")
@@ -142,14 +175,77 @@ class UpdateRecord(Undo):
             ]
             return UpdateResult(name=self.name, services=rows)
 
+        async def compare() -> list[str]:
+            return [
+                f"{container.name} is still on the image {short_id(container.image_id)}."
+                for member, group in (await self.containers(engine)).items()
+                if (previous := self.images.get(self.members.get(member, "")))
+                for container in group
+                if not await engine.runs(container, previous.id)
+            ]
+
         return Plan(
             [*effects, *rest.effects],
             apply,
-            destroys=rest.destroys or bool(with_data),
+            undo=partial(self._way_forward, engine, now, tags, left) if overlaps and left else None,
+            destroys=rest.destroys or bool(with_data or overlaps),
             basis=[*effects, *rest.effects, *(c.id for group in now.values() for c in group)],
             locks=rest.locks,
             warnings=warnings,
+            compare=compare,
+            keeps_later_work=True,
+            acts_as=acts_as,
         )
+
+    def _later_images(self, now: dict[str, list[Container]], tags: dict[str, str], left: "UpdateOutcome") -> list[str]:
+        found = [
+            f"{name} has been pointed at {short_id(tags[name])} since."
+            for name, previous in self.images.items()
+            if tags[name] not in ("", previous.id, left.tags.get(name))
+        ]
+        for member, name in self.members.items():
+            for container in now.get(member, ()):
+                if name not in self.images or container.image_id == self.images[name].id:
+                    continue
+                if container.image_id not in (left.tags.get(name), *left.images.get(member, ())):
+                    found.append(f"{container.name} has moved on to the image {short_id(container.image_id)} since.")
+                if container.state.paused:
+                    found.append(f"{container.name} has been paused since, and would run again.")
+        return found
+
+    async def _way_forward(
+        self, engine: Engine, now: dict[str, list[Container]], tags: dict[str, str], left: "UpdateOutcome"
+    ) -> Self:
+        """The record that takes this undo back. While it lives, no prune removes the later images."""
+        ids = {name: c.image_id for m, name in self.members.items() for c in now.get(m, ()) if name in self.images}
+        ids |= {name: id_ for name, id_ in tags.items() if id_ not in ("", self.images[name].id, left.tags.get(name))}
+        images = {
+            name: PreviousImage(id=id_, digest=next(iter(digests_of(await engine.image(id_), name)), ""))
+            for name, id_ in ids.items()
+        }
+        return self.towards(images)
+
+
+class UpdateOutcome(NamedTuple):
+    """How an update left things, as its fingerprint says."""
+
+    images: dict[str, set[str]]
+    """The ids of the images of each member's containers."""
+    running: set[str]
+    tags: dict[str, str]
+
+    @classmethod
+    def of(cls, fingerprint: str) -> Self:
+        states, tags = ast.literal_eval(fingerprint)
+        images = {member: {image for _, image, _ in containers} for member, containers in states}
+        return cls(images, {member for member, containers in states if any(up for *_, up in containers)}, tags)
+
+
+def _was_stopped(container: Container) -> bool:
+    """Whether it was stopped on purpose. One that has crashed is the usual reason for an undo, and must run again."""
+    state = container.state
+    would_restart = (container.raw["HostConfig"].get("RestartPolicy") or {}).get("Name") in ("always", "unless-stopped")
+    return not state.running and (would_restart or (state.exit_code in STOP_CODES and not state.oom_killed))
 
 
 def data_mounts(container: Container) -> list[str]:

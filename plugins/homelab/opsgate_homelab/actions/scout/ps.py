@@ -1,14 +1,18 @@
+import re
 from operator import attrgetter
 from typing import Literal
 
 from pydantic import Field
 
 from opsgate import Context, HostInput, Machine, Page, Paged, Word
+from opsgate_homelab.compose.secrets import conceal_host
+from opsgate_homelab.logs.showing import contains
 from opsgate_homelab.system.formatting import clipped
 from opsgate_homelab.system.processes import Process, list_processes
 from opsgate_homelab.tools import scout
 
 _SORT_KEYS = {"cpu": "cpu_percent", "mem": "memory_bytes", "pid": "pid", "time": "cpu_seconds"}
+_RUNS_A_CONTAINER = re.compile(r"(\S*/)?(containerd-shim|conmon)\b")
 
 
 class PsInput(HostInput, Paged):
@@ -27,10 +31,12 @@ async def ps(context: Context, params: PsInput) -> Page[Process]:
     """
 
     async def matching(machine: Machine) -> list[Process]:
-        found = []
-        for process in await list_processes(machine):
+        found, processes = [], await list_processes(machine)
+        if any(_RUNS_A_CONTAINER.match(process.command) for process in processes):
+            await conceal_host(machine)
+        for process in processes:
             command = context.mask(process.command)
-            if params.user in (None, process.user) and (params.grep or "") in command:
+            if params.user in (None, process.user) and contains(command, params.grep):
                 found.append(process.model_copy(update={"host": machine.name, "command": clipped(command)}))
         return found
 

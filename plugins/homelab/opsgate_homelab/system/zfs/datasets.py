@@ -27,6 +27,16 @@ async def datasets_under(machine: Machine, paths: Sequence[str]) -> dict[str, li
     return found
 
 
+async def touch_mountpoints(machine: Machine, dataset: str, *, recursive: bool = False) -> None:
+    """Have `path` rules bind a change by where the dataset is mounted, or would be."""
+    rows = await list_properties(machine, ["filesystem", "volume"], ["mountpoint"], dataset, None if recursive else 0)
+    paths = [row["mountpoint"] for row in rows if row.get("mountpoint", "").startswith("/")]
+    if legacy := {row["name"] for row in rows if row.get("mountpoint") == "legacy"}:
+        mounts = parse_mounts((await machine.shell(_RESOLVE)).text.split("\n"))
+        paths += [mount.path for mount in mounts if mount.source in legacy]
+    await machine.touch(*paths)
+
+
 def snapshot_name() -> str:
     """A name for a snapshot taken now."""
     return f"opsgate-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"

@@ -1,6 +1,7 @@
 from opsgate import Machine, NotFound, Page, together
 from opsgate_homelab.actions.flux.compose.inputs import ServiceInput
 from opsgate_homelab.compose import labels
+from opsgate_homelab.compose.secrets import conceal_containers
 from opsgate_homelab.compose.stack import find_stack
 from opsgate_homelab.docker.errors import EngineError
 from opsgate_homelab.docker.models import ContainerSummary
@@ -18,6 +19,8 @@ async def logs(machine: Machine, params: ComposeLogsInput) -> Page[LogRow]:
     stack = await find_stack(machine, params.project)
     if not stack.containers:
         machine.context.note(f"{stack.name} has no containers, and so no logs.")
+
+    await conceal_containers(stack.engine, stack.all_containers, stack.all_containers)
 
     async def read(container: ContainerSummary) -> list[LogRow]:
         service = labels.service_of(container)

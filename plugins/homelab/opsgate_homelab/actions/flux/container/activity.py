@@ -8,6 +8,7 @@ from pydantic import ByteSize, Field
 
 from opsgate import HostInput, HostResult, Machine, NotFound, Offset, Word, together
 from opsgate_homelab.actions.flux.container.inputs import CONTAINER_ID, ContainerInput, require_running
+from opsgate_homelab.compose.secrets import find_concealed
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.errors import EngineError
 from opsgate_homelab.docker.models import short_id
@@ -73,7 +74,7 @@ async def stats(machine: Machine, params: ContainerStatsInput) -> list[Container
 async def top(machine: Machine, params: ContainerTopInput) -> list[ContainerProcessRow]:
     """List a container's processes. Docker gives the host's pids and user names."""
     engine = await engine_of(machine)
-    container = await engine.find(params.container_id)
+    container = await find_concealed(engine, params.container_id)
     require_running(container, or_paused=True)
     table = await engine.get(f"/containers/{container.id}/top")
     rows = [dict(zip(table["Titles"], cells, strict=True)) for cells in table["Processes"] or ()]

@@ -4,6 +4,7 @@ from pydantic import Field
 
 from opsgate import Command, CommandInput, CommandOutput, Machine, Plan, Word
 from opsgate_homelab.actions.flux.container.inputs import ContainerInput, require_running
+from opsgate_homelab.compose.secrets import find_concealed
 from opsgate_homelab.docker.client import engine_of
 from opsgate_homelab.docker.execution import run_inside
 from opsgate_homelab.tools import flux
@@ -28,8 +29,9 @@ async def execute(machine: Machine, params: ContainerExecInput) -> Plan:
     code and both streams always come back, and a non-zero code is an error. At `timeout` it is stopped.
     """
     engine = await engine_of(machine)
-    container = await engine.find(params.container_id)
+    container = await find_concealed(engine, params.container_id)
     require_running(container)
+    await machine.touch(*container.folders)
     command = params.caller_command()
 
     async def apply() -> ContainerCommandOutput:

@@ -18,12 +18,16 @@ class ContainerState(HostResult):
     name: str
     state: str
     exit_code: int | None = None
+    health: str | None = None
 
     @classmethod
     def of(cls, container: Container) -> Self:
         state = container.state
         ended = state.status in ("exited", "restarting")
-        return cls(name=container.name, state=state.status, exit_code=state.exit_code if ended else None)
+        health = state.health.status if state.status == "running" else None
+        return cls(
+            name=container.name, state=state.status, exit_code=state.exit_code if ended else None, health=health or None
+        )
 
 
 def require_running(container: Container, *, or_paused: bool = False) -> None:

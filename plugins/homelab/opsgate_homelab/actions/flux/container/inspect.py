@@ -4,6 +4,7 @@ from typing import Any
 from opsgate import HostResult, Machine
 from opsgate_homelab.actions.flux.container.inputs import ContainerInput
 from opsgate_homelab.actions.flux.container.listing import published_ports
+from opsgate_homelab.compose.secrets import find_concealed
 from opsgate_homelab.docker.client import engine_of
 from opsgate_homelab.docker.models import PROJECT_LABEL, Container, PortMapping, short_id
 from opsgate_homelab.tools import flux
@@ -66,7 +67,7 @@ async def inspect(machine: Machine, params: InspectContainerInput) -> InspectSum
     Without `summary` it is Docker's own object, with `Config.Env` as a mapping. The text form leaves out what is
     unset, and the engine's inner paths and ids.
     """
-    container = await (await engine_of(machine)).find(params.container_id)
+    container = await find_concealed(await engine_of(machine), params.container_id)
     # As a mapping, a secret is masked by its key, and so in full, whatever quotes or newlines it holds.
     env = {name: value for name, _, value in (variable.partition("=") for variable in container.config.env)}
     if params.summary:

@@ -3,7 +3,8 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from opsgate import HostInput, HostResult, Machine, Paged
+from opsgate import Context, HostInput, HostResult, Machine, Paged
+from opsgate_homelab.compose.secrets import conceal_containers, holds_secret
 from opsgate_homelab.docker.client import engine_of
 from opsgate_homelab.docker.models import ContainerSummary, PortMapping, Reference, short_id
 from opsgate_homelab.tools import flux
@@ -37,22 +38,23 @@ class ContainerRow(HostResult):
 async def list_containers(machine: Machine, params: ListContainersInput) -> list[ContainerRow]:
     """List containers, running or not, with their image, status and published ports.
 
-    `name_filter` and `image_filter` are substrings, in any case.
+    `name_filter` and `image_filter` are substrings, in any case. `label_filter` matches no value that is masked.
     """
     engine = await engine_of(machine)
-    filters = {"label": [params.label_filter]} if params.label_filter else {}
-    found = await engine.containers(**filters)
+    found = await engine.containers()
     if moved := [row for row in found if Reference.is_id(row.image)]:
         # Once a pull has moved a tag, the listing knows only the old image's id.
         image_names = {one.id: one.config.image for one in await engine.inspect_all([row.id for row in moved])}
         for row in moved:
             row.image = image_names.get(row.id, row.image)
+    await conceal_containers(engine, found, found)
     return [
         _row(row)
         for row in found
         if params.state in ("all", row.state)
         and (params.name_filter or "").lower() in row.name.lower()
         and (params.image_filter or "").lower() in row.image.lower()
+        and (not params.label_filter or _has_label(machine.context, row, params.label_filter))
     ]
 
 
@@ -60,6 +62,14 @@ async def list_containers(machine: Machine, params: ListContainersInput) -> list
 async def search(machine: Machine, params: SearchContainersInput) -> list[ContainerRow]:
     """Find containers whose name holds `query`, in any case."""
     return await list_containers(machine, ListContainersInput.model_validate({"name_filter": params.query}))
+
+
+def _has_label(context: Context, row: ContainerSummary, label_filter: str) -> bool:
+    """The engine's own filter would confirm a right guess at a secret."""
+    key, equals, value = label_filter.partition("=")
+    if not equals:
+        return key in row.labels
+    return row.labels.get(key) == value and not holds_secret(context, key, value)
 
 
 def _row(found: ContainerSummary) -> ContainerRow:

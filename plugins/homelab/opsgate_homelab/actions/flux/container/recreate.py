@@ -1,19 +1,17 @@
 """Pulling a container's image, and making the container anew."""
 
-import asyncio
 from functools import partial
 
-from opsgate import Failed, Machine, OpsError, Page, Plan
+from opsgate import Failed, Machine, OpsError, Plan
 from opsgate_homelab.actions.flux.container.inputs import ContainerInput, ContainerState
-from opsgate_homelab.actions.flux.docker.images import ImageName, PulledImage, pull_plan
-from opsgate_homelab.docker.client import Engine, engine_of
-from opsgate_homelab.docker.models import Container, Reference, short_id
+from opsgate_homelab.actions.flux.container.transitions import check_stays_up
+from opsgate_homelab.actions.flux.docker.images import ImageName, pull_plan
+from opsgate_homelab.docker.client import engine_of
+from opsgate_homelab.docker.models import Image, Reference, short_id
 from opsgate_homelab.docker.recreation import Recreation
-from opsgate_homelab.logs.lines import TimedLogInput
+from opsgate_homelab.rollout.containers import check_compose_extras
+from opsgate_homelab.rollout.registry import is_local
 from opsgate_homelab.tools import flux
-
-SETTLE_SECONDS = 1
-"""How long a replacement must stay up. A bad command or setting ends it well within this."""
 
 
 class PullContainerImageInput(ContainerInput):
@@ -38,6 +36,7 @@ async def pull(machine: Machine, params: PullContainerImageInput) -> Plan:
     """
     engine = await engine_of(machine)
     container = await engine.find(params.container_id)
+    await machine.touch(*container.folders)
     name = container.config.image
     if Reference.is_id(name):
         if not params.image:
@@ -46,8 +45,8 @@ async def pull(machine: Machine, params: PullContainerImageInput) -> Plan:
     elif params.image not in (None, name):
         machine.context.note(f"`image` was not used, since {container.name} names {name}.")
 
-    def note_if_outdated(pulled: PulledImage) -> None:
-        if pulled.id != short_id(container.image_id):
+    async def note_if_outdated(pulled: Image) -> None:
+        if not await engine.runs(container, pulled.id):
             machine.context.note(f"{container.name} keeps its old image until container update or recreate.")
 
     return await pull_plan(engine, name, note_if_outdated)
@@ -66,8 +65,8 @@ async def recreate(machine: Machine, params: RecreateContainerInput) -> Plan:
     recreation = await Recreation.of(engine, container)
     name = container.config.image
     image = await engine.image(name)
-    is_local = Reference.is_id(name) or (image is not None and not image.repo_digests)
-    pulls = params.pull and not is_local
+    warnings = await check_compose_extras(recreation)
+    pulls = params.pull and not Reference.is_id(name) and not (image and await is_local(engine, name, image))
     if image is None and not pulls:
         raise Failed(f"{machine.name} no longer has the image {name}.", "Repeat with pull=true, or build it again.")
 
@@ -78,18 +77,17 @@ async def recreate(machine: Machine, params: RecreateContainerInput) -> Plan:
             except OpsError as error:
                 error.hint = f"{container.name} was not touched. {error.hint} pull=false uses the image that is there."
                 raise
-        new = await recreation.run(check=partial(_check_stays_up, engine, container))
+        title, was_stopped = f"The new {container.name}", not container.state.running
+        new = await recreation.run(check=partial(check_stays_up, engine, may_end=was_stopped, title=title))
+        is_same = await engine.runs(container, new.image_id)
         ids = {"id": short_id(new.id), "image_id": short_id(new.image_id)}
-        return RecreatedContainer(
-            **dict(ContainerState.of(new)), **ids, image_changed=new.image_id != container.image_id
-        )
+        return RecreatedContainer(**dict(ContainerState.of(new)), **ids, image_changed=not is_same)
 
     effects = [f"pull {name}"] if pulls else []
     effects.append(
         f"replace {container.title} with a new container of {name}, and start it; files outside its volumes are lost"
     )
-    warnings = []
-    if params.pull and is_local:
+    if params.pull and not pulls:
         warnings.append(f"{name} did not come from a registry, so it is not pulled.")
     return Plan(
         [*effects, *recreation.effects],
@@ -97,20 +95,5 @@ async def recreate(machine: Machine, params: RecreateContainerInput) -> Plan:
         basis=[*recreation.basis, image.id if image and not pulls else name],
         locks=recreation.locks,
         warnings=warnings,
+        compare=recreation.compare,
     )
-
-
-async def _check_stays_up(engine: Engine, old: Container, new: Container) -> None:
-    await asyncio.sleep(SETTLE_SECONDS)
-    now = await engine.inspect(new.id)
-    is_up = now.state.status == "running" and not now.restart_count
-    is_finished_job = not old.state.running and now.state.status == "exited" and now.state.exit_code == 0
-    if is_up or is_finished_job:
-        return
-    code = "" if now.state.status == "running" else f" with code {now.state.exit_code}"
-    try:
-        lines = await engine.last_logs(new.id, TimedLogInput.model_validate({"lines": 20}))
-    except Failed:  # not every logging driver can be read
-        lines = []
-    hint = "Its last log lines follow." if lines else "It logged nothing."
-    raise Failed(f"The new {old.name} ended at once{code}.", hint, result=Page(items=lines) if lines else None)

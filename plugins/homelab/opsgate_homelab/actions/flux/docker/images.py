@@ -1,7 +1,7 @@
 """Listing, pulling and removing images."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -9,8 +9,9 @@ from pydantic import AfterValidator, ByteSize, Field
 
 from opsgate import Failed, HostInput, HostResult, InvalidInput, Machine, NotFound, Paged, Plan, suggest
 from opsgate_homelab.docker.client import MIN_ID_PREFIX, Engine, engine_of
-from opsgate_homelab.docker.models import Reference, short_id
+from opsgate_homelab.docker.models import Image, Reference, short_id
 from opsgate_homelab.rollout.held_images import held_images
+from opsgate_homelab.rollout.registry import is_local
 from opsgate_homelab.tools import flux
 
 
@@ -73,18 +74,17 @@ async def pull(machine: Machine, params: ImageInput) -> Plan:
     return await pull_plan(await engine_of(machine), params.image)
 
 
-async def pull_plan(engine: Engine, name: str, after_pull: Callable[[PulledImage], None] | None = None) -> Plan:
+async def pull_plan(engine: Engine, name: str, after_pull: Callable[[Image], Awaitable[None]] | None = None) -> Plan:
     old = await engine.image(name)
 
     async def apply() -> PulledImage:
         new = await engine.pull(name)
-        pulled = PulledImage(image=name, id=short_id(new.id), changed=old is None or old.id != new.id)
         if after_pull:
-            after_pull(pulled)
-        return pulled
+            await after_pull(new)
+        return PulledImage(image=name, id=short_id(new.id), changed=old is None or old.id != new.id)
 
     warnings = []
-    if old and not old.repo_digests:
+    if old and await is_local(engine, name, old):
         warnings.append(f"The {name} that is there now did not come from a registry, and will lose that name.")
     return Plan([f"pull {name}"], apply, locks=[f"image:{name}"], warnings=warnings)
 

@@ -52,6 +52,7 @@ async def prune(machine: Machine, params: PruneInput) -> Plan:
     if params.prune_target in ("containers", "all"):
         stopped = [row for row in kept_containers if row.state in ("exited", "created", "dead")]
         kept_containers = [row for row in kept_containers if row not in stopped]
+        await machine.touch(*{folder for row in stopped for folder in row.folders})
         locks += [lock for row in stopped for lock in row.locks]
         unused += [_unused_object(engine, "container", row.id, f"{row.name} ({row.status})") for row in stopped]
     if params.prune_target in ("networks", "all"):
@@ -63,7 +64,17 @@ async def prune(machine: Machine, params: PruneInput) -> Plan:
     if params.prune_target in ("buildcache", "all"):
         unused += await _unused_build_cache(engine)
 
+    before: dict[str, str] = {}
+
+    async def compare() -> list[str]:
+        after, planned = await _inventory(engine), {thing.id for thing in unused}
+        return [
+            *(f"{thing.label} is still there." for thing in unused if thing.id in after),
+            *(f"{label} is gone too." for key, label in before.items() if key not in after and key not in planned),
+        ]
+
     async def apply() -> PruneResult:
+        before.update(await _inventory(engine))
         refused = []
         for thing in unused:
             await machine.context.progress(f"Removing {thing.label}")
@@ -78,7 +89,22 @@ async def prune(machine: Machine, params: PruneInput) -> Plan:
         return pruned
 
     effects = [f"remove {thing.label}" for thing in unused]
-    return Plan(effects, apply, basis=sorted(thing.id for thing in unused), locks=locks)
+    return Plan(effects, apply, basis=sorted(thing.id for thing in unused), locks=locks, compare=compare)
+
+
+async def _inventory(engine: Engine) -> dict[str, str]:
+    """What a prune could remove, by the ids that `UnusedObject` has."""
+    containers, networks, volumes = (
+        await engine.containers(),
+        await resources.networks(engine),
+        await resources.volumes(engine),
+    )
+    return {
+        **{row.id: f"container {row.name}" for row in containers if row.state in ("exited", "created", "dead")},
+        **{network.id: f"network {network.name}" for network in networks},
+        **{volume.name + volume.created_at: f"volume {volume.name}" for volume in volumes},
+        **{image.id: _image_label(image) for image in await engine.images()},
+    }
 
 
 def _unused_object(engine: Engine, kind: str, key: str, label: str, version: str = "") -> UnusedObject:

@@ -5,7 +5,8 @@ from functools import partial
 from opsgate import Context, Denied, Failed, Machine, MissingProgram, Page
 from opsgate_homelab.actions.scout.logs.inputs import LastLinesInput
 from opsgate_homelab.logs.journal import last_records
-from opsgate_homelab.logs.records import HostLogRow, LogRecord, matches_grep, read_hosts
+from opsgate_homelab.logs.records import HostLogRow, LogRecord, matching, read_hosts
+from opsgate_homelab.logs.showing import LogMask
 from opsgate_homelab.tools import scout
 
 _LINE = re.compile(r"(?:<(\d+)>)?(?:\[ *(\d+\.\d+)\] ?)?(.*)")
@@ -33,7 +34,8 @@ async def _read(params: LastLinesInput, machine: Machine) -> list[LogRecord]:
         raise Failed(f"dmesg failed on {machine.name}: {done.error_text.strip()[-500:]}")
     booted = await machine.run(["grep", "^btime ", "/proc/stat"], ok=None)
     records = parse(done.text, None if booted.exit_code else int(booted.text.split()[1]))
-    return [record for record in records if matches_grep(machine.context, record, params.grep)][-params.lines :]
+    mask = LogMask(machine.context)
+    return [shown for record in records if (shown := matching(mask, record, params.grep))][-params.lines :]
 
 
 async def _from_journal(params: LastLinesInput, machine: Machine) -> list[LogRecord]:

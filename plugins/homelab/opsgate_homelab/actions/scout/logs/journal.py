@@ -2,6 +2,7 @@ import re
 from functools import partial
 
 from opsgate import Context, HostInput, Machine, NotFound, Page, Word, flags
+from opsgate_homelab.actions.scout.logs.concealing import read_concealed
 from opsgate_homelab.logs.journal import last_records, time_options
 from opsgate_homelab.logs.lines import TimedLogInput
 from opsgate_homelab.logs.records import HostLogRow, LogRecord, Priority, read_hosts
@@ -21,7 +22,7 @@ async def journal(context: Context, params: JournalInput) -> Page[HostLogRow]:
     `unit` may be a glob, and `priority` includes all that is worse. Every filter applies to the whole journal, and
     then each host's last `lines` are taken. `grep` looks at the message and the program's name.
     """
-    return await read_hosts(context, params.host, partial(_read, params))
+    return await read_hosts(context, params.host, partial(read_concealed, partial(_read, params)))
 
 
 async def _read(params: JournalInput, machine: Machine) -> list[LogRecord]:

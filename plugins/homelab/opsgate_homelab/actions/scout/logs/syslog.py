@@ -1,6 +1,7 @@
 from functools import partial
 
 from opsgate import Context, Page
+from opsgate_homelab.actions.scout.logs.concealing import read_concealed
 from opsgate_homelab.actions.scout.logs.inputs import LastLinesInput
 from opsgate_homelab.logs.records import HostLogRow, read_hosts
 from opsgate_homelab.logs.syslog import AUTH, SYSLOG, read_log
@@ -13,7 +14,7 @@ async def syslog(context: Context, params: LastLinesInput) -> Page[HostLogRow]:
 
     `grep` applies to the whole log and its last rotation, and then each host's last `lines` are taken.
     """
-    return await read_hosts(context, params.host, partial(read_log, SYSLOG, params))
+    return await read_hosts(context, params.host, partial(read_concealed, partial(read_log, SYSLOG, params)))
 
 
 @scout.read("logs", "auth", scope="fleet")
@@ -22,4 +23,4 @@ async def auth(context: Context, params: LastLinesInput) -> Page[HostLogRow]:
 
     `grep` applies to the whole log and its last rotation, and then each host's last `lines` are taken.
     """
-    return await read_hosts(context, params.host, partial(read_log, AUTH, params))
+    return await read_hosts(context, params.host, partial(read_concealed, partial(read_log, AUTH, params)))

@@ -15,6 +15,7 @@ from opsgate import (
     Unreachable,
     together,
 )
+from opsgate_homelab.compose.secrets import conceal_containers
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.models import ContainerSummary, short_id
 from opsgate_homelab.logs.folding import Event, EventFolder, choose, priority_of
@@ -25,12 +26,12 @@ from opsgate_homelab.logs.records import (
     HostLogRow,
     LogRecord,
     Priority,
-    matches_grep,
+    matching,
     nothing_read,
     shortened,
     timestamp,
-    without_colour,
 )
+from opsgate_homelab.logs.showing import LogMask
 from opsgate_homelab.settings import HomelabHost
 from opsgate_homelab.tools import scout
 
@@ -74,6 +75,7 @@ class HostReader:
         self.logs_read = 0
         self._machine = machine
         self._grep = params.grep
+        self._mask = LogMask(machine.context)
         self._mildest_priority = PRIORITIES.index(params.priority or "debug")
         self._since, self._until = since, until
         self._containers: dict[str, ContainerSummary] = {}
@@ -83,7 +85,9 @@ class HostReader:
         try:
             if not self._machine.host.keys(HomelabHost).docker.is_off:
                 engine = await engine_of(self._machine)
-                self._containers = {short_id(row.id): row for row in await engine.containers()}
+                rows = await engine.containers()
+                await conceal_containers(engine, rows, rows)
+                self._containers = {short_id(row.id): row for row in rows}
                 logs = [self._attempt(self._container(engine, row), row.name) for row in self._containers.values()]
         except OpsError as error:
             self._report(error, "Containers")
@@ -110,18 +114,19 @@ class HostReader:
             try:
                 time = datetime.fromisoformat(line.timestamp).timestamp()
             except ValueError:  # the engine reports a damaged log in a line with no time
-                raise Failed(f"Docker says: {line.timestamp} {line.message[:200]}") from None
-            self._take(LogRecord(time, name, without_colour(line.message)))
+                raise Failed(f"Docker says: {line.timestamp} {self._mask.shown(line.message)[:200]}") from None
+            self._take(LogRecord(time, name, line.message))
 
     def _from_journal(self, record: LogRecord) -> None:
         if record.container not in self._containers:  # or it would count twice
             self._take(record)
 
     def _take(self, record: LogRecord) -> None:
-        if record.message.strip() and (not self._grep or matches_grep(self._machine.context, record, self._grep)):
-            priority = priority_of(record.message, record.priority)
+        shown = matching(self._mask, record, self._grep)
+        if shown and shown.message.strip():
+            priority = priority_of(shown.message, shown.priority)
             if priority <= self._mildest_priority:
-                self.folder.add(record.time or 0, record.source, record.message, priority)
+                self.folder.add(shown.time or 0, shown.source, shown.message, priority)
 
 
 @scout.read("logs", "timeline", scope="fleet")
@@ -154,7 +159,7 @@ async def timeline(context: Context, params: TimelineInput) -> TimelinePage:
     # A Counter's unary plus drops the sources with nothing left out.
     _say_what_is_missing(context, +left_out, any(folder.overflowed for folder in folders))
     return TimelinePage(
-        items=[_row(context, event) for event in sorted(shown, key=lambda event: event.first)],
+        items=[_row(event) for event in sorted(shown, key=lambda event: event.first)],
         errors=[problem for problem in problems if problem.kind != MissingProgram.kind],
         from_end=True,
         since=f"{since:%Y-%m-%dT%H:%M:%SZ}",
@@ -175,13 +180,13 @@ def _say_what_is_missing(context: Context, left_out: Counter[tuple[str, str]], o
         context.note("There were too many different lines to track, so a count may be low and a first time late.")
 
 
-def _row(context: Context, event: Event) -> EventRow:
+def _row(event: Event) -> EventRow:
     return EventRow(
         host=event.host,
         show_host=True,
         timestamp=timestamp(event.first),
         source=event.source,
-        message=shortened(context, event.message, SHOWN_CHARACTERS),
+        message=shortened(event.message, SHOWN_CHARACTERS),
         priority=PRIORITIES[event.priority],
         count=event.count,
         last=timestamp(event.last),

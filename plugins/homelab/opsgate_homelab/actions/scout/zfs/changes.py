@@ -3,10 +3,12 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from opsgate import Failed, HostInput, HostResult, Machine, NotFound, Plan, flags, suggest
+from opsgate import Failed, HostInput, HostResult, Machine, MissingProgram, NotFound, OpsError, Plan, flags, suggest
+from opsgate_homelab.docker import resources
+from opsgate_homelab.docker.client import engine_of
 from opsgate_homelab.system.zfs import commands
 from opsgate_homelab.system.zfs.commands import DatasetName, PoolName, SnapshotName
-from opsgate_homelab.system.zfs.datasets import list_properties, take_snapshot
+from opsgate_homelab.system.zfs.datasets import datasets_under, list_properties, take_snapshot, touch_mountpoints
 from opsgate_homelab.system.zfs.pools import Pool, list_pools
 from opsgate_homelab.system.zfs.snapshots import Snapshot, list_snapshots
 from opsgate_homelab.tools import scout
@@ -55,6 +57,7 @@ async def snapshot(machine: Machine, params: TakeSnapshotInput) -> Plan:
     rows = await list_properties(
         machine, ["filesystem", "volume"], [], params.dataset_name, None if params.recursive else 0
     )
+    await touch_mountpoints(machine, params.dataset_name, recursive=params.recursive)
     names = [f"{row['name']}@{params.label or 'opsgate-<time>'}" for row in rows]
     if params.label:
         existing = {
@@ -84,6 +87,7 @@ async def scrub(machine: Machine, params: ScrubInput) -> Plan:
         return Plan(result=pool)
     if pool.scanning:
         raise Failed(f"{pool.name} cannot be scrubbed now: {pool.scan}", "Wait until the resilver has ended.")
+    await touch_mountpoints(machine, pool.name, recursive=True)
 
     async def apply() -> Pool:
         await commands.change(machine, ["zpool", "scrub", pool.name])
@@ -96,12 +100,15 @@ async def scrub(machine: Machine, params: ScrubInput) -> Plan:
 async def rollback(machine: Machine, params: ExistingSnapshotInput) -> Plan:
     """Return a dataset to a snapshot, losing all later changes and snapshots.
 
-    The plan names each newer snapshot that would be destroyed. Datasets below it are left as they are. Stop
-    whatever uses the dataset first.
+    The plan names each newer snapshot that would be destroyed, and the running containers that use the dataset: stop
+    those first. Datasets below it are left as they are.
     """
     target, siblings = await _find(machine, params)
     newer = [found for found in siblings if found.order > target.order]
     _refuse_held(machine, newer)
+    warnings = await _container_warnings(machine, target.dataset)
+    if newer:
+        warnings.append("Bookmarks made after that snapshot are destroyed too.")
 
     async def apply() -> None:
         # -r destroys whatever is newer, so it is passed only when the plan named something.
@@ -119,9 +126,9 @@ async def rollback(machine: Machine, params: ExistingSnapshotInput) -> Plan:
             *(f"destroy the newer snapshot {found.name}, taken {_when(found)}" for found in newer),
         ],
         apply,
-        basis=[found.guid for found in (target, *newer)],
+        basis=[*(found.guid for found in (target, *newer)), *warnings],
         locks=[_lock(target.dataset)],
-        warnings=["Bookmarks made after that snapshot are destroyed too."] if newer else [],
+        warnings=warnings,
     )
 
 
@@ -146,7 +153,27 @@ async def _find(machine: Machine, params: ExistingSnapshotInput) -> tuple[Snapsh
         raise NotFound(
             f"There is no {params.dataset_name}@{params.label} on {machine.name}.", suggest(params.label, own, 10)
         )
+    await touch_mountpoints(machine, params.dataset_name)
     return own[params.label], list(own.values())
+
+
+async def _container_warnings(machine: Machine, dataset: str) -> list[str]:
+    """A database whose files change under it may damage them, or go on from what it holds in memory."""
+    try:
+        engine = await engine_of(machine)
+        rows = await engine.containers(status=["running", "paused", "restarting"])
+        folders = {volume.name: volume.folder for volume in await resources.volumes(engine)}
+    except MissingProgram:
+        return []
+    except OpsError as error:
+        return [f"It is not known whether containers use {dataset}. {error.message}"]
+    paths = {row.name: [folders.get(mount.name) or mount.source for mount in row.mounts] for row in rows}
+    found = await datasets_under(machine, sorted({path for own in paths.values() for path in own if path}))
+    return [
+        f"{name} is running with files on {dataset}, which would change under it. Stop it first."
+        for name, own in paths.items()
+        if any(dataset in found.get(path, ()) for path in own)
+    ]
 
 
 def _refuse_held(machine: Machine, doomed: list[Snapshot]) -> None:

@@ -1,0 +1,16 @@
+"""A container that logs to the journal brings its secrets into the host's logs."""
+
+from collections.abc import Awaitable, Callable
+
+from opsgate import Machine
+from opsgate_homelab.compose.secrets import conceal_host
+from opsgate_homelab.logs.records import LogRecord
+
+
+async def read_concealed(read: Callable[[Machine], Awaitable[list[LogRecord]]], machine: Machine) -> list[LogRecord]:
+    """Docker is asked only once a container's line turns up. A line may then prove to have matched inside a secret."""
+    records = await read(machine)
+    if not any(record.container for record in records):
+        return records
+    await conceal_host(machine)
+    return await read(machine)
