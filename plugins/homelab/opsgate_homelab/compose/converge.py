@@ -157,7 +157,7 @@ def _gets_another_image(change: Convergence, service: str, image_ids: Mapping[st
 
 
 def _manifest(container: Container) -> str:
-    return str((container.raw.get("ImageManifestDescriptor") or {}).get("digest", container.image_id))
+    return container.manifest_digest or container.image_id
 
 
 def _has_other_image_label(container: Container) -> bool:

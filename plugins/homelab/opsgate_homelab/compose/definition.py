@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opsgate import Completed, Failed, InvalidInput, suggest, together
-from opsgate_homelab.compose import labels
+from opsgate_homelab.compose import labels, references, secrets
 from opsgate_homelab.compose.files import adds_files, check_files
 from opsgate_homelab.compose.source import KEPT_BYTES, Source, compose
 from opsgate_homelab.compose.stack import Stack
@@ -221,13 +221,14 @@ async def load(
         stack = stack.read_from(stack.source.model_copy(update={"files": plain_files}))
     if stack.source.files in ((), plain_files):
         await stack.machine.touch(*plain_files)
-    model, unset = await _resolve(stack, ())
+    public = await references.check_references(stack.machine, stack.source)
+    model, unset = await _resolve(stack, public, ())
     wanted = set(model.get("services") or ())
     in_use = {*stack.record.services, *services}
     chosen: set[str] = set()
     if profiles or in_use - wanted:
         # No label names the profiles. Two of them may well exclude each other, hence no consistency check.
-        full_model, _ = await _resolve(stack, ["*"], "--no-consistency")
+        full_model, _ = await _resolve(stack, public, ["*"], "--no-consistency")
         profiles_of = {name: spec.get("profiles", []) for name, spec in (full_model.get("services") or {}).items()}
         wanted |= {name for name, its in profiles_of.items() if name in in_use or set(its) & set(profiles)}
         known = {profile for its in profiles_of.values() for profile in its}
@@ -240,7 +241,7 @@ async def load(
         # Of a service's profiles, turn on the one that brings the fewest other services with it.
         chosen = {min(profiles_of[name], key=count_unwanted) for name in wanted if profiles_of[name]}
         chosen.update(profiles)
-        model, unset = await _resolve(stack, sorted(chosen))
+        model, unset = await _resolve(stack, public, sorted(chosen))
     if undefined := stack.containers_of(*set(services) - set(model.get("services") or ())):
         own = Source.of(stack.name, undefined)
         if own != stack.source and len(undefined) == len(stack.containers_of(*services)):
@@ -248,6 +249,9 @@ async def load(
     return Definition(stack, model, sorted(chosen), sorted(wanted), unset, plain_files)
 
 
-async def _resolve(stack: Stack, profiles: Sequence[str], *options: str) -> tuple[dict[str, Any], list[str]]:
+async def _resolve(
+    stack: Stack, public: set[str], profiles: Sequence[str], *options: str
+) -> tuple[dict[str, Any], list[str]]:
     done = await compose(stack.engine, stack.source, ["config", "--format=json", *options], profiles)
+    await secrets.conceal_stack(stack, json.loads(done.stdout), public)
     return json.loads(done.stdout), sorted(set(_UNSET.findall(done.error_text)))

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from opsgate_homelab.compose import labels
-from opsgate_homelab.compose.snapshot import NetworkDetails, VolumeDetails
+from opsgate_homelab.compose.snapshot import NetworkDetails
 from opsgate_homelab.compose.survey import Survey, attached_files
 from opsgate_homelab.docker.models import Container
+from opsgate_homelab.docker.resources import Volume
 
 REPLACES_NETWORKS = (2, 31)
 """The first Compose that applies an edit to a network."""
@@ -97,7 +98,7 @@ def _network_differences(network: NetworkDetails, spec: dict[str, Any]) -> list[
 def volume_edits(survey: Survey, services: Iterable[str]) -> dict[str, list[str]]:
     """How existing volumes differ from their definitions. Only deleting one would apply that."""
 
-    def differences(volume: VolumeDetails, spec: dict[str, Any]) -> list[str]:
+    def differences(volume: Volume, spec: dict[str, Any]) -> list[str]:
         old = {"driver": volume.driver.removesuffix(":latest")} | prefixed("driver_opts", volume.options)
         new = {"driver": spec.get("driver", "local").removesuffix(":latest")}
         new |= prefixed("driver_opts", spec.get("driver_opts", {}))

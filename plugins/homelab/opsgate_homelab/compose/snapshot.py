@@ -22,10 +22,6 @@ class NetworkDetails(DockerNetwork):
     options: dict[str, str] = Field(default_factory=dict)
 
 
-class VolumeDetails(Volume):
-    options: dict[str, str] = Field(default_factory=dict)
-
-
 class Step(NamedTuple):
     """What becomes of one network or volume, or of one container of a service. A restart counts as a start."""
 
@@ -40,7 +36,7 @@ class Snapshot:
     containers: list[Container]
     networks: dict[str, NetworkDetails]
     """All on the host, by name, as are the volumes."""
-    volumes: dict[str, VolumeDetails]
+    volumes: dict[str, Volume]
 
     @classmethod
     async def of(cls, stack: Stack) -> Self:
@@ -52,7 +48,7 @@ class Snapshot:
             stack.name,
             containers,
             {row["Name"]: NetworkDetails.model_validate(row) for row in networks or ()},
-            {row["Name"]: VolumeDetails.model_validate(row) for row in volumes.get("Volumes") or ()},
+            {row["Name"]: Volume.model_validate(row) for row in volumes.get("Volumes") or ()},
         )
 
     @property

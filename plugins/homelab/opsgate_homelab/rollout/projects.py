@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 from pydantic import Field
 
@@ -30,6 +31,11 @@ class ProjectUpdate(UpdateRecord):
     source: Source
     digests: dict[str, str] = Field(default_factory=dict)
     """The digest of each member's definition, as it was approved."""
+
+    acts_as: ClassVar = "flux.compose.recreate"
+
+    async def folders(self, engine: Engine) -> list[str]:
+        return [self.source.folder]
 
     async def containers(self, engine: Engine) -> dict[str, list[Container]]:
         stack = await self._stack(engine)
@@ -59,7 +65,12 @@ class ProjectUpdate(UpdateRecord):
                 for name in self._present(definition, self.members)
                 if self.members[name] not in self.images and set(definition.with_dependencies([name])) & set(members)
             ]
-            await self._up(definition, {*members, *followers})
+            idle = self._idle(definition)
+            if running := [name for name in {*members, *followers} if name not in idle]:
+                await self._up(definition, running)
+            if idle:
+                scale = definition.scale_options(definition.with_dependencies(idle))
+                await definition.run("up", "--no-start", "--pull=never", "--no-build", *scale, services=idle)
 
     async def describe_rollback(self, engine: Engine) -> RollbackSteps:
         stack = await self._stack(engine)
@@ -69,17 +80,48 @@ class ProjectUpdate(UpdateRecord):
         surplus, misnamed = _half_replaced(stack)
         definition = await load(replace(stack, all_containers=[c for c in stack.all_containers if c not in surplus]))
         tags = {name: previous.id for name, previous in self.images.items()}
-        survey = await Survey.of(definition)
-        change = converge(survey, self._present(definition, self.members), keep_scale=True, tags=tags)
+        idle = self._idle(definition)
+        running = [name for name in self._present(definition, self.members) if name not in idle]
+        change = converge(await Survey.of(definition), running, keep_scale=True, tags=tags)
         plan = await forecast(change)
         effects = [
             *(f"remove {c.name}, which never started, and restart the container it was to replace" for c in surplus),
             *(f"rename {container.name} to {name}" for container, name in misnamed),
             *plan.effects,
         ]
-        edited = self._edited(definition) or change.networks or set(change.services) - self.members.keys()
-        warnings = [f"The files of {self.name} have been edited since, and are not put back."] if edited else []
-        return RollbackSteps(effects, [stack.lock], [*warnings, *plan.warnings], destroys=bool(edited))
+        effects += self._idle_effects(definition)
+        return RollbackSteps(effects, [stack.lock], plan.warnings, overlaps=self._overlaps(change))
+
+    def _overlaps(self, change: Convergence) -> list[str]:
+        """The later work that going back would disturb. Edits that run already are kept, and so are stops."""
+        definition, stack = change.definition, change.definition.stack
+        idle = definition.with_dependencies(self._idle(definition))
+        edited = {*_applied_edits(change), *change.survey.changed.intersection(idle)}
+        edited |= {name for name in idle if not stack.containers_of(name)}
+        stopped = [
+            name
+            for name in change.services
+            if name in self.stay_stopped
+            or (name not in (*self.members, *edited) and not any(map(labels.is_up, stack.containers_of(name))))
+        ]
+        return [
+            *(f"The files of {self.name} differ from what runs as {n}, and would be applied." for n in sorted(edited)),
+            *(f"{name} has been stopped since, and would start with what depends on it." for name in stopped),
+        ]
+
+    def _idle_effects(self, definition: Definition) -> list[str]:
+        moved = [name for name in self.members if self.members[name] in self.images]
+        names = {*moved, *definition.borrowers(moved)} & set(self._idle(definition))
+        return [
+            f"recreate {container.name} as it was before the update, and leave it stopped"
+            for container in definition.stack.containers_of(*names)
+        ]
+
+    def _idle(self, definition: Definition) -> list[str]:
+        """The members that have been stopped since, and that no running member needs."""
+        present = self._present(definition, self.members)
+        needed = definition.with_dependencies(name for name in present if name not in self.stay_stopped)
+        return [name for name in present if name not in needed]
 
     async def _stack(self, engine: Engine) -> Stack:
         """The project as it is now, but with the files that the update used, even if others have been used since."""
