@@ -8,7 +8,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opsgate import Command, CommandFailed, Failed, Feed, MissingProgram, NotFound, TimedOut
+from opsgate import (
+    BaseHandler,
+    Command,
+    CommandFailed,
+    Failed,
+    Feed,
+    HostInput,
+    Machine,
+    MissingProgram,
+    NotFound,
+    Plugin,
+    TextPage,
+    TimedOut,
+)
 
 
 @pytest.fixture(params=["local", "ssh", pytest.param("openssh", marks=pytest.mark.lab)])
@@ -185,3 +198,14 @@ async def test_a_command_cancelled_as_it_starts_is_stopped_with_its_children(mak
     await asyncio.wait([running])
     await asyncio.sleep(1.5)
     assert (home / "begun").exists() and not (home / "late").exists()
+
+
+async def test_a_missing_file_with_a_relative_path_is_none(make_gateway):
+    tool = BaseHandler("reader", "Reads.")
+
+    @tool.read("read")
+    async def read(machine: Machine, params: HostInput) -> TextPage:
+        """A file that is not there."""
+        return TextPage(content=str(await machine.read_file("no/such")))
+
+    assert (await make_gateway(plugins=[Plugin("reader", [tool])]).ok("reader.read"))["content"] == "None"

@@ -1,5 +1,7 @@
 """Loose and wrong arguments, help, and declarations."""
 
+from datetime import datetime
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -129,3 +131,8 @@ def test_times():
     for text in ("soon", "5ms", "999999999w", "0001-01-01T00:00+05:00"):
         with pytest.raises(ValueError, match="must be an age"):
             parse_time(text)
+
+
+@pytest.mark.parametrize(("now", "meant"), [("2026-01-31T04:00", "2026-01-31"), ("2026-01-31T02:00", "2026-01-30")])
+def test_a_time_of_day_is_the_last_one_that_has_passed(now, meant):
+    assert parse_time("03:00", datetime.fromisoformat(now).astimezone()) == parse_time(f"{meant}T03:00")

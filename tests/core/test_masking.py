@@ -1,4 +1,5 @@
 import json
+import random
 import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
@@ -339,3 +340,19 @@ def test_a_megabyte_of_near_misses_ends(unit):
 def test_a_paging_cursor_is_not_a_secret():
     page = {"nextPageToken": "abc", "next_token": "abc", "NextContinuationToken": "abc"}
     assert Masker().value(page | {"page_access_token": "abc"}) == page | {"page_access_token": "[masked]"}
+
+
+PARTS = [
+    *("token", "TOKEN", "password", "--token ", "=", ": ", ":", " = ", '"', "'", "\\", "\n", " ", "a", "|", "(", ")"),
+    *(",", "://", "@", "/", "${", "}", "-", "\x1b[0m", "<", "</", ">", "value: ", "mysql ", "curl ", "&", "A" * 41),
+    *("-----BEGIN PRIVATE KEY-----", "-----END PRIVATE KEY-----", "return ", "requirepass ", "eyJ", "Bearer "),
+]
+
+
+@pytest.mark.parametrize("count", [15, pytest.param(300, marks=pytest.mark.long)])
+def test_half_a_megabyte_of_any_repeated_piece_ends(count):
+    """In quadratic time, one of these would outlast the limit on a test."""
+    choose = random.Random(count)
+    for _ in range(count):
+        unit = "".join([*choose.choices(PARTS, k=2), choose.choice(PARTS[:4]), *choose.choices(PARTS, k=3)])
+        assert "Zq9x" not in mask.text("PASSWORD=Zq9x\n" + unit * (2**19 // len(unit))), unit

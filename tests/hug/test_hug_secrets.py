@@ -202,3 +202,9 @@ async def test_files_without_secrets_give_gits_own_patch_for_one_more_process(hu
     shown = await hug("repo.diff", commit1="HEAD~", commit2="HEAD")
     assert shown["content"].endswith(empty.git("diff", "HEAD~", "HEAD") + "\n")
     assert re.fullmatch("(cat-file ){4}(diff ?){3}", " ".join(commands))
+
+
+async def test_a_revision_searches_messages_where_none_holds_a_secret(hug, empty):
+    empty.commit("fix the door", {"a": "1\n"})
+    empty.commit("paint", {"a": "2\n"})
+    assert "fix the door" in str(await hug.ok("repo.show", commit=":/^fix"))

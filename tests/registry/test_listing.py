@@ -80,3 +80,14 @@ def test_links_between_pages_lead_somewhere(pytestconfig):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], (
                 f"{page.name}: {link}"
             )
+
+
+def test_each_promise_about_safety_names_tests_that_exist():
+    tests = Path(__file__).parent.parent
+    known = {name for path in tests.rglob("test_*.py") for name in re.findall(r"def test_(\w+)", path.read_text())}
+    page = (tests.parent / "docs/safety.md").read_text()
+    promises = page[page.index("\n## ") : page.index("## What is not protected")]
+    for paragraph in promises.strip().split("\n\n"):
+        if not (paragraph.startswith(("#", "|", "```")) or paragraph.endswith(":")):
+            named = re.search(r"<!--(.+)-->$", paragraph, re.DOTALL)
+            assert named and set(re.findall(r"\w+", named[1])) <= known, paragraph

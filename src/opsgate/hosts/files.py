@@ -8,7 +8,12 @@ if TYPE_CHECKING:
     from opsgate.hosts.machine import Machine
 
 _READ = r"""
-[ -e "$1" ] || { d=$1; until [ -e "${d:-/}" ]; do d=${d%/*}; done; [ -d "$d" ] && [ ! -x "$d" ] && exit 5; exit 3; }
+if [ ! -e "$1" ]; then
+  case $1 in /*) d=$1 ;; *) d=./$1 ;; esac
+  until [ -e "${d:-/}" ]; do d=${d%/*}; done
+  [ -d "$d" ] && [ ! -x "$d" ] && exit 5
+  exit 3
+fi
 [ -f "$1" ] || exit 4
 [ -r "$1" ] || exit 5
 exec head -c "$2" "$1"

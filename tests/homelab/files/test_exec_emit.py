@@ -1,6 +1,7 @@
 import pytest
 
 from opsgate_homelab.files.locations import Location
+from tests.support.client import cli
 
 
 @pytest.mark.parametrize(
@@ -74,3 +75,45 @@ async def test_emit_has_one_approval_and_a_result_for_each_place(make_gateway, m
     assert [error["host"] for error in answer["errors"]] == ["down"]
     for targets in ([], ["/tmp"]):
         await gateway.fails("scout.emit", "invalid_input", targets=targets, command="pwd")
+
+
+async def test_a_path_rule_on_the_folder_binds_an_allowed_command(make_gateway, home):
+    (home / "private").mkdir()
+    (home / "link").symlink_to("private")
+    rules = [
+        {"match": "*", "path": "~/private", "do": "deny"},
+        {"match": "scout", "command": "ls", "effect": "destroy", "do": "allow"},
+    ]
+    gateway = make_gateway({"policy": {"rules": rules}})
+    assert not (await gateway.call("scout.exec", target=f"local:{home}", command="ls")).is_error
+    for folder in ("private", "link"):
+        await gateway.fails("scout.exec", "denied", target=f"local:{home}/{folder}", command="ls")
+        await gateway.fails("scout.emit", "denied", targets=[f"local:{home}/{folder}"], command="ls")
+
+
+async def test_an_approval_does_not_follow_a_link_that_has_been_moved(box):
+    kept = [box.put(f"{folder}/keep", "") for folder in ("old", "new")]
+    (box.home / "cur").symlink_to("old")
+    call = {"target": box.at("cur"), "command": "rm -f keep"}
+    box.gateway.gateway.approve((await box.gateway.call("scout.exec", **call)).question.id)
+    (box.home / "cur").unlink()
+    (box.home / "cur").symlink_to("new")
+    assert str(box.home / "new") in (await box.gateway.call("scout.exec", **call)).question.text
+    assert all(path.exists() for path in kept)
+
+
+@pytest.mark.parametrize(("rest", "is_allowed"), [("a", True), ("../../secret", False), ("a/../../../secret", False)])
+async def test_dots_do_not_lead_out_of_what_a_command_rule_allows(make_gateway, home, rest, is_allowed):
+    rule = {"match": "scout.exec", "command": f"echo {home}/x/logs/*", "effect": "destroy", "do": "allow"}
+    gateway = make_gateway({"policy": {"rules": [rule]}})
+    reply = await gateway.call("scout.exec", target=f"local:{home}", command=f"echo {home}/x/logs/{rest}")
+    assert (reply.question is None) == is_allowed
+
+
+@pytest.mark.parametrize("key", ["command", "path", "hosts"])
+@pytest.mark.parametrize("blank", ["", "''"])
+async def test_an_allow_rule_with_a_blank_key_matches_nothing_and_doctor_warns(make_gateway, home, key, blank):
+    config = home / "config.yaml"
+    config.write_text(f"policy:\n  rules:\n  - match: scout\n    effect: destroy\n    do: allow\n    {key}: {blank}\n")
+    assert (await make_gateway(config).call("scout.exec", target=f"local:{home}", command="true")).question
+    assert f"`{key}` is blank" in " ".join(cli("doctor", "--config", config).stdout.split())

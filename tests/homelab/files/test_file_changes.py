@@ -2,7 +2,6 @@ import asyncio
 import os
 import shutil
 import stat
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -264,7 +263,7 @@ LINES = ["A=1", "TOKEN=zz", 'password: "z\\"z"', "u=ftp://me:zzz@h", KEY, "secre
 @given(st.lists(st.sampled_from(LINES), max_size=8), st.sampled_from(["\n", "\r\n"]), st.integers(0, 200))
 def test_no_stretch_of_a_file_shows_a_secret_and_all_else_is_shown(lines, newline, start):
     raw = "\n".join(lines).replace("\n", newline)
-    text = MaskedText.of(SimpleNamespace(mask=Masker().text), raw)
+    text = MaskedText(raw, Masker().spans(raw))
     assert text.shown() == Masker().text(raw).replace("----- [", "-----[")
     assert "z" not in text.shown(start, start + 20)
 

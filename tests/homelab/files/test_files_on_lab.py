@@ -137,3 +137,26 @@ async def test_a_host_with_only_busybox_does_it_all(busybox):
     assert (await busybox.gateway.ok("scout.delta", source=busybox.at("copy"), content="one\n2\n"))["identical"]
     await busybox.undo(await busybox.ok("remove", "d", recursive=True))
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("one\n2\n", 0o755)
+
+
+async def test_a_change_that_the_user_has_no_right_to_fails_before_anyone_is_asked(lab, lab_folder, ops):
+    lab.sh(lab.one, f"cd {lab_folder}; mkdir shut; echo old | tee roots shut/f")
+    at = f"{lab.one}:{lab_folder}"
+    for action, arguments in (
+        ("edit", {"target": f"{at}/roots", "old": "old", "new": "new"}),
+        ("write", {"target": f"{at}/shut/new", "content": "new"}),
+        ("remove", {"target": f"{at}/shut/f"}),
+        ("beam", {"source": f"{at}/roots", "destination": f"{at}/shut/copy"}),
+    ):
+        reply = await ops.call(f"scout.{action}", **arguments)
+        assert reply.error.kind == "denied" and "sudo" in reply.error.hint, reply.text
+
+
+async def test_an_edit_to_a_unit_file_takes_effect_with_reload_and_so_does_its_undo(lab, make_gateway, unit):
+    ops = make_gateway(lab.config({"name": lab.one, "sudo": True, "roots": ["/run/systemd/system"]}))
+    running = f"tr '\\0' ' ' </proc/$(systemctl show {unit} -p MainPID --value)/cmdline"
+    target = f"{lab.one}:/run/systemd/system/{unit}.service"
+    done = await ops.ok("scout.edit", target=target, old="sleep 999", new="sleep 888", reload=unit, sudo=True)
+    assert lab.sh(lab.one, running) == "/bin/sleep 888 "
+    await ops.ok("gateway.undo.apply", id=done["undo"])
+    assert lab.sh(lab.one, running) == "/bin/sleep 999 "

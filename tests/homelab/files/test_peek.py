@@ -95,3 +95,27 @@ async def test_keys_and_places_outside_the_roots_are_refused(here, tmp_path):
 
 async def test_a_target_needs_a_path(gateway):
     assert "host:/path" in (await gateway.fails("scout.peek", "invalid_input", target="local"))["error"]["message"]
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+async def test_a_protected_name_protects_both_the_link_and_its_target(here, box, is_local):
+    place = here if is_local else box
+    for name in ("dotfiles/pgpass", "dotfiles/gpg/keys", "store/1"):
+        place.put(name, "hidden words")
+    links = {".pgpass": "dotfiles/pgpass", ".gnupg": "dotfiles/gpg", "site.key": "store/1", "alias": "site.key"}
+    for link, target in links.items():
+        (place.home / link).symlink_to(target)
+    for name in (".pgpass", "dotfiles/pgpass", ".gnupg/keys", "dotfiles/gpg/keys", "site.key", "alias"):
+        await place.fails("peek", "denied", name)
+        await place.fails("write", "denied", name, content="")
+    assert (await place.ok("find", "dotfiles", grep="hidden"))["items"] == []
+
+
+async def test_the_gateways_own_files_are_protected_when_its_machine_is_an_ssh_host(make_gateway, sshd, home):
+    config = home / "opsgate.yaml"
+    config.write_text(f"hosts: [{{name: box, roots: [{home}]}}]")
+    (home / "notes").write_text("words")
+    gateway = make_gateway(config)
+    await gateway.ok("scout.peek", target=f"box:{home}/notes")
+    await gateway.fails("scout.peek", "denied", target=f"box:{config}")
+    await gateway.fails("scout.write", "denied", target=f"box:{config}", content="policy: {destroy: allow}")

@@ -16,24 +16,8 @@ class MaskedText:
     secrets: list[Span]
 
     @classmethod
-    def of(cls, context: Context, raw: str) -> "MaskedText":
-        """Lines the masked text up with the raw one. What does not line up counts as secret."""
-        # The masker puts a space between a private key's header and its mask.
-        first, *pieces = context.mask(raw).replace(f"----- {MASK}", f"-----{MASK}").split(MASK)
-        if not raw.startswith(first):
-            return cls(raw, [(0, len(raw))])
-        secrets: list[Span] = []
-        start = len(first)
-        for number, piece in enumerate(pieces, 1):
-            if number < len(pieces):
-                end = raw.find(piece, start + 1)
-            else:
-                end = len(raw) - len(piece) if raw.endswith(piece) else -1
-            if end <= start:
-                return cls(raw, [*secrets, (start, len(raw))])
-            secrets.append((start, end))
-            start = end + len(piece)
-        return cls(raw, secrets)
+    async def of(cls, context: Context, raw: str) -> "MaskedText":
+        return cls(raw, await context.secret_spans(raw))
 
     def pieces(self, start: int = 0, end: int | None = None) -> Iterator[tuple[Span, bool]]:
         """Each stretch of the raw text between two places, and whether it is a secret."""
@@ -52,7 +36,10 @@ class MaskedText:
     def shown(self, start: int = 0, end: int | None = None) -> str:
         return readable("".join(MASK if secret else self.raw[slice(*span)] for span, secret in self.pieces(start, end)))
 
+    def shows(self, text: str, start: int, end: int) -> bool:
+        """Whether the text can be seen between two places. A match that touches a secret would tell on it."""
+        return any(text in self.raw[slice(*span)] for span, secret in self.pieces(start, end) if not secret)
 
-def holds_secrets(context: Context, data: bytes) -> bool:
-    text = decode(data)
-    return context.mask(text) != text
+
+async def holds_secrets(context: Context, data: bytes) -> bool:
+    return bool(await context.secret_spans(decode(data)))

@@ -142,6 +142,7 @@ class ContainerUpdate(UpdateRecord):
 
 async def container_candidate(engine: Engine, container: Container, image_check: ImageCheck) -> Candidate:
     name = container.name
+    await engine.machine.touch(*container.folders)
     update = ContainerUpdate(name=name)
     candidate = Candidate(engine, update, container.locks, {name: [container]}, {name: image_check})
     if not image_check.needs_pull:

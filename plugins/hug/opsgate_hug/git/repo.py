@@ -73,8 +73,8 @@ class Repo:
 
     async def find(self, revision: str) -> str | None:
         """The commit that a revision names."""
-        if revision.startswith(":/") or "^{/" in revision:  # it would tell a right guess at a secret from a wrong one
-            raise InvalidInput("A revision cannot search messages.", "Find the commit with repo.search.")
+        if revision.startswith(":/") or "^{/" in revision:
+            await self._require_no_secret_messages()
         # cat-file takes exactly one object, where rev-parse would also take ranges and negations.
         named = await self._object_id(revision)
         return named and await self._object_id(f"{named}^{{commit}}")
@@ -174,6 +174,12 @@ class Repo:
             tracked = await self.git.fields("ls-files", "-z", tree, "--", *literal(missing))
             found |= {place for path in tracked for place in (path, *folders_of(path))}
         return found
+
+    async def _require_no_secret_messages(self) -> None:
+        """A revision that searches messages would tell a right guess at a secret from a wrong one."""
+        if await self.context.secret_spans(await self.git.text("log", "--all", "--reflog", "--format=%B", "--")):
+            message = "A commit's message holds a secret, so a revision cannot search messages here."
+            raise InvalidInput(message, "Find the commit with repo.search.")
 
     async def _object_id(self, name: str) -> str | None:
         done = await self.git.run("cat-file", "--batch-check=%(objectname)", stdin=f"{name}\n".encode(), ok=(0, 128))

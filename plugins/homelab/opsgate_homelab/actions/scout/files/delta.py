@@ -1,3 +1,5 @@
+import asyncio
+
 from pydantic import Field, model_validator
 
 from opsgate import (
@@ -47,9 +49,9 @@ async def delta(context: Context, params: DeltaInput) -> Difference:
     [source] = ends(context, params, params.source)
     entry = await source.file()
     old, new = await _read(source, entry.path), (params.content or "").encode()
-    diff = file_diff(context, old, new, str(source), "content")
+    diff = await asyncio.to_thread(file_diff, context, old, new, str(source), "content")
     identical = old == new
-    if not diff and holds_secrets(context, old):
+    if not diff and await holds_secrets(context, old):
         context.note("They are the same but for secrets, which are not compared.")
         return Difference(source=str(source), target="content", identical=None, content="")
     return Difference(source=str(source), target="content", identical=identical, content=diff)
@@ -67,7 +69,7 @@ async def _between_files(context: Context, source: End, target: End) -> Differen
     else:
         old, new = await together(_read(end, entry.path) for end, entry in sides)
         identical = old == new
-        diff = file_diff(context, old, new, str(source), str(target))
+        diff = await asyncio.to_thread(file_diff, context, old, new, str(source), str(target))
         if not identical and not diff:
             context.note("They differ only in secrets, or in bytes that are not UTF-8.")
         elif not identical and old.replace(b"\r\n", b"\n") == new.replace(b"\r\n", b"\n"):

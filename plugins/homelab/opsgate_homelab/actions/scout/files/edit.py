@@ -50,7 +50,7 @@ async def edit(machine: Machine, params: EditInput) -> Plan:
     if before.content is None or is_binary(before.content):
         why = f"over {FileState.MAX_BYTES // 2**20} MiB" if before.content is None else "binary, or text in UTF-16"
         raise InvalidInput(f"{readable(path)} on {machine.name} is {why}.", "Replace it whole, with write or beam.")
-    text = replaced(machine.context, decode(before.content), params.old, params.new, params.all)
+    text = await replaced(machine.context, decode(before.content), params.old, params.new, params.all)
     new = before.holding(encode(text))
     # "Already so" would confirm a guess at the secret that is being replaced.
     steps = [FileStep(before, new)] if new != before or MASK in params.old else []
@@ -59,8 +59,8 @@ async def edit(machine: Machine, params: EditInput) -> Plan:
     return await follow_up.plan(FileChange(machine, steps, sudo=params.sudo), warnings)
 
 
-def replaced(context: Context, raw: str, old: str, new: str, every: bool) -> str:
-    masked = MaskedText.of(context, raw)
+async def replaced(context: Context, raw: str, old: str, new: str, every: bool) -> str:
+    masked = await MaskedText.of(context, raw)
     matches = _matches(masked, old)
     if not matches:
         secrets = f" A secret matches only {MASK}." if masked.secrets else ""
@@ -88,7 +88,7 @@ def replaced(context: Context, raw: str, old: str, new: str, every: bool) -> str
         parts += [raw[done:start], _with_newlines(new, raw, start) if end >= 0 else ""]
         done, length = end, length + len(parts[-2]) + len(parts[-1])
     result = "".join(parts)
-    if not set(kept) <= set(MaskedText.of(context, result).secrets):
+    if not set(kept) <= set(await context.secret_spans(result)):
         raise Denied(
             "This edit would alter a secret next to it, or leave one where it is no longer masked.",
             f"To give a secret a new value, put {MASK} for the old value in `old`.",

@@ -1,5 +1,7 @@
+import asyncio
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import ClassVar
 
 from pydantic import Field, model_validator
@@ -11,15 +13,24 @@ from opsgate_homelab.tools import scout
 
 MATCHES_PER_FILE = 200
 MAX_FETCHED = 16 * 2**20
-LINES_BEFORE = 120
-"""Fetched with each match, so that a line inside a private key or a YAML block is known to be secret."""
+WHOLE_BYTES = 2**18
+"""A file up to this size is fetched and masked whole: what makes a value a secret may stand anywhere in it."""
+LINES_AROUND = 120
+"""In a larger file, fetched with each match. That covers a private key or a YAML block."""
 EXCERPT = 240
 
 # Exit codes say nothing here: grep's 1 for "no match" and its 2 for an error both become xargs's 123.
 _CANDIDATES = 'LC_ALL=C xargs -0 grep -l -I -F -e "$1" --'
+# Each name has a letter in front: w if the file is wanted whole.
 _MATCHES = r"""
-LC_ALL=C xargs -0 sh -c 'text=$1 most=$2 before=$3; shift 3
-  for f; do printf "\0%s\0" "$f"; grep -n -I -F -m "$most" -B "$before" -e "$text" -- "$f" | tr -d "\000"; done
+LC_ALL=C xargs -0 sh -c 'text=$1 most=$2 around=$3; shift 3
+  for f; do
+    printf "\0%s\0" "${f#?}"
+    case $f in
+      w*) grep -n -I -e "" -- "${f#?}" ;;
+      *) grep -n -I -F -m "$most" -C "$around" -e "$text" -- "${f#?}" ;;
+    esac | tr -d "\000"
+  done
 ' sh "$1" "$2" "$3" | head -c "$4"
 """
 _NUMBERED = re.compile(r"(\d+)[:-](.*)", re.DOTALL)
@@ -86,8 +97,10 @@ async def _grep(machine: Machine, entries: list[Entry], text: str, sudo: bool) -
     named = set(decode(done.stdout).split("\n"))
     if not (paths := [path for path in paths if path in named or "\n" in path]):
         return []
-    bounds = map(str, (MATCHES_PER_FILE + 1, LINES_BEFORE, MAX_FETCHED))
-    done = await machine.shell(_MATCHES, text, *bounds, stdin=_names(paths), sudo=sudo)
+    bounds = map(str, (MATCHES_PER_FILE + 1, LINES_AROUND, MAX_FETCHED))
+    small = {entry.path for entry in entries if entry.size <= WHOLE_BYTES}
+    marked = [f"w{path}" if path in small else f"p{path}" for path in paths]
+    done = await machine.shell(_MATCHES, text, *bounds, stdin=_names(marked), sudo=sudo)
     fetched = decode(done.stdout)
     if len(done.stdout) >= MAX_FETCHED:
         fetched = fetched.rpartition("\n")[0]
@@ -95,7 +108,9 @@ async def _grep(machine: Machine, entries: list[Entry], text: str, sudo: bool) -
     rows = []
     parts = fetched.split("\0")[1:]
     for path, output in zip(parts[0::2], parts[1::2], strict=False):
-        matches = [*_matches(machine, output, text)]
+        numbers, lines = await asyncio.to_thread(_numbered_lines, output)
+        masked = await MaskedText.of(machine.context, lines)
+        matches = await asyncio.to_thread(list, islice(_matches(masked, numbers, text), MATCHES_PER_FILE + 1))
         if len(matches) > MATCHES_PER_FILE:
             note(f"{machine.name}: only the first {MATCHES_PER_FILE} matches of each file are listed.")
         rows += [FoundFile(path=readable(path), type="file", line=n, match=s) for n, s in matches[:MATCHES_PER_FILE]]
@@ -106,13 +121,18 @@ def _names(paths: list[str]) -> bytes:
     return encode("".join(f"{path}\0" for path in paths))
 
 
-def _matches(machine: Machine, output: str, text: str) -> Iterator[tuple[int, str]]:
-    lines = [(int(found[1]), found[2]) for line in output.split("\n") if (found := _NUMBERED.match(line))]
-    masked = MaskedText.of(machine.context, "\n".join(line for _, line in lines))
+def _numbered_lines(output: str) -> tuple[list[int], str]:
+    """The numbers of the lines that grep printed, and their text."""
+    found = [*filter(None, map(_NUMBERED.match, output.split("\n")))]
+    return [int(line[1]) for line in found], "\n".join(line[2] for line in found)
+
+
+def _matches(masked: MaskedText, numbers: list[int], text: str) -> Iterator[tuple[int, str]]:
     start = 0
-    for number, line in lines:
-        if text in line and text in (visible := masked.shown(start, start + len(line))):
-            first = max(visible.index(text) - EXCERPT // 2, 0) if len(visible) > EXCERPT else 0
+    for number, line in zip(numbers, masked.raw.split("\n"), strict=False):
+        if text in line and masked.shows(text, start, start + len(line)):
+            visible = masked.shown(start, start + len(line))
+            first = max(visible.find(text) - EXCERPT // 2, 0) if len(visible) > EXCERPT else 0
             last = first + EXCERPT + len(text)
             before = "…" if first > 0 else ""
             after = "…" if last < len(visible) else ""

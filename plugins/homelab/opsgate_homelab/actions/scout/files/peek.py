@@ -102,7 +102,7 @@ async def _page(machine: Machine, entry: Entry, params: PeekInput) -> PeekedFile
         return file.model_copy(update={"binary": True, "truncated": True})
 
     lead = decode(done.stdout[:before])
-    text = MaskedText.of(context, lead + decode(done.stdout[before:]))
+    text = await MaskedText.of(context, lead + decode(done.stdout[before:]))
     end = _page_end(text, len(lead), room)
     if params.lines:
         end = min(end, len(lead) + sum(len(line) + 1 for line in text.raw[len(lead) : end].split("\n")[: params.lines]))

@@ -72,7 +72,7 @@ async def write(machine: Machine, params: WriteInput) -> Plan:
         mode = file.mode or params.mode
         new = old.holding(file.content.encode(), int(mode, 8) if mode else None)
         # "Already so" would confirm a guess at a secret.
-        if has_secrets := holds_secrets(context, old.content or b""):
+        if has_secrets := await holds_secrets(context, old.content or b""):
             warnings.append(f"The secrets now in {readable(old.path)} are overwritten. edit would keep them.")
         if has_secrets or new.state != old.state:
             steps.append(FileStep(old, new))
