@@ -16,14 +16,14 @@ DEFAULTS = {"text": None, "since": None, "lines": 50, "paths": None, "flag": Tru
     ("sent", "meant"),
     [
         pytest.param({"paths": '["a.txt","b.txt"]', "lines": "50"}, {"paths": ["a.txt", "b.txt"]}, id="stringified"),
-        pytest.param({"paths": "a.txt"}, {"paths": ["a.txt"]}, id="c28-no-list"),
-        pytest.param({"paths": "[id].tsx"}, {"paths": ["[id].tsx"]}, id="c28-bracket"),
+        pytest.param({"paths": "a.txt"}, {"paths": ["a.txt"]}, id="no-list"),
+        pytest.param({"paths": "[id].tsx"}, {"paths": ["[id].tsx"]}, id="bracket"),
         pytest.param({"since": "", "lines": None, "paths": [], "mode": "", "host": ""}, {}, id="blank"),
-        pytest.param({"since": "null", "lines": "null", "mode": "null"}, {}, id="c29-null-text"),
-        pytest.param({"lines": 0, "flag": False}, {"lines": 0, "flag": False}, id="c29-zero"),
+        pytest.param({"since": "null", "lines": "null", "mode": "null"}, {}, id="null-text"),
+        pytest.param({"lines": 0, "flag": False}, {"lines": 0, "flag": False}, id="zero"),
         pytest.param({"flag": "false", "text": 7}, {"flag": False, "text": "7"}, id="other-scalars"),
         pytest.param({"path": "", "to": None, "dry_run": False, "subaction": ""}, {}, id="other-actions-slots"),
-        *(pytest.param({"text": text}, {"text": text}, id=f"c30-{text}") for text in ('{"a": 1}', "null", "007")),
+        *(pytest.param({"text": text}, {"text": text}, id=f"{text}") for text in ('{"a": 1}', "null", "007")),
     ],
 )
 async def test_loose_values_mean_the_obvious(notes, sent, meant):

@@ -94,7 +94,7 @@ async def test_policy_approval_and_audit_go_by_annotations_and_dotted_names(behi
     gateway, file = behind({"docs": sample("docs")}, policy={"rules": rules}), {"file": str(home / "calls")}
     assert (await gateway.call("docs__secret")).error.kind == "denied"
     asked = await gateway.call("docs__search", file | {"query": "long " * 50 + "end", "password": "hunter2"})
-    assert 'long end"' in asked.question.text and "hunter2" not in asked.question.text
+    assert 'long end"' in asked.question.text and "hunter2" in asked.question.text and "hunter2" not in asked.text
     assert "planned" in (await gateway.call("docs__append", file | {"dry_run": True})).text
     waiting = await gateway.call("docs__erase", file)
     assert file["file"] in waiting.question.text and not (home / "calls").exists()

@@ -152,7 +152,7 @@ def state_of(project):
         name, host = container["Config"]["Labels"]["com.docker.compose.service"], container["HostConfig"]
         facts = {
             "running": container["State"]["Running"],
-            "environment": sorted(container["Config"]["Env"]),
+            "environment": sorted(container["Config"]["Env"] or ()),
             "memory": host["Memory"],
             "networks": sorted(container["NetworkSettings"]["Networks"]),
             "shares": names.get(host["NetworkMode"].removeprefix("container:")),

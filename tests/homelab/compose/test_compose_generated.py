@@ -43,14 +43,16 @@ async def ends_alike(ops, twins, action, service):
     before, start = state_of(shop), shop.sh("date +%s.%N").strip()
     call = {**shop.at, "service": service, **({"wait_seconds": 1} if action == "update" else {})}
     reply = await ops.call(f"flux.compose.{action}", **call)
-    if reply.error and not reply.question:
-        print("   ", reply.error.message)
-        assert re.search("is not what runs|is not running|runs on it too", reply.error.message), reply.text
-        assert not events_since(shop, start)
-        return True
-    was_asked = bool(reply.question)
     compose = "docker compose --profile debug" if "debug" in before else "docker compose"
     script = PLAIN[action].format(compose=compose, service=service or "")
+    if reply.error and not reply.question:
+        print("   ", reply.error.message)
+        assert not events_since(shop, start)
+        if re.search("is not what runs|is not running|runs on it too", reply.error.message):
+            return True
+        assert "worked" not in twins.plain.sh(f"{script} && echo worked", check=False), reply.text
+        return False
+    was_asked = bool(reply.question)
     plain = asyncio.create_task(asyncio.to_thread(twins.plain.sh, f"{script} && echo worked", check=False))
     if reply.question:
         ops.gateway.approve(reply.question.id)

@@ -58,6 +58,7 @@ esac"""
 ZFS = r"""case "$*" in
 "list -Hp -t snapshot"*) printf '%s\tsnapshot\t%s\t4096\t8192\t%s\t%s\t%s\n' \
   'vault/my files@b' 1700000000 22 20 0  'vault/my files@a' 1700000000 11 10 0  'vault/my files@c' 1600000000 33 30 0;;
+"list -Hp -t filesystem,volume"*" name,type,mountpoint "*) printf 'vault/my files\tfilesystem\t/mnt/my files\n';;
 "list -Hp -t filesystem,volume"*)
   printf 'vault/my files\tfilesystem\t1\t2\t3\t/mnt/my files\nvault/vm\tvolume\t4\t5\t6\t-\n';;
 *) echo "$*" >>"$HOME/zfs-calls";;

@@ -82,7 +82,9 @@ def _require_subnets(survey: Survey, services: Collection[str], replaced: Sequen
             except ValueError as error:
                 raise Failed(f"The subnet of {spec['name']} is not valid: {error}.", "Correct it.") from error
             if other := next((name for taken, name in in_use.items() if taken.overlaps(wanted)), None):
-                raise Failed(f"The subnet {subnet} of {spec['name']} overlaps that of {other}.", "Choose another.")
+                is_own = staying[other].labels.get(labels.PROJECT) == survey.now.project
+                hint = "compose.down removes the old network; then call compose.up." if is_own else "Choose another."
+                raise Failed(f"The subnet {subnet} of {spec['name']} overlaps that of {other}.", hint)
 
 
 def check_other_users(survey: Survey, edit: NetworkEdit, services: Collection[str]) -> list[str]:

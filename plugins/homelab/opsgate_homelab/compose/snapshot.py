@@ -31,7 +31,7 @@ class Step(NamedTuple):
 
 
 @dataclass
-class Snapshot:
+class StackSnapshot:
     project: str
     containers: list[Container]
     networks: dict[str, NetworkDetails]
@@ -61,7 +61,7 @@ class Snapshot:
         found = [c for c in self.containers if c.config.labels.get(labels.SERVICE) == service]
         return sorted(found, key=lambda container: int(container.config.labels.get(labels.NUMBER) or 0))
 
-    def steps_to(self, after: "Snapshot") -> list[Step]:
+    def steps_to(self, after: "StackSnapshot") -> list[Step]:
         old, new = self._identities(), after._identities()
         steps = [Step(kind, name, "removed") for kind, name, _ in old.keys() - new.keys()]
         steps += [Step(kind, name, "created") for kind, name, _ in new.keys() - old.keys()]

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from opsgate import NotFound, together
 from opsgate_homelab.compose.definition import Definition, unescaped
-from opsgate_homelab.compose.snapshot import Snapshot
+from opsgate_homelab.compose.snapshot import StackSnapshot
 from opsgate_homelab.compose.source import compose, compose_version
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.errors import EngineError
@@ -22,7 +22,7 @@ _MOST_TAR_BYTES = 2**22
 @dataclass
 class Survey:
     definition: Definition
-    now: Snapshot
+    now: StackSnapshot
     everyone: list[ContainerSummary]
     """All the host's containers."""
     images: dict[str, Image]
@@ -39,7 +39,7 @@ class Survey:
         stack = definition.stack
         names = sorted({*map(definition.image, definition.services), *(c.image_id for c in stack.containers)})
         reads: list[Awaitable[Any]] = [
-            Snapshot.of(stack),
+            StackSnapshot.of(stack),
             stack.engine.containers(),
             together(_image(stack.engine, name) for name in names),
             compose_version(stack.engine, stack.source),

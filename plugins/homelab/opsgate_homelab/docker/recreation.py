@@ -1,5 +1,6 @@
 """Replacing a container with a new one of the same settings, and putting the old one back if that fails."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,6 +10,9 @@ from opsgate import Failed, NotFound, OpsError, OutcomeUnknown, Unreachable
 from opsgate_homelab.docker.blueprint import SHARED_NAMESPACES, blueprint
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.models import Container, short_id
+
+SETTLE_SECONDS = 1
+"""How long a container must stay up once started. A bad command or setting ends it well within this."""
 
 ReplacementCheck = Callable[[Container], Awaitable[None]]
 
@@ -54,7 +58,10 @@ class Recreation:
 
     async def compare(self) -> list[str]:
         """After `run`: the dependents that ran before, and do not now."""
-        states = {row.name: row.state for row in await self.engine.containers()} if self.dependents else {}
+        if not any(other.state.running for other in self.dependents):
+            return []
+        await asyncio.sleep(SETTLE_SECONDS)
+        states = {row.name: row.state for row in await self.engine.containers()}
         return [
             f"{other.name} was recreated with {self.container.name}, and is {states.get(other.name, 'gone')}."
             for other in self.dependents

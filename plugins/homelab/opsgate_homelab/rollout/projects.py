@@ -188,6 +188,10 @@ async def project_candidate(
     candidate.warnings += plan.warnings
     defined = [name for name in definition.services if name in groups and name not in change.services]
     if edited := [name for name in defined if not drift.runs_as_defined(survey, name)]:
+        edited += [
+            *(edit.old.name for edit in drift.network_edits(survey, edited)),
+            *drift.volume_edits(survey, edited),
+        ]
         candidate.warnings.append(f"Edits to {', '.join(edited)} have not been applied; compose.up does that.")
     if idle := [name for name in defined if name not in (*looked_at, *running) and not chosen]:
         candidate.warnings.append(f"Stopped, and left alone: {', '.join(idle)}.")

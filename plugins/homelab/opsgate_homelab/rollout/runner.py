@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NoReturn
 
 from opsgate import ConnectionLost, Failed, NotFound, OpsError, OutcomeUnknown, Plan, Unreachable, together
-from opsgate_homelab.compose.snapshot import Snapshot, Step, mismatches
+from opsgate_homelab.compose.snapshot import StackSnapshot, Step, mismatches
 from opsgate_homelab.compose.stack import Stack
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.models import Container, short_id
@@ -70,7 +70,7 @@ class Rollout:
             for member in self._moving
         }
         self._datasets: list[str] = []
-        self._before: Snapshot | None = None
+        self._before: StackSnapshot | None = None
         self._rows = {member: self._initial_row(member) for member in (*candidate.image_checks, *self._moving)}
         self._result = UpdateResult(name=update.name, services=list(self._rows.values()))
 
@@ -170,9 +170,9 @@ class Rollout:
         certain = [step for step in steps if step.verb == "recreated" and step.name in updated]
         return mismatches(certain, self._before.steps_to(after), optional=steps)
 
-    async def _snapshot(self) -> Snapshot | None:
+    async def _snapshot(self) -> StackSnapshot | None:
         stack = self._candidate.stack
-        return await Snapshot.of(await stack.reread()) if stack else None
+        return await StackSnapshot.of(await stack.reread()) if stack else None
 
     async def _run(self) -> UpdateResult:
         engine, update = self._engine, self._update

@@ -7,7 +7,7 @@ from opsgate_homelab.compose import drift, labels
 from opsgate_homelab.compose.definition import Definition, load
 from opsgate_homelab.compose.describe import as_written, describe_hooks
 from opsgate_homelab.compose.neighbours import cut_off_warnings
-from opsgate_homelab.compose.snapshot import Snapshot, Step, mismatches
+from opsgate_homelab.compose.snapshot import StackSnapshot, Step, mismatches
 from opsgate_homelab.compose.stack import Stack, find_stack
 from opsgate_homelab.compose.survey import Survey
 from opsgate_homelab.docker.errors import EngineError
@@ -47,7 +47,7 @@ async def down(machine: Machine, params: DownInput) -> Plan:
             raise
         survey, warnings = None, [f"compose.up will not be able to bring it back. {error.message}"]
     definition = survey.definition if survey else None
-    before = survey.now if survey else await Snapshot.of(stack)
+    before = survey.now if survey else await StackSnapshot.of(stack)
     everyone = survey.everyone if survey else await engine.containers()
     others = [container for container in everyone if labels.project_of(container) != stack.name]
     leftovers = _leftovers(stack, definition, before, others, params.remove_volumes)
@@ -85,7 +85,7 @@ async def down(machine: Machine, params: DownInput) -> Plan:
             *(Step("network", name, "removed") for name in leftovers.networks),
             *(Step("volume", name, "removed") for name in named),
         ]
-        return mismatches(planned, before.steps_to(await Snapshot.of(await stack.reread())))
+        return mismatches(planned, before.steps_to(await StackSnapshot.of(await stack.reread())))
 
     effects = [
         *(f"run {hook}" for hook in hooks),
@@ -116,7 +116,11 @@ async def _stop_hooks(definition: Definition) -> list[str]:
 
 
 def _leftovers(
-    stack: Stack, definition: Definition | None, now: Snapshot, others: list[ContainerSummary], remove_volumes: bool
+    stack: Stack,
+    definition: Definition | None,
+    now: StackSnapshot,
+    others: list[ContainerSummary],
+    remove_volumes: bool,
 ) -> Leftovers:
     leftovers, model = Leftovers(), definition.model if definition else {}
 

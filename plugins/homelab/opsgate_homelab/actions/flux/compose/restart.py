@@ -10,7 +10,7 @@ from opsgate_homelab.compose.definition import Definition, load
 from opsgate_homelab.compose.describe import as_written, describe_hooks
 from opsgate_homelab.compose.files import other_files_warnings
 from opsgate_homelab.compose.neighbours import claims_of, cut_off_warnings, require_ports
-from opsgate_homelab.compose.snapshot import Snapshot, Step, mismatches
+from opsgate_homelab.compose.snapshot import StackSnapshot, Step, mismatches
 from opsgate_homelab.compose.stack import Stack, find_stack
 from opsgate_homelab.compose.survey import Survey
 from opsgate_homelab.docker.models import ContainerSummary
@@ -32,7 +32,7 @@ async def restart(machine: Machine, params: ServiceInput) -> Plan:
     survey = None
     with suppress(Failed, Denied):  # a restart needs no files
         survey = await Survey.of(await load(stack))
-    before = survey.now if survey else await Snapshot.of(stack)
+    before = survey.now if survey else await StackSnapshot.of(stack)
     everyone = survey.everyone if survey else await stack.engine.containers()
     chosen = _with_dependents(stack, stack.select(params.service), survey.definition if survey else None)
     ids, services = {container.id for container in chosen}, sorted(set(map(labels.service_of, chosen)))
@@ -65,7 +65,7 @@ async def restart(machine: Machine, params: ServiceInput) -> Plan:
 
     async def compare() -> list[str]:
         planned = [Step("service", labels.service_of(container), "started") for container in chosen]
-        return mismatches(planned, before.steps_to(await Snapshot.of(after)))
+        return mismatches(planned, before.steps_to(await StackSnapshot.of(after)))
 
     return Plan(effects, apply, compare=compare, basis=[*sorted(ids), *hooked], locks=[stack.lock], warnings=warnings)
 

@@ -9,7 +9,7 @@ from opsgate_homelab.compose import drift, health, labels
 from opsgate_homelab.compose.converge import Convergence, converge
 from opsgate_homelab.compose.definition import Definition, load
 from opsgate_homelab.compose.forecast import forecast
-from opsgate_homelab.compose.snapshot import Snapshot, mismatches
+from opsgate_homelab.compose.snapshot import StackSnapshot, mismatches
 from opsgate_homelab.compose.stack import Stack, find_stack, split_names
 from opsgate_homelab.compose.survey import Survey
 from opsgate_homelab.tools import flux
@@ -67,7 +67,7 @@ async def _plan(definition: Definition, services: Sequence[str], *, wait: bool =
         return await StackResult.of(after)
 
     async def compare() -> list[str]:
-        return mismatches(plan.steps, survey.now.steps_to(await Snapshot.of(after)))
+        return mismatches(plan.steps, survey.now.steps_to(await StackSnapshot.of(after)))
 
     return Plan(
         plan.effects,

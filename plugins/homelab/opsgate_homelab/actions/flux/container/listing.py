@@ -47,7 +47,7 @@ async def list_containers(machine: Machine, params: ListContainersInput) -> list
         image_names = {one.id: one.config.image for one in await engine.inspect_all([row.id for row in moved])}
         for row in moved:
             row.image = image_names.get(row.id, row.image)
-    await conceal_containers(engine, found, found)
+    await conceal_containers(engine, [row for row in found if _has_own_labels(row)], found)
     return [
         _row(row)
         for row in found
@@ -62,6 +62,11 @@ async def list_containers(machine: Machine, params: ListContainersInput) -> list
 async def search(machine: Machine, params: SearchContainersInput) -> list[ContainerRow]:
     """Find containers whose name holds `query`, in any case."""
     return await list_containers(machine, ListContainersInput.model_validate({"name_filter": params.query}))
+
+
+def _has_own_labels(row: ContainerSummary) -> bool:
+    """In a listing, only such a label can have been filled from a secret."""
+    return not all(key.startswith(("com.docker.compose.", "org.opencontainers.")) for key in row.labels)
 
 
 def _has_label(context: Context, row: ContainerSummary, label_filter: str) -> bool:

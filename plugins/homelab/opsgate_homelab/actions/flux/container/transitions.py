@@ -11,6 +11,7 @@ from opsgate_homelab.actions.flux.container.inputs import ContainerState
 from opsgate_homelab.compose.secrets import find_concealed
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.models import Container, ContainerSummary
+from opsgate_homelab.docker.recreation import SETTLE_SECONDS
 from opsgate_homelab.logs.lines import TimedLogInput
 from opsgate_homelab.tools import flux
 
@@ -18,8 +19,6 @@ Activity = Literal["running", "paused", "stopped"]
 EngineCall = Callable[[], Awaitable[object]]
 
 LOST_FILES = "the files that it wrote outside its volumes"
-SETTLE_SECONDS = 1
-"""How long a container must stay up once started. A bad command or setting ends it well within this."""
 
 
 @flux.undo("container_activity")
