@@ -30,6 +30,23 @@ async def test_a_database_never_comes_back_on_an_empty_volume_unannounced(ops, l
     assert shop.containers()["db"]["Mounts"][0]["Name"] == other
 
 
+async def test_a_volume_of_a_service_that_was_not_asked_for_is_planned_if_compose_creates_it(ops, lab, project, docker):
+    shop = project("shop").define({"web": service(), "db": service(volumes=["data:/data"])}, volumes={"data": {}})
+    done = await ops.ok(UP, host=shop.host, path=shop.folder, service="web")
+    is_created = f"{shop.name}_data" in docker("volume ls -q")
+    assert (f"create volume {shop.name}_data" in done["effects"]) == is_created == (lab.kind == "old")
+
+
+async def test_an_update_names_what_it_leaves_for_up(ops, project, docker):
+    image = docker.build("job", GOOD, push=False)
+    services = {"web": service(), "job": service(image, pull_policy="never")}
+    shop = project("shop").define(services).up().define(services | {"web": service(scale=2), "db": service()})
+    docker.build("job", GOOD, "ENV V=2", push=False)
+    assert said(await ops.ok(UPDATE, **shop.at)) == (
+        f"Left for compose.up: recreate job: {image} is now another image; scale db from 0 to 1; scale web from 1 to 2."
+    )
+
+
 async def test_an_edit_to_a_network_is_applied_as_planned_or_named(ops, lab, project, docker):
     services = {"web": service(), "db": service()}
     shop = project("shop").define(services).up()

@@ -109,7 +109,7 @@ def converge(
         existing = [name for name in scope if change.kept(name)]
         change.networks = [edit for edit in drift.network_edits(survey, scope) if edit.applies]
         change.new_images = {name for name in existing if _gets_another_image(change, name, image_ids)}
-        reasons = {name: why for name in existing if (why := _own_reason(change, name))}
+        reasons = {name: why for name in existing if (why := own_reason(change, name))}
         if force:
             reasons = {name: "as asked" for name in existing if name in services} | reasons
         running = {labels.service_of(container) for container in stack.containers if labels.is_up(container)}
@@ -125,7 +125,8 @@ def converge(
     return change
 
 
-def _own_reason(change: Convergence, service: str) -> str | None:
+def own_reason(change: Convergence, service: str) -> str | None:
+    """Why a service would be recreated even if no other were."""
     survey, containers = change.survey, change.kept(service)
     if service in survey.changed:
         return "its definition changed"

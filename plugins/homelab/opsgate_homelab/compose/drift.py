@@ -12,6 +12,8 @@ from opsgate_homelab.compose.survey import Survey, attached_files
 from opsgate_homelab.docker.models import Container
 from opsgate_homelab.docker.resources import Volume
 
+SKIPS_UNUSED_RESOURCES = (2, 29)
+"""An older Compose creates the networks and volumes of every service, whichever it is asked to start."""
 REPLACES_NETWORKS = (2, 31)
 """The first Compose that applies an edit to a network."""
 FOLLOWS_VOLUMES = (2, 32)
@@ -48,6 +50,11 @@ def used(survey: Survey, kind: str, services: Iterable[str]) -> dict[str, dict[s
     definition = survey.definition
     names = {entry["name"] for service in services for entry in definition.resources(service)[kind]}
     return {key: entry for key, entry in definition.declared(kind).items() if entry["name"] in names}
+
+
+def ensured(survey: Survey, kind: str, services: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """The networks or volumes that `up` on these services creates if they are missing, or requires if external."""
+    return used(survey, kind, services if survey.version >= SKIPS_UNUSED_RESOURCES else survey.definition.services)
 
 
 def network_edits(survey: Survey, services: Iterable[str]) -> list[NetworkEdit]:

@@ -134,10 +134,10 @@ def _add_resources(plan: Forecast, change: Convergence) -> None:
             steps = [Step("network", edit.old.name, "removed"), Step("network", edit.name, "created")]
         plan.add(f"replace network {edit.old.name}: {', '.join(edit.differences)}", *steps, destroys=True)
     networks = {*survey.now.networks, *(edit.name for edit in change.networks)}
-    for spec in drift.used(survey, "networks", change.services).values():
+    for spec in drift.ensured(survey, "networks", change.services).values():
         if spec["name"] not in networks:
             plan.add(f"create network {spec['name']}", Step("network", spec["name"], "created"))
-    for spec in drift.used(survey, "volumes", change.services).values():
+    for spec in drift.ensured(survey, "volumes", change.services).values():
         if spec["name"] not in survey.now.volumes:
             plan.add(f"create volume {spec['name']}", Step("volume", spec["name"], "created"))
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from opsgate_homelab.compose import drift, labels
+from opsgate_homelab.compose.converge import converge, own_reason
 from opsgate_homelab.compose.definition import Definition
 from opsgate_homelab.compose.files import other_files_warnings, short_names
 from opsgate_homelab.compose.source import Source
@@ -46,3 +47,21 @@ def edits_left_out(survey: Survey, services: Collection[str], recreated: Collect
         if service not in recreated and (edits := drift.container_edits(survey, service))
     ]
     return warnings
+
+
+def left_by_update(survey: Survey, updated: Collection[str]) -> list[str]:
+    """Warn about what a plain `up` would do beside updating these services, and about the edits that it would leave."""
+    up = converge(survey, survey.definition.wanted)
+    others = [name for name in up.services if name not in updated and up.kept(name)]
+    pending = [
+        f"recreate {name}: {', '.join([reason, *drift.container_edits(survey, name)])}"
+        for name in others
+        if (reason := own_reason(up, name))
+    ]
+    pending += [
+        f"scale {name} from {present} to {up.replicas(name)}"
+        for name in up.services
+        if (present := len(survey.now.containers_of(name))) != up.replicas(name)
+    ]
+    warnings = [f"Left for compose.up: {'; '.join(pending)}."] if pending else []
+    return warnings + edits_left_out(survey, others, up.recreated)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from opsgate import Failed
 from opsgate_homelab.compose import labels
-from opsgate_homelab.compose.drift import NetworkEdit, used
+from opsgate_homelab.compose.drift import NetworkEdit, ensured
 from opsgate_homelab.compose.survey import Survey
 from opsgate_homelab.docker.models import Container, ContainerSummary
 
@@ -55,7 +55,7 @@ def require_resources(survey: Survey, services: Collection[str], replaced: Seque
     definition, now = survey.definition, survey.now
     networks = {*now.networks, *(network.id for network in now.networks.values())}
     for kind, present in (("network", networks), ("volume", set(now.volumes))):
-        for spec in used(survey, f"{kind}s", services).values():
+        for spec in ensured(survey, f"{kind}s", services).values():
             if spec.get("external") and spec["name"] not in present and not now.is_in_swarm:
                 raise Failed(f"The external {kind} {spec['name']} does not exist.", "Create it, or correct its name.")
     for service in services:
@@ -72,7 +72,7 @@ def _require_subnets(survey: Survey, services: Collection[str], replaced: Sequen
     staying = {name: network for name, network in survey.now.networks.items() if name not in going}
     bridges = [network for network in staying.values() if network.driver == "bridge"]
     in_use = {ipaddress.ip_network(subnet, False): network.name for network in bridges for subnet in network.subnets}
-    for spec in used(survey, "networks", services).values():
+    for spec in ensured(survey, "networks", services).values():
         if spec["name"] in staying or spec.get("driver", "bridge") != "bridge":
             continue
         pools = spec.get("ipam", {}).get("config", ())

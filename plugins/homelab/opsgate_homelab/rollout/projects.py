@@ -12,6 +12,7 @@ from opsgate_homelab.compose import drift, labels
 from opsgate_homelab.compose.converge import Convergence, converge
 from opsgate_homelab.compose.definition import Definition, load
 from opsgate_homelab.compose.forecast import forecast
+from opsgate_homelab.compose.leftout import left_by_update
 from opsgate_homelab.compose.source import Source
 from opsgate_homelab.compose.stack import Stack
 from opsgate_homelab.compose.store import ProjectRecord
@@ -185,14 +186,8 @@ async def project_candidate(
     change = converge(survey, stale, keep_scale=True, tags={definition.image(name): "newer" for name in stale})
     _refuse_edits(change)
     plan = await forecast(change)
-    candidate.warnings += plan.warnings
+    candidate.warnings += dict.fromkeys([*plan.warnings, *left_by_update(survey, change.services)])
     defined = [name for name in definition.services if name in groups and name not in change.services]
-    if edited := [name for name in defined if not drift.runs_as_defined(survey, name)]:
-        edited += [
-            *(edit.old.name for edit in drift.network_edits(survey, edited)),
-            *drift.volume_edits(survey, edited),
-        ]
-        candidate.warnings.append(f"Edits to {', '.join(edited)} have not been applied; compose.up does that.")
     if idle := [name for name in defined if name not in (*looked_at, *running) and not chosen]:
         candidate.warnings.append(f"Stopped, and left alone: {', '.join(idle)}.")
 
