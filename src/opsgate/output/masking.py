@@ -60,6 +60,10 @@ class Masker:
         """With a mask for each line of a secret, so that every line keeps its number."""
         return hide_lines(text, self.spans(text))
 
+    def command(self, command: str) -> str:
+        """As in a plan. At the start of a line, `TOKEN=a deploy` would pass for a setting, and be hidden whole."""
+        return self.text(f"run {command}").removeprefix("run ")
+
     def value(self, value: Any) -> Any:
         """A masked copy of anything that a result can hold."""
         if isinstance(value, str):

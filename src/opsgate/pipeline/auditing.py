@@ -20,7 +20,10 @@ def audited_arguments(request: Request, masker: Masker) -> str:
     for name, parameter in request.action.parameters.items():
         if parameter.is_content and name in given:
             given[name] = f"[{len(str(given[name]))} characters]"
-    text = dumps(to_json(masker.value(given)) | ({"dry_run": True} if request.dry_run else {}))
+    masked = masker.value(given)
+    if isinstance(command := given.get("command"), str):
+        masked["command"] = masker.command(command)
+    text = dumps(to_json(masked) | ({"dry_run": True} if request.dry_run else {}))
     return text if len(text) <= AUDITED_BYTES else dumps({"cut": text[:AUDITED_BYTES]})
 
 

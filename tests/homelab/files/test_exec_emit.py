@@ -42,6 +42,13 @@ async def test_no_shell_reads_a_command_unless_asked(box):
     assert (await box.ok("exec", "", command="echo '$HOME  x' * ; `id`"))["stdout"] == "$HOME  x * ; `id`\n"
 
 
+@pytest.mark.parametrize("value", ["hunter22", "'two words'"])
+async def test_the_audit_trail_shows_the_command_that_follows_a_secret(here, value):
+    await here.ok("exec", "", command=f"DB_PASSWORD={value} echo dropped", shell=True)
+    command = (await here.gateway.ok("gateway.audit"))["items"][0]["arguments"]["command"]
+    assert command.replace("'", "") == "DB_PASSWORD=[masked] echo dropped"
+
+
 async def test_a_command_that_was_meant_for_a_shell_gets_a_warning(here):
     for command in ("rm a && ls b", "rm a; ls b", "ls 'a' | wc", 'echo "a">b'):
         assert "set shell=true" in (await here.gateway.call("scout.exec", command=command)).question.text
