@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from opsgate.model.results import MASK
 from opsgate.output.secrets import Span
 from opsgate.output.secrets.names import TYPE, is_secret_name, is_value
 from opsgate.output.secrets.ordinary import LINE_START, Assignment, Program, is_ordinary
@@ -61,6 +62,8 @@ def _plain_word(text: str, at: int) -> Span:
 
 
 def _whole_value(text: str, at: int, found: Assignment | None) -> Span:
+    if text.startswith(f"{MASK} ", at):
+        return at, at  # masked before, by a pass that knew where the value ends
     if quoted := _QUOTED.match(text, at):
         return quoted.span(quoted.lastindex or 0)
     if block := _BLOCK_SCALAR.match(text, at):
