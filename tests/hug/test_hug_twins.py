@@ -96,6 +96,14 @@ async def test_a_push_lands_where_plain_gits_does_or_says_that_it_will_not(compa
     await compare(CHANGES["push"], setting)
 
 
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [("pull forward", "branch.{}.mergeOptions=--squash"), ("switch to a remote's", "branch.autoSetupMerge=false")],
+)
+async def test_a_setting_that_takes_a_step_away_is_followed(compare, name, setting):
+    await compare(CHANGES[name], setting)
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("name", CHANGES)
 async def test_a_change_under_each_setting_and_more_mixes(compare, name):

@@ -122,7 +122,8 @@ async def test_an_undo_after_unrelated_work_ends_as_if_only_that_work_was_done(g
         do(twin)
     assert not (await undo_unasked(gateway, done)).get("warnings")
     assert state(app, root) == state(twin, twin_root)
-    app.uv("pip", "check")
+    if "a dependency, not synced" not in dict(work):
+        app.uv("pip", "check")
 
 
 OVERLAPS = [
@@ -179,6 +180,19 @@ def test_a_comment_on_the_line_that_goes_is_lost_work():
     texts = [pyproject("app").replace("[]", items) for items in ("[]", '[\n  "a",\n]', '[\n  "a",  # why\n]')]
     merged, lost = revert_manifest(*(text.encode() for text in texts), script=False)
     assert (tomllib.loads(merged.decode()), lost) == (tomllib.loads(texts[0]), ["the comment # why"])
+
+
+def test_a_requirement_that_goes_back_keeps_its_comment():
+    lists = ['[\n  "a",  # why\n  "b",\n]', '[\n  "a>=2", # why\n  "b",\n]', '[\n    "a>=2", # why\n]']
+    merged, lost = revert_manifest(*(pyproject("app").replace("[]", items).encode() for items in lists), script=False)
+    assert (merged.decode(), lost) == (pyproject("app").replace("[]", '[\n    "a", # why\n]'), [])
+
+
+def test_no_empty_group_is_left_that_the_old_lock_would_not_fit():
+    before, written = pyproject("app"), pyproject("app", ["a"])
+    now = written + '\n[dependency-groups]\ndev = ["b"]\n'
+    merged, lost = revert_manifest(*(t.encode() for t in (before, written, now)), script=False, all_dependencies=True)
+    assert (tomllib.loads(merged.decode()), lost) == (tomllib.loads(before), ["b in dependency-groups.dev"])
 
 
 @settings(max_examples=50)

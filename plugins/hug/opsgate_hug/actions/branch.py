@@ -140,8 +140,12 @@ async def switch(repo: Repo, params: SwitchInput) -> Plan:
         remotes = [preferred]
     if len(remotes) > 1:
         raise Ambiguous(f"Several remotes have {name}: {', '.join(remotes)}.", "Use branch.create with one as target.")
-    effect = f"create branch {name}, tracking {remotes[0].split('/', 2)[2]}, and switch to it"
-    return await _plan_switch(repo, [effect], refs[remotes[0]], ["--track", "--create", name, remotes[0]], name)
+    [remote] = remotes
+    point = await start_point(repo, config, name, remote, refs[remote])
+    effect = (
+        f"create branch {name}, {'tracking' if point.effects else 'at'} {remote.split('/', 2)[2]}, and switch to it"
+    )
+    return await _plan_switch(repo, [effect], refs[remote], ["--create", name, point.argument], name)
 
 
 async def _plan_switch(

@@ -64,10 +64,12 @@ class Watch:
         committed = set()
         if before.status.commit != after.status.commit:
             committed = set(await changed_paths(self._repo, before.status.commit, after.status.commit))
-        written = {*scope.writes, *(committed if scope.fetches else ())}
         staged = [{(entry.path, *entry.index) for entry in sight.status.staged} for sight in (before, after)]
-        entries = committed | {str(entry[0]) for entry in staged[0] ^ staged[1]}
-        if paths := entries - written - set(scope.stages):
+        restaged = {str(entry[0]) for entry in staged[0] ^ staged[1]}
+        written = set(scope.writes)
+        if scope.fetches:
+            written |= committed or restaged  # with --squash or --no-commit in mergeOptions, a pull only stages
+        if paths := (committed | restaged) - written - set(scope.stages):
             lines.append(f"{first_few(sorted(paths))} changed in the index or in HEAD.")
         if paths := self._rewritten(after, written) - written:
             lines.append(f"{first_few(sorted(paths))} changed on disk.")

@@ -44,7 +44,8 @@ def revert_manifest(
     edited = _with_values(plain(now), wanted, script)
     if not _reads_as(edited, wanted, script):
         return before, ["the edits made since"]
-    comments = _comments(now, script) - _comments(written, script) - _comments(edited, script)
+    own_comments = _comments(written, script) - _comments(before, script)
+    comments = _comments(now, script) - own_comments - _comments(edited, script)
     return styled_like(now, edited), [*merge.lost, *(f"the comment {comment}" for comment in sorted(comments))]
 
 
@@ -74,7 +75,8 @@ class _ValueMerge:
                 self.lost.append(f"{'.'.join(keys)} = {theirs!r}")
             return old
         # An empty table or list stays only if someone wants it there.
-        return merged if merged or (theirs is not None and (old is not None or ours is None)) else None
+        is_wanted = old is not None if everything else theirs is not None and (old is not None or ours is None)
+        return merged if merged or is_wanted else None
 
     def _items(self, keys: Keys, old: list[Any], ours: list[Any], theirs: list[Any], everything: bool) -> list[Any]:
         """A list of requirements, package by package."""
@@ -152,9 +154,14 @@ def _assign(table: MutableMapping[str, Any], now: dict[str, Any], wanted: dict[s
 
 
 def _assign_items(array: Any, now: list[Any], wanted: list[Any]) -> None:
-    """Item by item, so that the others keep their comments."""
-    for number in reversed(range(len(now))):
-        if now[number] not in wanted:
+    """Item by item, so that each package that stays keeps its comment."""
+    arriving = {_subject(item): item for item in wanted if item not in now}
+    for number, item in reversed(list(enumerate(now))):
+        if item in wanted:
+            continue
+        if _subject(item) in arriving:
+            array[number] = arriving.pop(_subject(item))
+        else:
             del array[number]
     for number, item in enumerate(wanted):
         if number >= len(array) or array[number] != item:
