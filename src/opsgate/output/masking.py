@@ -21,6 +21,7 @@ SHORTEST_KNOWN = 6
 """A secret shorter than this would match ordinary words, so it is masked only by its name."""
 
 _ESCAPE = re.compile(r"(?:\x1b|\\u001[bB])(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)")
+_NOT_PRINTABLE = re.compile(b"[^ -~]")
 _LINE_CONTENT = re.compile(r"\S[^\r\n]*")
 
 
@@ -155,11 +156,11 @@ def _through_escapes(text: str, find: Callable[[str], list[Span]]) -> list[Span]
 
 
 def _spellings(secret: str) -> set[str]:
-    """As it is, and as a URL, JSON and Compose escape it."""
+    """As it is, as a URL, JSON and Compose escape it, and as `ps` prints it in the C locale."""
     if len(secret) < SHORTEST_KNOWN or secret in MASK:
         return set()
     escaped = quote(secret, safe="", errors="replace"), json.dumps(secret)[1:-1], secret.replace("$", "$$")
-    return {secret, *escaped}
+    return {secret, *escaped, _NOT_PRINTABLE.sub(b"?", secret.encode(errors="replace")).decode()}
 
 
 def _is_secret(name: object, value: object) -> bool:

@@ -13,7 +13,7 @@ from tests.support.lab import IMAGE
 
 NAMES = ["TV_API_KEY", "DB_PASSWORD", "JWT_SECRET", "BOT_TOKEN", "SMTP_PASS", "ADMIN_PW", "APP_KEY"]
 DOTENV_FORMS = ["{}='{}'", "export {}='{}'", "{} = '{}'  # rotated in May", "{}: '{}'"]
-SEEDS = [1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 6))]
+SEEDS = [5, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 5))]
 
 
 class PlantedStack:
