@@ -271,6 +271,14 @@ def test_source_code_keeps_its_expressions_and_loses_its_literal_secrets(line):
     assert "zq" not in masked.lower() and masked.count("[masked]") == 1
 
 
+@pytest.mark.parametrize(
+    "line", ['LOOKUP_KEY = "SELECT value FROM Dict WHERE key = ?"', "def check(token: auth, limit: int) -> bool:"]
+)
+def test_source_code_keeps_its_queries_and_annotations(line):
+    text = PROGRAM.replace("{}\n", f"{line}\n")
+    assert mask.text(text) == text
+
+
 def test_a_line_of_source_code_stays_readable_once_its_file_has_been_seen():
     own, line = mask.copy(), '+    passwd = passwd + "anonymous@"'
     assert own.text(line) != line
@@ -279,14 +287,15 @@ def test_a_line_of_source_code_stays_readable_once_its_file_has_been_seen():
 
 
 def test_the_standard_library_comes_through_unchanged():
-    """But for its sample passwords, and two tables of strings with a secret's name as a key."""
+    """But for its sample passwords, and its tables of strings with a secret's name as a key."""
     root, masked = Path(sysconfig.get_path("stdlib")), set()
     for path in root.rglob("*.py"):
         if not {"site-packages", "test", "tests", "idle_test"} & set(path.relative_to(root).parts):
             text = path.read_text(errors="replace")
             masked |= {(path.name, text[start:end]) for start, end in mask.spans(text)}
     samples = {("register.py", "sekrit"), ("request.py", "geheim$parole")}
-    assert {found for found in masked - samples if found[0] not in ("_compat_pickle.py", "topics.py")} == set()
+    tables = ("_compat_pickle.py", "topics.py", "module_docs.py")
+    assert {found for found in masked - samples if found[0] not in tables} == set()
 
 
 def test_structures():

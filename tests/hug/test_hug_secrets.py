@@ -207,4 +207,4 @@ async def test_files_without_secrets_give_gits_own_patch_for_one_more_process(hu
 async def test_a_revision_searches_messages_where_none_holds_a_secret(hug, empty):
     empty.commit("fix the door", {"a": "1\n"})
     empty.commit("paint", {"a": "2\n"})
-    assert "fix the door" in str(await hug.ok("repo.show", commit=":/^fix"))
+    assert "fix the door" in str(await hug("repo.show", commit=":/^fix"))

@@ -33,6 +33,7 @@ _EXPRESSION = re.compile(
     r"|[(\[{]|\d{1,3}(?![\w.])"
 )
 _NAME_IN_QUOTES = re.compile(r"""(["'])(?:[a-z_]+(?:\.[a-z_]+)+|\d+(?:\.\d+){3,}|\W{0,2}|(?P<word>[a-z_:-]+))\1""")
+_QUERY = re.compile(r"""(["'])(?:SELECT [^"']+? FROM|DELETE FROM|INSERT INTO|UPDATE \w+ SET) [^"']+\1""")
 
 
 class Assignment(NamedTuple):
@@ -123,14 +124,14 @@ class Program:
         if quoted:
             literal = _NAME_IN_QUOTES.match(rest)
             names_a_key = name.endswith("_KEY") and not is_secret_name(name.lower())  # LANG_KEY, unlike API_KEY
-            return bool(literal and (names_a_key or not literal["word"]))
+            return bool((literal and (names_a_key or not literal["word"])) or _QUERY.match(rest))
         if "cookie" in name.lower() or (sep.startswith(": ") and _SENTENCE.match(rest)):
             return True  # its documentation
         is_spaced = sep.rstrip().endswith("=") and " " in sep
         is_listed = rest.endswith((",", ")", "}", "):", "(")) and not (
             found.open_quote or (name.isupper() and sep == "=")
         )
-        if not (is_spaced or is_listed or lead.lstrip().startswith(("if ", "elif "))):
+        if not (is_spaced or is_listed or lead.lstrip().startswith(("if ", "elif ", "def ", "async def "))):
             return False
         expression = _EXPRESSION.match(rest)
         return bool(expression and (not expression["name"] or self._knows(expression["name"], expression["more"])))
