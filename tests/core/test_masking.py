@@ -341,9 +341,10 @@ def test_a_narrow_mask_never_covers_shell_syntax(noise, form):
         "mysql curl - --a <a>:aa$2a$ ",
     ],
 )
-def test_a_megabyte_of_near_misses_ends(unit):
-    """A pattern that backtracks would take hours here."""
-    assert mask.text(unit * (2**20 // len(unit)) + "\nPASSWORD=abc").endswith("[masked]")
+@pytest.mark.parametrize("size", [2**17, pytest.param(2**20, marks=pytest.mark.long)])
+def test_a_megabyte_of_near_misses_ends(unit, size):
+    """A pattern that backtracks would take hours over the megabyte."""
+    assert mask.text(unit * (size // len(unit)) + "\nPASSWORD=abc").endswith("[masked]")
 
 
 def test_a_paging_cursor_is_not_a_secret():
@@ -358,7 +359,7 @@ PARTS = [
 ]
 
 
-@pytest.mark.parametrize("count", [15, pytest.param(300, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [5, pytest.param(300, marks=pytest.mark.long)])
 def test_half_a_megabyte_of_any_repeated_piece_ends(count):
     """In quadratic time, one of these would outlast the limit on a test."""
     choose = random.Random(count)

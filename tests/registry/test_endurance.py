@@ -1,10 +1,15 @@
 import asyncio
+import contextvars
 import gc
 import os
+import weakref
 
 import pytest
 
 from tests.registry.calls import arguments_for
+
+SWEPT_IN_BATCHES = (asyncio.TimerHandle, contextvars.Context, weakref.ref)
+"""asyncio keeps up to 100 cancelled timers, and sqlite3 references to 200 closed cursors."""
 
 
 @pytest.mark.no_cover  # coverage keeps a tracer for every thread that asyncio starts to wait for a child
@@ -35,7 +40,8 @@ async def test_thousands_of_mixed_calls_leak_nothing(desk, make_gateway, sshd, t
         await asyncio.sleep(0.5)
         gc.collect()
         [connection] = sshd.connections
-        return len(gc.get_objects()), len(os.listdir("/dev/fd")), len(asyncio.all_tasks()), len(connection._channels)
+        objects = sum(type(held) not in SWEPT_IN_BATCHES for held in gc.get_objects())
+        return objects, len(os.listdir("/dev/fd")), len(asyncio.all_tasks()), len(connection._channels)
 
     objects, *held = await rounds(5)
     later, *still_held = await rounds(total // len(calls))

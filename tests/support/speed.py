@@ -1,13 +1,15 @@
-"""What keeps a run short: workers, bytecode, and --long for the tests that take minutes."""
+"""What keeps a run short: workers, bytecode, --long for the tests that take minutes, and --one-in."""
 
 import compileall
 import os
+import zlib
 
 import pytest
 
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run endurance tests, huge inputs and full sweeps")
+    parser.addoption("--one-in", type=int, default=1, metavar="N", help="run one test in N, the same ones each time")
 
 
 def pytest_xdist_auto_num_workers(config):
@@ -26,6 +28,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
+    items[:] = [item for item in items if zlib.crc32(item.nodeid.encode()) % config.getoption("--one-in") == 0]
     for item in items:
         if item.get_closest_marker("long") and not config.getoption("--long"):
             item.add_marker(pytest.mark.skip(reason="takes long: add --long"))

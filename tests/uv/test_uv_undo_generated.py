@@ -109,7 +109,7 @@ def seeds(quick, wide):
     return [*range(quick), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(quick, wide))]
 
 
-@pytest.mark.parametrize("seed", seeds(8, 100))
+@pytest.mark.parametrize("seed", seeds(4, 100))
 async def test_an_undo_after_unrelated_work_ends_as_if_only_that_work_was_done(gateway, home, seed):
     chance = random.Random(f"unrelated {seed}")
     (app, root), (twin, twin_root) = make(home / "ours", seed), make(home / "twin", seed)
