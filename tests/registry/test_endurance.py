@@ -3,7 +3,9 @@ import contextvars
 import gc
 import os
 import weakref
+from collections import Counter
 
+import coverage
 import pytest
 
 from tests.registry.calls import arguments_for
@@ -12,9 +14,23 @@ SWEPT_IN_BATCHES = (asyncio.TimerHandle, contextvars.Context, weakref.ref)
 """asyncio keeps up to 100 cancelled timers, and sqlite3 references to 200 closed cursors."""
 
 
-@pytest.mark.no_cover  # coverage keeps a tracer for every thread that asyncio starts to wait for a child
+@pytest.fixture
+def unmeasured():
+    """Coverage keeps a tracer for every thread that asyncio starts to wait for a child.
+
+    A worker is measured twice, by pytest-cov and as a subprocess, and the `no_cover` mark pauses only the first.
+    """
+    paused = []
+    while running := coverage.Coverage.current():
+        running.stop()
+        paused.append(running)
+    yield
+    for stopped in reversed(paused):
+        stopped.start()
+
+
 @pytest.mark.parametrize("total", [1000, pytest.param(10_000, marks=pytest.mark.long)])
-async def test_thousands_of_mixed_calls_leak_nothing(desk, make_gateway, sshd, total):
+async def test_thousands_of_mixed_calls_leak_nothing(unmeasured, desk, make_gateway, sshd, total):
     gateway = make_gateway(
         desk.config
         | {
@@ -40,10 +56,10 @@ async def test_thousands_of_mixed_calls_leak_nothing(desk, make_gateway, sshd, t
         await asyncio.sleep(0.5)
         gc.collect()
         [connection] = sshd.connections
-        objects = sum(type(held) not in SWEPT_IN_BATCHES for held in gc.get_objects())
+        objects = Counter(type(held).__qualname__ for held in gc.get_objects() if type(held) not in SWEPT_IN_BATCHES)
         return objects, len(os.listdir("/dev/fd")), len(asyncio.all_tasks()), len(connection._channels)
 
     objects, *held = await rounds(5)
     later, *still_held = await rounds(total // len(calls))
     assert still_held == held and held[-1] <= 1  # one channel is kept ready
-    assert later - objects < total // 10  # a tenth of an object for each call
+    assert later.total() - objects.total() < total // 10, later - objects  # a tenth of an object for each call
