@@ -86,11 +86,13 @@ def compare(world, gateway, home, monkeypatch):
     return compare
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", CHANGES)
 async def test_a_change_ends_as_plain_gits_does_or_says_why_not(compare, name):
     await compare(CHANGES[name], mixed(name, 0))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("setting", CHANGES["push"].settings)
 async def test_a_push_lands_where_plain_gits_does_or_says_that_it_will_not(compare, setting):
     await compare(CHANGES["push"], setting)

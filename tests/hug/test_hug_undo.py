@@ -143,6 +143,7 @@ def random_history(repo, dice):
     scramble(repo, dice, dice.choice([0, 3, 8, 8]))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", [0, 1, 2, *LONG_SEEDS])
 async def test_random_changes_to_random_states_are_undone_exactly(hug, empty, seed):
     dice, repo = random.Random(seed), empty

@@ -181,6 +181,7 @@ async def change(hug, name):
     return reply.data
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("name", "seed"), list(cases(CHANGES, 3)))
 async def test_an_undo_keeps_unrelated_work_and_asks_nobody(hug, project, home, name, seed):
     dice = random.Random(f"{name} {seed}")

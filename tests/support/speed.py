@@ -21,6 +21,7 @@ def pytest_xdist_auto_num_workers(config):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "long: an endurance test, a huge input or a full sweep; run with --long")
+    config.addinivalue_line("markers", "sampled: has many like cases; a third run, or all with --lab or --long")
     # Tests start opsgate hundreds of times, and under PYTHONDONTWRITEBYTECODE each start would compile it again.
     if not hasattr(config, "workerinput"):
         for folder in ("src", "plugins"):
@@ -28,7 +29,14 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    items[:] = [item for item in items if zlib.crc32(item.nodeid.encode()) % config.getoption("--one-in") == 0]
+    items[:] = [item for item in items if is_one_in(config.getoption("--one-in"), item)]
+    is_quick = not config.getoption("--lab") and not config.getoption("--long")
     for item in items:
         if item.get_closest_marker("long") and not config.getoption("--long"):
             item.add_marker(pytest.mark.skip(reason="takes long: add --long"))
+        elif item.get_closest_marker("sampled") and is_quick and not is_one_in(3, item):
+            item.add_marker(pytest.mark.skip(reason="outside the quick sample: add --lab or --long"))
+
+
+def is_one_in(count, item):
+    return zlib.crc32(item.nodeid.encode()) % count == 0

@@ -109,6 +109,7 @@ def seeds(quick, wide):
     return [*range(quick), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(quick, wide))]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", seeds(4, 100))
 async def test_an_undo_after_unrelated_work_ends_as_if_only_that_work_was_done(gateway, home, seed):
     chance = random.Random(f"unrelated {seed}")
@@ -137,6 +138,7 @@ OVERLAPS = [
 ]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", seeds(len(OVERLAPS), 42))
 async def test_an_undo_after_overlapping_work_asks_and_can_itself_be_undone(gateway, home, seed):
     chance = random.Random(f"overlapping {seed}")

@@ -20,6 +20,7 @@ def planted(seed):
     return text, values
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(6))
 async def test_no_read_or_plan_shows_a_planted_secret(here, seed):
     text, values = planted(seed)
