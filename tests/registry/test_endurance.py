@@ -2,10 +2,10 @@ import asyncio
 import contextvars
 import gc
 import os
+import threading
 import weakref
 from collections import Counter
 
-import coverage
 import pytest
 
 from tests.registry.calls import arguments_for
@@ -15,22 +15,19 @@ SWEPT_IN_BATCHES = (asyncio.TimerHandle, contextvars.Context, weakref.ref)
 
 
 @pytest.fixture
-def unmeasured():
+def untraced_threads():
     """Coverage keeps a tracer for every thread that asyncio starts to wait for a child.
 
-    A worker is measured twice, by pytest-cov and as a subprocess, and the `no_cover` mark pauses only the first.
+    The `no_cover` mark is not enough: it pauses pytest-cov, and a worker is measured as a subprocess too.
     """
-    paused = []
-    while running := coverage.Coverage.current():
-        running.stop()
-        paused.append(running)
+    tracer = threading.gettrace()
+    threading.settrace(None)
     yield
-    for stopped in reversed(paused):
-        stopped.start()
+    threading.settrace(tracer)
 
 
 @pytest.mark.parametrize("total", [1000, pytest.param(10_000, marks=pytest.mark.long)])
-async def test_thousands_of_mixed_calls_leak_nothing(unmeasured, desk, make_gateway, sshd, total):
+async def test_thousands_of_mixed_calls_leak_nothing(untraced_threads, desk, make_gateway, sshd, total):
     gateway = make_gateway(
         desk.config
         | {
