@@ -88,6 +88,8 @@ class FakeEngine(socketserver.ThreadingUnixStreamServer):
         self.labels = {}
         self.headers = {}
         """Those of the latest request for each path."""
+        self.not_found = []
+        """Messages, each of which answers one request for /system/df with a 404."""
 
 
 class FakeEngineHandler(BaseHTTPRequestHandler):
@@ -100,7 +102,8 @@ class FakeEngineHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         path = urlsplit(self.path).path.removeprefix("/v1.45")
         self.server.headers[path] = self.headers
-        self.send_response_only(200)
+        refusal = self.server.not_found.pop() if path == "/system/df" and self.server.not_found else None
+        self.send_response_only(404 if refusal else 200)
         self.send_header("Api-Version", "1.45")
         if path.endswith("/logs"):
             self.end_headers()
@@ -109,7 +112,7 @@ class FakeEngineHandler(BaseHTTPRequestHandler):
                 time.sleep(0.001)
         container = {"Id": "0" * 64, "Names": [f"/{self.server.name}"], "Labels": self.server.labels}
         answers = {"/version": {"Version": "26.0", "ApiVersion": "1.45"}, "/containers/json": [container]}
-        body = json.dumps(answers.get(path, {})).encode()
+        body = json.dumps({"message": refusal} if refusal else answers.get(path, {})).encode()
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)

@@ -1,12 +1,16 @@
 """The engine's networks, volumes and disk use."""
 
+import asyncio
 import re
 from typing import Any
 
 from pydantic import Field
 
+from opsgate import Failed, NotFound
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.models import ContainerSummary, EngineModel
+
+_PAUSES_BEFORE_MEASURING = (0, 0.1, 0.5, 2)
 
 
 class DockerNetwork(EngineModel):
@@ -97,6 +101,16 @@ async def volumes(engine: Engine) -> list[Volume]:
 
 
 async def disk_usage(engine: Engine, only: str | None = None) -> EngineDiskUsage:
-    """The engine walks every volume's files for this, which can take minutes."""
+    """The engine walks every volume's files for this, which can take minutes.
+
+    With the containerd image store it answers 404 if a layer goes meanwhile, as one does just after a build.
+    """
     seconds = engine.machine.context.limits.job_timeout
-    return EngineDiskUsage.model_validate(await engine.call("GET", "/system/df", {"type": only}, timeout=seconds))
+    for pause in _PAUSES_BEFORE_MEASURING:
+        await asyncio.sleep(pause)
+        try:
+            usage = await engine.call("GET", "/system/df", {"type": only}, timeout=seconds)
+            return EngineDiskUsage.model_validate(usage)
+        except NotFound as error:
+            refusal = error.message
+    raise Failed(refusal, "Try again once builds and removals on that host have ended.")
