@@ -166,6 +166,18 @@ async def test_approvals_keep_their_answers(saved):
     assert (await echo("refused")).error.kind == "denied"
 
 
+async def test_the_migration_keeps_every_row_and_makes_a_run_of_each_open_question(saved):
+    def rows():
+        return [saved.sql(f"SELECT * FROM {table}") for table in ("audit", "undo", "approval", "output")]
+
+    before, approvals = rows(), saved.sample["approvals"]
+    saved.open().gateway.state.database.run("SELECT 1")
+    assert all(before) and rows() == before and saved.sql("PRAGMA user_version") == [(2,)]
+    assert sorted(saved.sql("SELECT id, action, state FROM run")) == sorted(
+        (approvals[answer], "scout.exec", "waiting") for answer in ("waiting", "once", "standing")
+    )
+
+
 async def test_a_used_undo_stays_used(saved):
     answer = await saved.open().fails("gateway.undo.apply", "not_found", id=saved.sample["undos"]["used"])
     assert "has been used" in answer["error"]["message"]

@@ -44,6 +44,38 @@ MIGRATIONS = (
     );
     CREATE TABLE output (id TEXT PRIMARY KEY, at REAL NOT NULL, caller TEXT NOT NULL, text TEXT NOT NULL)
     """,
+    # The tables of version 1 stay as they are, so a gateway that was started before the upgrade goes on working.
+    """
+    CREATE TABLE run (
+        id TEXT PRIMARY KEY, at REAL NOT NULL, caller TEXT NOT NULL, action TEXT NOT NULL, state TEXT NOT NULL,
+        key TEXT NOT NULL DEFAULT '', title TEXT NOT NULL DEFAULT '', hosts TEXT NOT NULL DEFAULT '[]',
+        effects TEXT NOT NULL DEFAULT '[]', question TEXT, offer TEXT, approver TEXT, answered REAL, started REAL,
+        ended REAL, audit INTEGER, undo TEXT, follow_ups TEXT NOT NULL DEFAULT '[]',
+        detached TEXT NOT NULL DEFAULT '[]', stop_requests INTEGER NOT NULL DEFAULT 0,
+        delivered INTEGER NOT NULL DEFAULT 0, settled INTEGER NOT NULL DEFAULT 0, output TEXT NOT NULL DEFAULT '',
+        answer TEXT, plan TEXT NOT NULL DEFAULT '', request TEXT
+    );
+    CREATE INDEX run_at ON run (at);
+    CREATE INDEX run_open ON run (state) WHERE ended IS NULL;
+    CREATE INDEX run_unsettled ON run (at) WHERE state = 'interrupted' AND NOT settled;
+    CREATE INDEX run_undelivered ON run (key) WHERE question NOT NULL AND NOT delivered;
+    CREATE TABLE event (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, run TEXT NOT NULL, kind TEXT NOT NULL,
+        detail TEXT NOT NULL
+    );
+    CREATE INDEX event_question ON event (detail) WHERE kind = 'asked';
+    CREATE TABLE grant (
+        id TEXT PRIMARY KEY, expires REAL NOT NULL, gateway TEXT NOT NULL, caller TEXT NOT NULL, action TEXT NOT NULL,
+        hosts TEXT NOT NULL, sudo INTEGER NOT NULL, text TEXT NOT NULL
+    );
+    INSERT INTO run (id, at, caller, action, state, question, plan)
+        SELECT id, at, caller, coalesce((SELECT action FROM audit WHERE audit.approval = approval.id), ''),
+            'waiting', id, plan
+        FROM approval
+        WHERE state != 'refused'
+            AND NOT EXISTS (SELECT 1 FROM audit WHERE audit.approval = approval.id AND effect = 'read');
+    INSERT INTO event (at, run, kind, detail) SELECT at, id, 'asked', id FROM run ORDER BY at
+    """,
 )
 
 
