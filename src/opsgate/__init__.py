@@ -24,6 +24,7 @@ from opsgate.model.errors import (
     Unreachable,
     suggest,
 )
+from opsgate.model.findings import Finding, NextCall
 from opsgate.model.flags import flags
 from opsgate.model.host import Host, HostKeys, HostPaths
 from opsgate.model.inputs import CommandLine, Content, HostInput, Input, Offset, Paged, Word, split_command
@@ -69,6 +70,7 @@ __all__ = [
     "FileState",
     "FileStep",
     "FilesUndo",
+    "Finding",
     "Gateway",
     "Host",
     "HostInput",
@@ -81,6 +83,7 @@ __all__ = [
     "LocalPath",
     "Machine",
     "MissingProgram",
+    "NextCall",
     "NotFound",
     "Offset",
     "OpsError",

@@ -1,20 +1,27 @@
 """`Gateway`: the whole of opsgate as one object, which the MCP server, the CLI and embedders all call."""
 
-from collections.abc import Callable, Mapping, Sequence
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from opsgate.builtin import gateway_tool
 from opsgate.config.load import ConfigSource, load_config
 from opsgate.hosts.context import Context
 from opsgate.hosts.executor import Executor
+from opsgate.model.errors import OpsError, log
 from opsgate.model.host import Host
 from opsgate.output.masking import Masker
 from opsgate.output.reply import Reply
+from opsgate.pipeline.answers import POLL_SECONDS, AnswerWatch
 from opsgate.pipeline.call import Call, Services
+from opsgate.pipeline.findings import Findings
 from opsgate.pipeline.jobs import Jobs, Progress
 from opsgate.pipeline.links import Links
 from opsgate.pipeline.stages import run_call
 from opsgate.safety.policy import LOCAL, Caller
+from opsgate.state.approvals import Answer
+from opsgate.state.runs import RunEvent
 from opsgate.state.store import State
 from opsgate.tools.plugins import Plugin
 from opsgate.tools.registry import Registry
@@ -22,6 +29,8 @@ from opsgate.tools.schema import ToolListing
 
 if TYPE_CHECKING:
     from opsgate.upstreams.pool import UpstreamPool
+
+EMBEDDER = "the embedding program"
 
 
 class Gateway:
@@ -52,7 +61,18 @@ class Gateway:
 
             self.upstreams = pool.UpstreamPool(file.upstreams, self.registry)
         links = Links(self.config, executor)
-        self.services = Services(self.config, self.registry, self.masker, self.state, links, Jobs(), self.upstreams)
+        self.services = Services(
+            self.config,
+            self.registry,
+            self.masker,
+            self.state,
+            links,
+            Jobs(),
+            AnswerWatch(self.state, self.config.path),
+            Findings(self.state, list(self.config.plugins.loaded.values()), self.registry.write_tool("gateway")),
+            self.upstreams,
+            origin=(str(self.config.path), os.getcwd()),
+        )
 
     def tools(self, caller: Caller = LOCAL) -> list[ToolListing]:
         return list(self.registry.listings(caller))
@@ -82,23 +102,52 @@ class Gateway:
         A call `in_batch` may only read.
         """
         call = Call(self.services, caller, progress, in_batch=in_batch)
-        return await run_call(call, tool, arguments or {}, wait=wait, page_bytes=page_bytes)
+        seconds = None if wait else self.config.file.limits.inline_seconds
+        return await run_call(call, tool, arguments or {}, seconds=seconds, page_bytes=page_bytes)
 
-    def approve(self, question: str, *, standing: bool = False) -> None:
-        """Record a person's yes to `reply.question`: for one call, or with `standing` for 30 minutes."""
-        self.state.approvals.answer(question, "standing" if standing else "once")
+    def approve(self, question: str, *, standing: bool = False, grant: bool = False) -> None:
+        """Record a person's yes to `reply.question`: for one call, or with `standing` for that call for 30 minutes.
+
+        With `grant`, it also gives the grant that `question.grant` describes.
+        """
+        answer: Answer = "grant" if grant else "standing" if standing else "once"
+        self.state.approvals.answer(question, answer, EMBEDDER)
 
     def refuse(self, question: str) -> None:
         """Record a person's no. The same call then fails once with `denied`."""
-        self.state.approvals.answer(question, "refused")
+        self.state.approvals.answer(question, "refused", EMBEDDER)
+
+    async def events(self, after: int | None = None) -> AsyncIterator[RunEvent]:
+        """Each time that a run of any process on this state asks, is answered, starts or ends. It never stops.
+
+        It starts after the event with that id, or else now.
+        """
+        state = self.state
+        last = await state.read(state.runs.last_event) if after is None else after
+        while True:
+            await state.read(state.runs.sweep)
+            events = await state.read(state.runs.events, last)
+            for event in events:
+                last = event.id
+                yield event
+            await asyncio.sleep(0 if events else POLL_SECONDS)
 
     def context(self) -> Context:
         """For a plugin's CLI commands and checks, which reach hosts outside any call."""
         return Call(self.services, LOCAL).context
 
     async def aclose(self, *, finish_changes: bool = False) -> None:
-        """Cancel what is running, or with `finish_changes` first wait for the changes that have begun."""
+        """Stop what is running, and wait for each change that has begun to finish or go back.
+
+        With `finish_changes`, their commands, builds and pulls are not stopped either.
+        """
+        await self.services.answers.aclose()
         await self.services.jobs.aclose(finish_changes)
+        if self.services.has_offered_grants:
+            try:
+                await self.state.write(self.state.grants.end_all_of, self.services.id)
+            except OpsError as error:  # they hold for no other process, and expire
+                log.debug("grants were left listed: %s", error.message)
         if self.upstreams:
             await self.upstreams.aclose()
         await self.services.links.aclose()

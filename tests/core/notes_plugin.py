@@ -103,7 +103,11 @@ class OldFile(Undo):
 
 class Append(Path):
     content: Content
+    plan_in: float = 0
     pause: float = 0
+    """Seconds after the write in which it can be stopped."""
+    finish_in: float = 0
+    """Seconds in which it cannot."""
     fail: Literal["before", "after"] | None = None
     risky: bool = False
 
@@ -112,6 +116,7 @@ class Append(Path):
 async def append(machine: Machine, params: Append) -> Plan:
     """Add to a note."""
     path = await machine.confine(params.path)
+    await asyncio.sleep(params.plan_in)
     old = await machine.read_file(path)
     if old is None:
         raise NotFound(f"There is no {params.path}.", "Write it first.")
@@ -121,7 +126,9 @@ async def append(machine: Machine, params: Append) -> Plan:
             raise Failed("It broke early.")
         await machine.write_file(path, old + params.content.encode())
         await machine.context.progress("written")
-        await asyncio.sleep(params.pause)
+        async with machine.context.stoppable():
+            await asyncio.sleep(params.pause)
+        await asyncio.sleep(params.finish_in)
         if params.fail == "after":
             raise Failed("It broke late.")
 

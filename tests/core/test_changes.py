@@ -65,14 +65,6 @@ async def test_a_refusal_is_told_to_the_agent(notes, note):
     assert note.read_text() == "one"
 
 
-async def test_one_approval_lets_one_of_two_racing_calls_through(notes, home):
-    call = {"command": "sh -c 'echo x >> log'"}
-    notes.gateway.approve((await notes.call("scout.exec", **call)).question.id)
-    replies = await asyncio.gather(notes.call("scout.exec", **call), notes.call("scout.exec", **call))
-    assert sorted(reply.is_error for reply in replies) == [False, True]
-    assert (home / "log").read_text() == "x\n"
-
-
 async def test_a_mask_cannot_hide_part_of_a_command_from_the_person(notes):
     reply = await notes.call("scout.exec", command="true\nPASSWORD=hunter22; rm -rf data\x1b[2K", shell=True)
     assert "PASSWORD=hunter22; rm -rf data" in reply.question.text.splitlines()[-1]

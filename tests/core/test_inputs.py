@@ -1,5 +1,6 @@
 """Loose and wrong arguments, help, and declarations."""
 
+import json
 from datetime import datetime
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opsgate import BaseHandler, Input, Machine, parse_time
+from opsgate.model.json_size import has_too_many_values
 from tests.core.notes_plugin import notes as handler
 
 DEFAULTS = {"text": None, "since": None, "lines": 50, "paths": None, "flag": True, "mode": "short"}
@@ -136,3 +138,22 @@ def test_times():
 @pytest.mark.parametrize(("now", "meant"), [("2026-01-31T04:00", "2026-01-31"), ("2026-01-31T02:00", "2026-01-30")])
 def test_a_time_of_day_is_the_last_one_that_has_passed(now, meant):
     assert parse_time("03:00", datetime.fromisoformat(now).astimezone()) == parse_time(f"{meant}T03:00")
+
+
+async def test_countless_values_inside_a_string_are_refused_before_they_are_parsed(notes):
+    reply = await notes.call("notes.echo", paths="[" + "{}," * 2_000_000 + "{}]")
+    assert reply.error.kind == "invalid_input" and reply.error.message == "A call holds at most 100000 values."
+
+
+JSON = st.recursive(
+    st.none() | st.text('"\\,{[a'), lambda inner: st.lists(inner) | st.dictionaries(st.text('"\\,'), inner)
+)
+
+
+@given(JSON)
+def test_no_json_is_taken_for_more_values_than_it_has(value):
+    def size(value):
+        inner = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else []
+        return 1 + sum(map(size, inner))
+
+    assert not has_too_many_values(json.dumps(value).encode(), size(value))

@@ -60,6 +60,7 @@ BY_ACTION = {
     "scout.write": {"content": "MODE=c\n"},
     "scout.probe": {"port": 5000, "path": "/v2/"},
     "scout.zfs.snapshot": {"snapshot": "new"},
+    "gateway.run": {"steps": [{"tool": "scout", "arguments": {"action": "peek", "target": "local:{root}/repo/.env"}}]},
     "gateway.batch": {
         "calls": [{"tool": "scout", "arguments": {"action": "peek", "target": "local:{root}/repo/.env"}}]
     },

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import shutil
 import signal
@@ -9,6 +10,7 @@ import socket
 import ssl
 import subprocess
 import tomllib
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -218,6 +220,23 @@ async def test_sigterm_lets_a_running_change_finish(tmp_path, mode):
         assert "Traceback" not in served.log.read_text()
 
 
+@pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="reads the peak memory from /proc")
+def test_a_body_of_countless_values_is_refused_before_it_is_parsed(tmp_path):
+    def peak_bytes():
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{served.process.pid}/status").read_text())[1])
+
+    def post(value):
+        body = '{"jsonrpc":"2.0","id":1,"method":"initialize","params":%s}'
+        hello = json.dumps(HELLO | {"more": "VALUE"}).replace('"VALUE"', value)
+        return served.request("POST", "/mcp", "ada", {"Content-Type": "application/json"}, content=body % hello)
+
+    with http_gateway(tmp_path, {"http": {"tokens": tokens(ada={})}}) as served:
+        before, many = peak_bytes(), "[" + "{}," * 5_000_000 + "{}]"
+        refused = post(many)
+        assert refused.status_code == 413 and "100000 values" in refused.text and peak_bytes() - before < 100e6
+        assert post(json.dumps(many[:3_000_000])).status_code == 200  # as a file's text, the same is harmless
+
+
 async def test_a_second_signal_cancels_changes(tmp_path):
     with http_gateway(tmp_path, {"http": {"tokens": tokens(ada={})}}) as served:
         (note := served.home / "note.txt").write_text("")
@@ -227,7 +246,7 @@ async def test_a_second_signal_cancels_changes(tmp_path):
             served.process.terminate()
             await until(lambda: "stopping" in served.log.read_text())
             served.process.terminate()
-            assert "gateway is stopping" in text_of(await call)
+            assert text_of(await call).startswith("error (cancelled)")
         assert served.process.wait(30) == 0
 
 

@@ -30,8 +30,8 @@ async def run_through(uv: Uv, words: Sequence[str], command: CallerCommand, fold
     try:
         done = await uv.run([*words, "--", *command.argv], cwd=folder, **options)
     except TimedOut as error:
-        seconds = options["timeout"]
-        error.message = f"{command.argv[0]} did not finish within {seconds:g} s on {uv.machine.name}, and was stopped."
+        ending = error.message.partition(" did not finish ")[2].replace(" s", f" s on {uv.machine.name}", 1)
+        error.message = f"{command.argv[0]} did not finish {ending}"
         raise
     return ProjectCommandOutput(
         project=folder, command=str(command), exit_code=done.exit_code, stdout=done.text, stderr=done.error_text

@@ -1,4 +1,4 @@
-"""Finding what is wrong with a project, without writing to it."""
+"""EnvFinding what is wrong with a project, without writing to it."""
 
 import re
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ SEED_PACKAGES = {"pip", "setuptools", "wheel"}
 MOST_NAMED = 15
 
 
-class Finding(Result):
+class EnvFinding(Result):
     code: str
     severity: Severity
     evidence: str
@@ -37,7 +37,7 @@ class Diagnosis(Result):
     overall_health: Literal["healthy", "warning", "critical"]
     python: str | None = None
     packages: int | None = None
-    findings: list[Finding]
+    findings: list[EnvFinding]
 
 
 async def conflicts_in(project: Project, environment: Environment) -> list[str]:
@@ -55,7 +55,7 @@ class Examination:
     """Runs every check on one project, and collects the findings by their codes."""
 
     project: Project
-    findings: dict[str, Finding] = field(default_factory=dict)
+    findings: dict[str, EnvFinding] = field(default_factory=dict)
     extraneous: list[str] = field(default_factory=list)
     """Installed, but not in the lock."""
 
@@ -82,7 +82,7 @@ class Examination:
         if fix.startswith("uv_write"):
             host = "" if self.project.machine.name == "local" else f" host={self.project.machine.name}"
             fix += f" project_path={self.project.path}{host}"
-        self.findings.setdefault(code, Finding(code=code, severity=severity, evidence=evidence, fix=fix))
+        self.findings.setdefault(code, EnvFinding(code=code, severity=severity, evidence=evidence, fix=fix))
 
     async def _examine(self, environment: Environment) -> None:
         project = self.project

@@ -3,5 +3,9 @@
 from opsgate.pipeline.call import CoreHandler
 
 gateway_tool = CoreHandler(
-    "gateway", "opsgate itself: its state, jobs, history and undos.", actions_in=__name__, scope="fleet"
+    "gateway",
+    "opsgate itself: its state, jobs, history and undos.",
+    actions_in=__name__,
+    change_hint="For a job of several changes, use run: any tools' calls in order, with one approval and one undo.",
+    scope="fleet",
 )

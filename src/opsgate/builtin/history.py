@@ -1,6 +1,6 @@
 import json
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -20,6 +20,9 @@ class AuditInput(HostInput, Paged):
         None, description="ok, planned, unchanged, cancelled, started, error, or an error kind"
     )
     caller: Word | None = None
+    effect: Literal["read", "write", "destroy", "change"] | None = Field(
+        None, description="change leaves out reads and dry runs"
+    )
 
     def filter(self, call: Call) -> AuditFilter:
         return AuditFilter(
@@ -29,6 +32,7 @@ class AuditInput(HostInput, Paged):
             until=parse_time(self.until).timestamp() if self.until else None,
             action=self.match,
             outcome=self.outcome,
+            effect=self.effect,
             hosts=_host_names(call, self.host) if self.host else None,
         )
 

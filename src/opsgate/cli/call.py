@@ -9,7 +9,7 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from opsgate.cli.common import config_option, open_gateway, show
+from opsgate.cli.common import config_option, open_gateway, person, show
 from opsgate.gateway import Gateway
 from opsgate.model.errors import OpsError
 from opsgate.output.reply import Reply
@@ -74,19 +74,25 @@ def call(tool: str, words: tuple[str, ...], as_json: bool, dry_run: bool, yes: b
     arguments |= {"dry_run": True} if dry_run else {}
     drawn = sys.stdout.isatty() and arguments.get("response_format") != "json"
     gateway = open_gateway()
+    gateway.services.offers_grants = False
     if tool in gateway.registry.handlers and gateway.registry.handlers[tool].has_help:
         tool += WRITE_SUFFIX
     # Between calls no loop runs, so Ctrl-C at the prompt is an ordinary KeyboardInterrupt.
     with asyncio.Runner() as runner, redirect_stdout(sys.stderr):  # a plugin's print must not spoil JSON
         try:
             reply = runner.run(_call(gateway, tool, arguments, drawn))
-            if reply.question and yes:
-                gateway.approve(reply.question.id)
+            may_say_yes = yes
+            while reply.question and may_say_yes:
+                gateway.state.approvals.answer(reply.question.id, "once", person("with --yes"))
                 reply = runner.run(_call(gateway, tool, arguments, drawn))
+                may_say_yes = bool(reply.job)  # a later step of the same run
             while reply.question and not yes and sys.stdin.isatty() and sys.stderr.isatty():
                 from opsgate.cli.terminal import ask
 
-                gateway.state.approvals.answer(reply.question.id, ask(reply.question))
+                gateway.state.approvals.answer(reply.question.id, ask(reply.question), person("in a terminal"))
+                reply = runner.run(_call(gateway, tool, arguments, drawn))
+            if reply.question and reply.job:  # the run cannot outlive this process, so its step gets no answer
+                gateway.state.approvals.withdraw(reply.question.id)
                 reply = runner.run(_call(gateway, tool, arguments, drawn))
         except asyncio.CancelledError:
             sys.exit(128 + signal.SIGTERM)

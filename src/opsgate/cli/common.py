@@ -2,6 +2,8 @@
 
 import gc
 import logging
+import os
+import pwd
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -60,3 +62,12 @@ def show(reply: Reply) -> None:
         draw(reply.blocks())
     else:
         click.echo(reply.text, err=reply.is_error and not reply.as_json)
+
+
+def person(where: str) -> str:
+    """Who answers a question, for its run's record."""
+    try:
+        name = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # as in a container that is run under any number
+        name = f"uid {os.getuid()}"
+    return f"{name} {where}"

@@ -95,8 +95,10 @@ def ask(question: Question) -> Answer:
         import termios
 
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # a y typed earlier must not answer this plan
-    typed = click.prompt(
-        "Go ahead? [y/N, or a to allow this same call for 30 minutes]", "", show_default=False, err=True
-    )
     answers: dict[str, Answer] = {"y": "once", "yes": "once", "a": "standing"}
+    choices = "y/N, or a to allow this same call for 30 minutes"
+    if question.grant:
+        console.print(Text(f"g: {question.grant}."))
+        answers["g"], choices = "grant", f"{choices}, or g"
+    typed = click.prompt(f"Go ahead? [{choices}]", "", show_default=False, err=True)
     return answers.get(typed.strip().lower(), "refused")

@@ -1,12 +1,14 @@
 """`Context`: what a plugin sees of a call. The pipeline implements it."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Protocol, Self, TypeVar, runtime_checkable
 
+from opsgate.model.findings import Finding
 from opsgate.model.host import Host
 from opsgate.model.limits import Limits
-from opsgate.model.results import Effect, Problem
+from opsgate.model.results import CommandOutput, Effect, Problem
 from opsgate.model.settings import Settings
 
 if TYPE_CHECKING:
@@ -84,6 +86,25 @@ class Context(Protocol):
 
     def conceal(self, variables: Mapping[str, str]) -> None:
         """Mask the secrets among these variables wherever they appear, for the rest of this call."""
+
+    async def findings(self, selector: str | None = None) -> list[Finding]:
+        """What the core and every plugin's `findings` report on those hosts. A source that fails becomes a note."""
+
+    def stoppable(self) -> AbstractAsyncContextManager[None]:
+        """For a part of `apply` that may be stopped, such as a download. The rest of a change always runs to its end.
+
+        If the call is cancelled, so is the block, and an `OpsError` of the kind `cancelled` leaves it. Go back then as
+        after any failure, and keep the way back out of such a block.
+        """
+
+    async def run_detached(
+        self, machine: "Machine", argv: Sequence[str], *, cwd: str, timeout: float, sudo: bool = False, job: bool = True
+    ) -> CommandOutput:
+        """In `apply`: run a command that outlives the link and the gateway, and wait for it, whatever its exit code.
+
+        With `job`, the call is answered with a job's id as soon as it has started. If the gateway goes, `job.get`
+        collects it from any process. `timeout` may be `math.inf`, and does not end it while a package manager runs.
+        """
 
     async def progress(self, message: str) -> None:
         """Tell whoever is waiting what happens now."""

@@ -112,8 +112,8 @@ class Process(Protocol):
 
     async def wait(self) -> int: ...
 
-    async def stop(self) -> None:
-        """End the whole process group."""
+    async def stop(self) -> bool | None:
+        """End the whole process group. False says that its output is open even so."""
 
 
 class _Capture:
@@ -179,11 +179,16 @@ async def supervise(command: Command, process: Process) -> Completed:
         raise failures.exceptions[0] from failures.exceptions[0].__cause__
     except TimeoutError:
         so_far = Completed(command, 0, out.value(), err.value()).output().model_copy(update={"exit_code": None})
-        raise TimedOut(
-            f"{command.argv[0]} did not finish within {command.timeout:g} s, and was stopped.",
-            "Give the call a longer `timeout` if it takes one, or raise `limits` in opsgate's config.",
-            result=so_far,
-        ) from None
+        late = f"{command.argv[0]} did not finish within {command.timeout:g} s"
+        ended = True
+        if await process.stop() is False:
+            raise TimedOut(
+                f"{late}. Its output is still open, so it, or something that it started, may run on.",
+                "Look for it among the host's processes. What is meant to run on needs its output redirected.",
+                result=so_far,
+            ) from None
+        hint = "Give the call a longer `timeout` if it takes one, or raise `limits` in opsgate's config."
+        raise TimedOut(f"{late}, and was stopped.", hint, result=so_far) from None
     finally:
         if not ended:
             await process.stop()

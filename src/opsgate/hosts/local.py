@@ -9,10 +9,8 @@ from contextlib import suppress
 from typing import cast
 
 from opsgate.hosts.executor import CHUNK, EXTRA_PATH, Command, Completed, Executor, supervise
+from opsgate.hosts.reaper import GRACE_SECONDS, reaped, reaper
 from opsgate.model.errors import Failed, MissingProgram, NotFound
-
-GRACE_SECONDS = 2
-"""Between SIGTERM and SIGKILL, so that git and uv can remove their lock files."""
 
 
 class LocalExecutor(Executor):
@@ -24,6 +22,7 @@ class LocalExecutor(Executor):
         path = os.pathsep.join([os.environ.get("PATH") or os.defpath, *map(os.path.expanduser, EXTRA_PATH)])
         env = {**os.environ, "PATH": path, **dict.fromkeys(self._hidden), **command.env}
         program = command.argv[0]
+        reaper()  # before the child, which would be unguarded while this starts
         # In its own session a child has no terminal to prompt on, and one signal reaches all that it starts.
         starting = asyncio.create_task(
             asyncio.create_subprocess_exec(
@@ -50,7 +49,8 @@ class LocalExecutor(Executor):
             if isinstance(error, FileNotFoundError):
                 raise MissingProgram(f"{program} was not found.", "Install it, or put it on the PATH.") from error
             raise Failed(f"Cannot start {program}: {error.strerror}.", "Check the program and its mode.") from error
-        return await supervise(command, _Child(child))
+        with reaped(child.pid):
+            return await supervise(command, _Child(child))
 
     async def forward(self, socket: str) -> str:
         return socket
@@ -77,15 +77,17 @@ class _Child:
         code = await self._child.wait()
         return 128 - code if code < 0 else code
 
-    async def stop(self) -> None:
+    async def stop(self) -> bool:
         self._signal(signal.SIGTERM)
         try:
             await self._drain(GRACE_SECONDS)
         finally:
             self._signal(signal.SIGKILL)
         await self._drain(1)
+        is_over = self.stdout.at_eof() and self.stderr.at_eof()
         # A child that left the group may hold the pipes for ever, and asyncio has no public way to close them.
         self._child._transport.close()  # type: ignore[attr-defined]
+        return is_over
 
     async def _drain(self, seconds: float) -> None:
         """asyncio reports the exit only once both pipes have been read to their end."""

@@ -11,6 +11,7 @@ OpsError
 ├── Unreachable
 │   └── ConnectionLost
 ├── TimedOut
+├── Cancelled
 ├── Failed
 │   └── CommandFailed
 └── OutcomeUnknown
@@ -80,6 +81,12 @@ class ConnectionLost(Unreachable):
 
 class TimedOut(OpsError):
     kind = "timeout"
+
+
+class Cancelled(OpsError):
+    """Raised by `Context.stoppable`, once what it covered has been stopped."""
+
+    kind = "cancelled"
 
 
 class Failed(OpsError):

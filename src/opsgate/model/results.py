@@ -96,6 +96,16 @@ class Outcome(HostResult):
     error: Problem | None = None
 
 
+class Recalled(Result):
+    """A result that was stored, in both of its forms."""
+
+    values: dict[str, Any]
+    shown: str
+
+    def text(self) -> str:
+        return self.shown
+
+
 @cache
 def _public_names(model: type[BaseModel]) -> list[str]:
     return [name for name, field in model.model_fields.items() if not field.exclude]
@@ -103,6 +113,8 @@ def _public_names(model: type[BaseModel]) -> list[str]:
 
 def fields_of(model: BaseModel) -> dict[str, Any]:
     """A model's public fields, in order."""
+    if isinstance(model, Recalled):
+        return model.values
     values = {name: getattr(model, name) for name in _public_names(type(model))}
     if isinstance(model, Outcome):
         inner = values.pop("result")

@@ -16,6 +16,8 @@ class Question:
 
     id: str
     text: str
+    grant: str = ""
+    """What a grant would allow, if the person may give one."""
 
 
 @dataclass(frozen=True)

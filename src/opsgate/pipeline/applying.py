@@ -1,16 +1,18 @@
 """Applying approved plans, each with its undo saved first."""
 
-import asyncio
 import logging
 import time
-from typing import Literal
+from contextlib import nullcontext
+from dataclasses import replace
 
 from opsgate.hosts.machine import Machine
-from opsgate.model.errors import ConnectionLost, OutcomeUnknown, as_ops_error
+from opsgate.model.errors import ConnectionLost, OpsError, OutcomeUnknown, as_ops_error
 from opsgate.model.results import HostResult, Outcome, Result
 from opsgate.model.tasks import together
+from opsgate.pipeline import detaching
+from opsgate.pipeline.approval import masked_effects
 from opsgate.pipeline.call import Call
-from opsgate.state.database import new_id
+from opsgate.pipeline.proposal import Proposal, outcome_of
 from opsgate.state.undo import UndoStep
 from opsgate.tools.plans import Plan, Undo
 
@@ -18,29 +20,23 @@ log = logging.getLogger("opsgate")
 comparison_log = logging.getLogger("opsgate.compare")
 
 
-def outcome_of(plan: Plan, state: Literal["planned", "done", "unchanged"], result: Result | None) -> Outcome:
-    if isinstance(result, HostResult) and not result.host:
-        result.host = plan.host
-    return Outcome(
-        host=plan.host, outcome=state, effects=list(plan.effects), warnings=list(plan.warnings), result=result
-    )
-
-
 class Applier:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, proposal: Proposal) -> None:
         self._call = call
+        self._proposal = proposal
         self._state = call.services.state
-        self._id = new_id("u")
+        self._id = f"{call.run.undo}.{call.turn.number}" if call.turn else call.run.undo
         self._saved: set[int] = set()
 
     @property
     def undo(self) -> str | None:
         return self._id if self._saved else None
 
-    async def apply(self, plans: list[Plan]) -> list[Outcome]:
+    async def apply(self) -> list[Outcome]:
         """Hosts go side by side, and one host's plans in turn."""
-        await self._state.write(self._state.audit.save, self._call.entry)  # no change starts without its row
-        self._call.job.applying = True
+        call, plans = self._call, self._proposal.plans
+        await call.run.begin(call.entry, masked_effects(self._proposal.effects, call))
+        call.context.is_applying = True
         outcomes: dict[int, Outcome] = {}
 
         async def on(host: str) -> None:
@@ -49,6 +45,9 @@ class Applier:
                     outcomes[number] = await self._outcome(number, plan)
 
         await together(on(host) for host in dict.fromkeys(plan.host for plan in plans))
+        if call.run.detached and not call.job.stopping:  # once stopped, the call leaves them to their hosts
+            await detaching.remove(call.context, call.run.detached)
+            await call.run.set_detached([])
         return [outcomes[number] for number in range(len(plans))]
 
     async def _outcome(self, number: int, plan: Plan) -> Outcome:
@@ -69,15 +68,16 @@ class Applier:
         return outcome
 
     async def _apply(self, number: int, plan: Plan, warnings: list[str]) -> Result | None:
+        self._call.job.raise_if_stopping()
         if plan.undo is None:
-            return await _apply_once(plan)
+            return await self._apply_once(plan)
         machine = self._call.context.machine(plan.host or "local")
         undo = plan.undo if isinstance(plan.undo, Undo) else await plan.undo()
         before = await undo.fingerprint(machine)
         step = self._undo_step(number, plan, undo, machine)
         await self._save(step)
         try:
-            result = await _apply_once(plan)
+            result = await self._apply_once(plan)
         except OutcomeUnknown:
             raise  # it may still be running, so no fingerprint taken now would be its last
         except BaseException:
@@ -107,19 +107,40 @@ class Applier:
             state=undo.model_dump_json(),
         )
 
-    async def _save(self, step: UndoStep) -> None:
-        state, entry = self._state, self._call.entry
+    async def _apply_once(self, plan: Plan) -> Result | None:
+        job = self._call.job
+        job.raise_if_stopping()
+        self._call.has_begun = True
         try:
-            await state.write(state.undos.save, step)
-            self._saved.add(step.step)
-            entry.undo = self._id
-            await state.write(state.audit.save, entry)
-        except asyncio.CancelledError:
-            await self._forget(step)  # nothing has been applied
+            async with job.stoppable() if self._proposal.runs_free_command(plan) else nullcontext():
+                return (await plan.apply() if plan.apply else None) or plan.result
+        except ConnectionLost as error:
+            raise OutcomeUnknown(
+                f"{error.message} The change may or may not have happened, and was not tried again.",
+                "Look at the state of things before repeating the call.",
+            ) from error
+
+    async def _save(self, step: UndoStep) -> None:
+        call, state = self._call, self._state
+
+        def write() -> None:
+            state.undos.save(step)
+            state.audit.save(replace(call.entry, undo=self._id))
+            state.runs.update(call.job.id, undo=call.run.undo)
+
+        try:
+            await state.write(state.database.atomically, write)
+        except OpsError as error:
+            error.message += " The change was not started, since its undo could not be saved."
             raise
+        self._saved.add(step.step)
+        call.entry.undo = self._id
 
     async def _forget(self, step: UndoStep) -> None:
-        await self._state.write(self._state.undos.forget, step)
+        try:
+            await self._state.write(self._state.undos.forget, step)
+        except OpsError as error:  # the failure that led here is the one to report
+            log.warning("the needless undo %s was kept: %s", step.id, error.message)
         self._saved.discard(step.step)
         self._call.entry.undo = self.undo
 
@@ -142,13 +163,3 @@ async def _differences(plan: Plan) -> list[str]:
     except Exception as error:
         return [f"The change was made, but could not be compared with its plan: {as_ops_error(error).message}"]
     return [f"Not as planned: {difference}" for difference in found]
-
-
-async def _apply_once(plan: Plan) -> Result | None:
-    try:
-        return (await plan.apply() if plan.apply else None) or plan.result
-    except ConnectionLost as error:
-        raise OutcomeUnknown(
-            f"{error.message} The change may or may not have happened, and was not tried again.",
-            "Look at the state of things before repeating the call.",
-        ) from error

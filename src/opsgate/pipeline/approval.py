@@ -1,8 +1,8 @@
 """Holding a call until a person has approved exactly that call and that plan."""
 
 import hashlib
-import shlex
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any
 
 from opsgate.model.errors import ApprovalRequired, Denied
@@ -11,46 +11,83 @@ from opsgate.output.paging import dumps
 from opsgate.output.reply import Question
 from opsgate.pipeline.call import Call
 from opsgate.pipeline.questions import Wording
+from opsgate.state.grants import Terms
 from opsgate.tools.handler import Request
 
 
 class Waiting(ApprovalRequired):
     def __init__(self, question: Question, call: Call, plan: Result | None) -> None:
-        path = call.services.config.path
-        config = f" --config {shlex.quote(str(path))}" if path else ""
-        super().__init__(
-            f"{call.entry.action} needs a person's approval. Nothing was changed.",
-            f"Ask the user to run `opsgate approve {question.id}{config}` in a terminal, then repeat this same call.",
-            result=plan,
-        )
+        answers = call.services.answers
+        hint = answers.hint(question.id, is_watched=bool(call.turn) or answers.expects(call.job.id))
+        if call.turn:
+            message = f"Step {call.turn.number} ({call.entry.action}) needs a person's approval. The run waits there."
+        else:
+            message = f"{call.entry.action} needs a person's approval. Nothing was changed."
+            if answers.resume and call.run.is_open and not call.entry.action.startswith("gateway."):
+                hint += " If more changes follow, put them all in one gateway `run` instead, which asks once."
+        super().__init__(message, hint, result=plan)
         self.question = question
 
 
-async def require_approval(
-    request: Request,
-    call: Call,
-    basis: Any,
-    describe: Callable[[Wording], Awaitable[str]],
-    plan: Result | None,
-    *,
-    spend: bool,
-) -> None:
-    """Return only if this caller, action, arguments and `basis` were approved. `spend` uses the approval up."""
-    state = call.services.state
-    bound = [call.caller.name, request.action.full_name, to_json(request.params), basis]
-    key = hashlib.sha256(dumps(bound).encode(errors="replace")).hexdigest()
+@dataclass
+class Matter:
+    """What a person would be asked about."""
+
+    basis: Any
+    describe: Callable[[Wording], Awaitable[str]]
+    _: KW_ONLY
+    plan: Result | None = None
+    """What the caller is shown meanwhile."""
+    effects: Sequence[str] = ()
+    grant: Terms | None = None
+
+
+async def require_approval(request: Request, call: Call, matter: Matter, *, spend: bool) -> None:
+    """Return only if this caller, action, arguments and basis were approved. `spend` uses the approval up."""
+    state, run = call.services.state, call.run
+    bound = [call.caller.name, request.action.full_name, to_json(request.params), matter.basis]
+    key = digest([*bound, call.job.id, call.turn.number] if call.turn else bound)
     if found := await state.read(state.approvals.look, key):
         approval, answer = found
         call.entry.approval = approval
         if answer == "refused":
             await state.write(state.approvals.spend, approval)
-            raise Denied(
-                f"The user declined {call.entry.action}. Nothing was changed.", "Ask them what they want instead."
-            )
-        if answer == "standing" or not spend or await state.write(state.approvals.spend, approval):
+            raise declined(call.entry.action)
+        if run.is_open:
+            await run.use_question(approval)
+        if answer == "standing":
             return
-    wording = Wording(request, call)
-    text = f"{wording.heading()}\n{await describe(wording)}"
-    question = await state.write(state.approvals.ask, key, call.caller.name, text)
-    call.entry.approval = question.id
-    raise Waiting(question, call, plan)
+        if answer == "once" and (not spend or await state.write(state.approvals.spend, approval)):
+            return
+    raise Waiting(await _ask(request, call, matter, key), call, matter.plan)
+
+
+async def _ask(request: Request, call: Call, matter: Matter, key: str) -> Question:
+    services, wording = call.services, Wording(request, call)
+    lead = [call.turn.lead] if call.turn else []
+    text = "\n".join([*lead, wording.heading(), await matter.describe(wording)])
+    grant = matter.grant if services.offers_grants else None
+    services.has_offered_grants |= bool(grant)
+    if call.run.is_open:
+        effects, offer = masked_effects(matter.effects, call), dumps(asdict(grant)) if grant else None
+        question = await call.run.ask(key, text, hosts=call.entry.hosts, effects=effects, offer=offer)
+        services.answers.untold.add(question)
+        if not call.turn:
+            services.answers.expect(call.job.id, call.caller)
+    else:
+        question = await services.state.write(services.state.approvals.ask, key, call.caller.name, text)
+    call.entry.approval = question
+    return Question(question, text, grant.text if grant else "")
+
+
+def declined(action: str) -> Denied:
+    return Denied(f"The user declined {action}. Nothing was changed.", "Ask them what they want instead.")
+
+
+def masked_effects(effects: Sequence[str], call: Call) -> list[str]:
+    """Enough of them for a run's record to say what it is."""
+    return [call.masker.text(effect)[:500] for effect in effects[:20]]
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(dumps(value).encode(errors="replace")).hexdigest()

@@ -2,17 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, Protocol
 
 from opsgate.config.load import Config
 from opsgate.model.results import Result
 from opsgate.output.masking import Masker
+from opsgate.output.reply import Question
+from opsgate.pipeline.answers import AnswerWatch
 from opsgate.pipeline.context import CallContext
+from opsgate.pipeline.findings import Findings
 from opsgate.pipeline.guard import Guard
 from opsgate.pipeline.jobs import Job, Jobs, Progress
 from opsgate.pipeline.links import Links
+from opsgate.pipeline.runs import Run
+from opsgate.pipeline.turns import Turn
 from opsgate.safety.policy import Caller
 from opsgate.state.audit import AuditEntry
+from opsgate.state.database import new_id
 from opsgate.state.store import State
 from opsgate.tools.handler import BaseHandler
 from opsgate.tools.registry import Registry
@@ -36,7 +43,7 @@ class Upstreams(Protocol):
     def states(self) -> list[UpstreamState]: ...
 
 
-@dataclass(frozen=True)
+@dataclass
 class Services:
     config: Config
     registry: Registry
@@ -44,7 +51,16 @@ class Services:
     state: State
     links: Links
     jobs: Jobs
+    answers: AnswerWatch
+    findings: Findings
     upstreams: Upstreams | None
+    origin: tuple[str, str]
+    """The gateway's config file and starting folder."""
+    id: str = field(default_factory=lambda: new_id("p"))
+    """Grants are bound to it."""
+    offers_grants: bool = True
+    """Off in a process that ends with its call."""
+    has_offered_grants: bool = False
     observers: list[Callable[[AuditEntry], None]] = field(default_factory=list)
     """Each sees every call as it ends. A call of no known tool has the action `unknown`."""
 
@@ -53,7 +69,13 @@ class Call:
     """A plugin's action sees only `context`."""
 
     def __init__(
-        self, services: Services, caller: Caller, progress: Progress | None = None, *, in_batch: bool = False
+        self,
+        services: Services,
+        caller: Caller,
+        progress: Progress | None = None,
+        *,
+        in_batch: bool = False,
+        within: "Call | None" = None,
     ) -> None:
         self.services = services
         self.caller = caller
@@ -62,13 +84,34 @@ class Call:
         self.as_json = False
         self.media: list[dict[str, Any]] = []
         """Images and the like, from the replies that this call passes on."""
-        self.masker = services.masker.copy()
-        self.job = Job(caller.name, progress, self.masker)
+        self.seconds: float | None = None
+        """How long its request will wait."""
+        self.question: Question | None = None
+        """For a read: another call's question, which its reply puts to a person."""
+        self.is_step = within is not None
+        """If so, it shares the masker, job and run of the call that it is within."""
+        self.turn: Turn | None = None
+        self.has_begun = False
+        self.masker: Masker = within.masker if within else services.masker.copy()
+        self.job: Job = within.job if within else Job(caller.name, progress, self.masker)
+        self.run: Run = within.run if within else Run(services.state, services.answers, self.job)
         self.entry = AuditEntry(caller.name, "")
         self.guard = Guard(services.registry.policies(caller))
         self.context = CallContext(
-            services.config, services.links, self.masker, services.state.undos, self.guard, self.job
+            services.config,
+            services.links,
+            services.state.undos,
+            partial(services.findings.gather, caller=caller),
+            self.guard,
+            self.job,
+            self.run,
         )
+
+    def step(self, turn: Turn | None = None) -> "Call":
+        """Without a turn, it is only planned."""
+        step = Call(self.services, self.caller, within=self)
+        step.turn = turn
+        return step
 
 
 class CoreHandler(BaseHandler[Call]):

@@ -1,45 +1,24 @@
 """The second half of the pipeline, for changes: plan → policy → dry run? → approval → save undo → apply."""
 
 import time
-from dataclasses import dataclass
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
-from opsgate.model.errors import OpsError
-from opsgate.model.results import Outcome, Page, Problem, Result
+from opsgate.model.results import Outcome, Problem
 from opsgate.output.reply import Reply
-from opsgate.pipeline.applying import Applier, outcome_of
-from opsgate.pipeline.approval import require_approval
+from opsgate.pipeline.applying import Applier
+from opsgate.pipeline.approval import Matter, require_approval
 from opsgate.pipeline.call import Call
 from opsgate.pipeline.dispatch import dispatch
-from opsgate.pipeline.questions import Wording, effect_of
+from opsgate.pipeline.grants import terms_for
+from opsgate.pipeline.jobs import still_running
+from opsgate.pipeline.proposal import Procedure, Proposal, effect_of
+from opsgate.pipeline.questions import Wording
 from opsgate.safety.policy import Verdict, strictest
 from opsgate.state.locks import hold
 from opsgate.tools.handler import BaseHandler, Request
 from opsgate.tools.plans import Plan
-
-
-@dataclass
-class Proposal:
-    """All the plans of one call."""
-
-    plans: list[Plan]
-    errors: dict[str, OpsError]
-    """Hosts for which no plan could be made."""
-    plural: bool
-    made_ns: int
-
-    @property
-    def pending(self) -> list[Plan]:
-        return [plan for plan in self.plans if plan.effects]
-
-    @property
-    def hosts(self) -> list[str]:
-        return list(dict.fromkeys(plan.host for plan in self.plans if plan.host))
-
-    @property
-    def locks(self) -> set[str]:
-        return {f"{name} on {plan.host}" for plan in self.pending for name in plan.locks}
 
 
 class ChangeStages:
@@ -49,24 +28,31 @@ class ChangeStages:
         self.call = call
 
     async def run(self) -> Reply:
-        state = self.call.services.state
-        proposal = await self._propose()
-        while await self._may_apply(proposal, spend=False):
+        proposal = await self.propose()
+        while isinstance(proposal, Proposal) and await self._may_apply(proposal, spend=False):
             held = proposal.locks
-            async with hold(await state.read(state.lock_folder), held, proposal.made_ns, self._report_wait) as stale:
-                if stale:
-                    proposal = await self._propose()
+            async with AsyncExitStack() as locks:
+                if await self._lock(locks, proposal) and isinstance(proposal := await self.propose(), Procedure):
+                    break
                 if proposal.locks <= held and await self._may_apply(proposal, spend=True):
-                    applier = Applier(self.call)
-                    return self._reply(proposal, await applier.apply(proposal.plans), applier.undo)
+                    applier = Applier(self.call, proposal)
+                    outcomes = await applier.apply()
+                    if self.call.run.detached and not self.call.is_step:  # left to their hosts, and not stopped
+                        return still_running(self.call.job.id)
+                    return self._reply(proposal, outcomes, applier.undo)
                 proposal.made_ns = 0  # the locks now bear our own release time, so the next round plans again
-        return self._reply(proposal, [self._preview(plan) for plan in proposal.plans], None)
+        if isinstance(proposal, Procedure):
+            return await proposal.perform(self.request)
+        return self._reply(proposal, proposal.previews(), None)
 
-    async def _propose(self) -> Proposal:
+    async def propose(self) -> Proposal | Procedure:
         made_ns = time.time_ns()
-        answers, plural = await dispatch(self.handler, self.request, self.call)
+        async with self.call.job.stoppable():
+            answers, plural = await dispatch(self.handler, self.request, self.call)
         plans = []
         for host, answer in answers.by_host.items():
+            if isinstance(answer, Procedure):
+                return answer
             plural |= isinstance(answer, list)
             for plan in answer if isinstance(answer, list) else [answer]:
                 if not isinstance(plan, Plan):
@@ -74,26 +60,9 @@ class ChangeStages:
                 plan.host = plan.host or host
                 plan.destroys |= self.request.action.effect == "destroy"
                 plans.append(plan)
-        return Proposal(plans, answers.errors, plural, made_ns)
+        return Proposal(self.request, plans, answers.errors, plural, made_ns)
 
-    async def _may_apply(self, proposal: Proposal, *, spend: bool) -> bool:
-        """False for a dry run, or if there is nothing to do. Raises if it is denied, or must wait for a person."""
-        self.call.entry.effect = "destroy" if any(plan.destroys for plan in proposal.plans) else "write"
-        self.call.entry.hosts = proposal.hosts
-        verdict = self._check_policy(proposal)
-        if self.request.dry_run or not proposal.pending:
-            return False
-        if verdict == "ask":
-            basis = [
-                (plan.host, plan.destroys, plan.command, plan.side_command, plan.basis or (plan.effects, plan.diff))
-                for plan in proposal.pending
-            ]
-            preview = self._shape(proposal, [self._preview(plan) for plan in proposal.plans])
-            describe = partial(Wording.plans, plans=proposal.pending, errors=proposal.errors)
-            await require_approval(self.request, self.call, basis, describe, preview, spend=spend)
-        return True
-
-    def _check_policy(self, proposal: Proposal) -> Verdict:
+    def judge(self, proposal: Proposal) -> Verdict:
         """Allow or ask. Raises if any plan is denied."""
         context, guard = self.call.context, self.call.guard
         # A plan that spans hosts, such as a copy, is also judged on the others where it used a path.
@@ -113,17 +82,40 @@ class ChangeStages:
                     raise guard.denial(machine.host if machine else None, effect_of(plan))
         return strictest(verdicts)
 
-    def _preview(self, plan: Plan) -> Outcome:
-        if not plan.effects:
-            return outcome_of(plan, "unchanged", plan.result)
-        return outcome_of(plan, "planned", plan.result).model_copy(
-            update={"effect": effect_of(plan), "diff": plan.diff}
-        )
+    async def _lock(self, locks: AsyncExitStack, proposal: Proposal) -> bool:
+        """Whether the plans are stale by the time that it has their locks."""
 
-    def _shape(self, proposal: Proposal, outcomes: list[Outcome]) -> Result:
-        if not proposal.plural:
-            return outcomes[0]
-        return Page(items=outcomes, errors=[error.problem(host) for host, error in proposal.errors.items()])
+        async def report_wait(lock: str) -> None:
+            await self.call.context.progress(f"Waiting for another change to {lock}")
+
+        turn = hold(self.call.services.state.lock_folder, proposal.locks, proposal.made_ns, report_wait)
+        async with self.call.job.stoppable():
+            return await locks.enter_async_context(turn)
+
+    async def _may_apply(self, proposal: Proposal, *, spend: bool) -> bool:
+        """False for a dry run, or if there is nothing to do. Raises if it is denied, or must wait for a person."""
+        call = self.call
+        call.entry.effect, call.entry.hosts = proposal.effect, proposal.hosts
+        verdict = self.judge(proposal)
+        if self.request.dry_run or not proposal.pending:
+            return False
+        if call.turn:
+            call.turn.proposal = proposal
+            if call.turn.clears(proposal, verdict):
+                return True
+        if verdict == "ask":
+            await self._require_person(proposal, spend)
+        return True
+
+    async def _require_person(self, proposal: Proposal, spend: bool) -> None:
+        call, state = self.call, self.call.services.state
+        terms = terms_for(proposal, call)
+        if terms and (grants := await state.read(state.grants.covering, terms)):
+            call.entry.approval, call.run.approver = grants[0], f"the grant {', '.join(grants)}"
+            return
+        describe = partial(Wording.plans, proposal=proposal)
+        matter = Matter(proposal.basis, describe, plan=proposal.preview(), effects=proposal.effects, grant=terms)
+        await require_approval(self.request, call, matter, spend=spend)
 
     def _reply(self, proposal: Proposal, outcomes: list[Outcome], undo: str | None) -> Reply:
         states = {outcome.outcome for outcome in outcomes}
@@ -131,7 +123,7 @@ class ChangeStages:
         failed = [(outcome.host, outcome.error.kind) for outcome in outcomes if outcome.error]
         failed += [(host, error.kind) for host, error in proposal.errors.items()]
         if not failed:
-            return Reply(self._shape(proposal, outcomes), undo=undo)
+            return Reply(proposal.shape(outcomes), undo=undo)
         if not proposal.plural:
             return Reply(outcomes[0].result, outcomes[0].error, undo=undo)
         kinds = {kind for _, kind in failed}
@@ -140,7 +132,4 @@ class ChangeStages:
             message=f"It failed on {', '.join(dict.fromkeys(host for host, _ in failed))}.",
             hint="Each host's result follows. What is marked done has been done.",
         )
-        return Reply(self._shape(proposal, outcomes), error, undo=undo)
-
-    async def _report_wait(self, lock: str) -> None:
-        await self.call.context.progress(f"Waiting for another change to {lock}")
+        return Reply(proposal.shape(outcomes), error, undo=undo)

@@ -3,35 +3,46 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from opsgate.config.load import Config
 from opsgate.hosts.context import Context, S, Search, T, U
+from opsgate.hosts.detached import Detached
 from opsgate.hosts.lookup import Answers, locate
 from opsgate.hosts.machine import Machine
-from opsgate.model.errors import ConnectionLost, OpsError, all_failed, as_ops_error
+from opsgate.model.errors import ConnectionLost, OpsError, all_failed, as_ops_error, log
+from opsgate.model.findings import Finding
 from opsgate.model.host import Host
-from opsgate.model.results import Effect, Problem
+from opsgate.model.results import CommandOutput, Effect, Problem
 from opsgate.model.tasks import together
-from opsgate.output.masking import Masker
 from opsgate.output.rendering import one_line
+from opsgate.pipeline.detaching import follow
 from opsgate.pipeline.guard import Guard
 from opsgate.pipeline.jobs import Job
 from opsgate.pipeline.links import Links
+from opsgate.pipeline.runs import Run
 from opsgate.state.undo import UndoStore
 
 PROGRESS_SECONDS = 0.25
 
+Gather = Callable[[Context, str | None], Awaitable[list[Finding]]]
+
 
 class CallContext(Context):
-    def __init__(self, config: Config, links: Links, masker: Masker, undos: UndoStore, guard: Guard, job: Job) -> None:
+    def __init__(
+        self, config: Config, links: Links, undos: UndoStore, gather: Gather, guard: Guard, job: Job, run: Run
+    ) -> None:
         self.limits = config.file.limits
         self.machines: dict[str, Machine] = {}
         """Those that the call has used."""
         self.notes: dict[str, None] = {}
+        self.is_applying = False
         self._config = config
         self._links = links
-        self._masker = masker
+        self._masker = job.masker
+        self._gather = gather
+        self._run = run
         self._undos = undos
         self._guard = guard
         self._job = job
@@ -75,7 +86,7 @@ class CallContext(Context):
                 try:
                     return await work(self.machine(host))
                 except ConnectionLost:
-                    if self._job.applying:
+                    if self.is_applying:
                         raise
                     return await work(self.machine(host))
             except Exception as error:
@@ -117,6 +128,20 @@ class CallContext(Context):
     def conceal(self, variables: Mapping[str, str]) -> None:
         self._masker.learn(variables)
 
+    async def findings(self, selector: str | None = None) -> list[Finding]:
+        return await self._gather(self, selector)
+
+    def stoppable(self) -> AbstractAsyncContextManager[None]:
+        return self._job.stoppable()
+
+    async def run_detached(
+        self, machine: Machine, argv: Sequence[str], *, cwd: str, timeout: float, sudo: bool = False, job: bool = True
+    ) -> CommandOutput:
+        if not self.is_applying:
+            raise TypeError("run_detached belongs in a plan's `apply`")
+        command = await Detached.of(machine, argv, cwd, timeout)
+        return await follow(self._run, self._job, machine, command, sudo=sudo, early=job)
+
     async def progress(self, message: str) -> None:
         self._job.record(f"{message}\n".encode(errors="replace"))
         await self._report(message)
@@ -132,4 +157,8 @@ class CallContext(Context):
     async def _report(self, message: str) -> None:
         self._reported_at = time.monotonic()
         if self._job.progress:
-            await self._job.progress(one_line(self.mask(message))[:200])
+            try:
+                await self._job.progress(one_line(self.mask(message))[:200])
+            except Exception as error:  # a client that has gone must not break a change
+                log.debug("progress was not delivered: %s", error)
+                self._job.progress = None

@@ -23,7 +23,7 @@ async def dispatch(handler: BaseHandler[Any], request: Request, call: Call) -> t
         return Answers({"": await request.action.function(subject, request.params)}), False
     changing = request.action.effect != "read"
     changing_given_hosts = changing and bool(request.params.hosts())
-    selection = _select(handler, request, call.services.config.inventory)
+    selection = select(handler, request, call.services.config.inventory)
     for host in selection.hosts:
         if changing_given_hosts and call.guard.denies_host(host):
             raise call.guard.denial(host)
@@ -39,7 +39,7 @@ async def dispatch(handler: BaseHandler[Any], request: Request, call: Call) -> t
     return answers, selection.plural
 
 
-def _select(handler: BaseHandler[Any], request: Request, inventory: Inventory) -> Selection:
+def select(handler: BaseHandler[Any], request: Request, inventory: Inventory) -> Selection:
     given = request.params.hosts()
     one = request.scope == "one"
     selection = inventory.select(given or (handler.default_host if one else None) or "all")

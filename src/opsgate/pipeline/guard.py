@@ -49,6 +49,12 @@ class Guard:
                 verdicts.append(rule.do)
         return strictest(verdicts)
 
+    def verdict_by_name(self, effect: Effect) -> Verdict:
+        """For a call that is made of others, which are judged themselves: only a rule that names its tool counts."""
+        rules = [policy.first_rule(Facts(self.action, effect)) for policy in self._policies]
+        tool = self.action.partition(".")[0]
+        return strictest(rule.do for rule in rules if rule and rule.match.startswith(tool))
+
     def allows_path(self, machine: Machine, path: str) -> bool:
         """Whether a read may show a path that it came across. One that needs asking about needs the read to ask."""
         verdict = self._decide("read", machine, path, None, False)

@@ -1,19 +1,22 @@
 """The text that a person is asked to approve. No mask in it hides what the caller wrote."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator
 from typing import Any
 
-from opsgate.model.errors import OpsError
-from opsgate.model.results import Effect, to_json
+from opsgate.model.results import to_json
 from opsgate.output.masking import hide
 from opsgate.output.paging import dumps
 from opsgate.output.rendering import one_line, printable
 from opsgate.pipeline.call import Call
+from opsgate.pipeline.proposal import Proposal, effect_of
 from opsgate.safety.policy import LOCAL
+from opsgate.tools.commands import CommandInput
 from opsgate.tools.handler import Request
 from opsgate.tools.plans import Plan
 
+_SHORT = 100
 _NO_QUOTING = str.maketrans("", "", "'\"\\")
 
 
@@ -27,23 +30,29 @@ class Wording:
         self._written = f"{written}\n{written.translate(_NO_QUOTING)}"
 
     def heading(self) -> str:
-        """A reminder of what was asked. The plan says the rest."""
         caller = self._call.caller
-        words = [f" {name}={value if isinstance(value, str) else dumps(value)}" for name, value in self._given.items()]
-        arguments = one_line("".join(word for word in words if len(word) <= 100))
-        who = "" if caller == LOCAL else f" (asked for by {caller.name})"
-        return f"{self._request.action.full_name}{arguments}{who}"
+        return self.call() + ("" if caller == LOCAL else f" (asked for by {caller.name})")
 
-    async def plans(self, plans: Sequence[Plan], errors: Mapping[str, OpsError]) -> str:
+    def call(self) -> str:
+        """A reminder of what was asked. The plan says the rest."""
+        words = [word for word in self._arguments() if len(word) <= _SHORT and not word.startswith(" steps=")]
+        return self._request.action.full_name + one_line("".join(words))
+
+    def long_arguments(self) -> list[str]:
+        """What `call` leaves out, for where there is no plan yet."""
+        return [" " + printable(word).replace("\n", "\n    | ") for word in self._arguments() if len(word) > _SHORT]
+
+    async def plans(self, proposal: Proposal) -> str:
         lines = []
-        for plan in plans:
+        for plan in proposal.pending:
             way_back = "can be undone" if plan.undo else "cannot be undone"
-            lines.append(f"{f'On {plan.host}' if plan.host else 'Here'} ({effect_of(plan)}, {way_back}):")
+            limit = self._time_limit(plan)
+            lines.append(f"{f'On {plan.host}' if plan.host else 'Here'} ({effect_of(plan)}, {way_back}{limit}):")
             lines += [f"  {one_line(self.masked(effect, narrow=True))}" for effect in plan.effects]
             lines += [f"  Warning: {one_line(self.masked(warning))}" for warning in plan.warnings]
             if diff := await self._diff(plan):
                 lines.append(printable(diff).rstrip("\n"))
-        lines += [f"Not on {host}: {one_line(self.masked(error.message))}" for host, error in errors.items()]
+        lines += [f"Not on {host}: {one_line(self.masked(error.message))}" for host, error in proposal.errors.items()]
         return "\n".join(lines)
 
     def masked(self, text: str, *, narrow: bool = False) -> str:
@@ -57,9 +66,18 @@ class Wording:
             return await plan.question_diff([*_texts(contents)])
         return await asyncio.to_thread(self.masked, plan.diff or "")
 
+    def _arguments(self) -> list[str]:
+        return [f" {name}={value if isinstance(value, str) else dumps(value)}" for name, value in self._given.items()]
 
-def effect_of(plan: Plan) -> Effect:
-    return "destroy" if plan.destroys else "write"
+    def _time_limit(self, plan: Plan) -> str:
+        seconds, params = plan.time_limit, self._request.params
+        if seconds is None and isinstance(params, CommandInput):
+            seconds = params.caller_command().seconds(self._call.context)
+        if seconds is None:
+            return ""
+        if math.isinf(seconds):
+            return ", no time limit"
+        return f", time limit {seconds:g} s" if seconds < 120 or seconds % 60 else f", time limit {seconds / 60:g} min"
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -9,22 +9,14 @@ from mcp.server import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from opsgate.gateway import Gateway
-from opsgate.model.errors import NotFound
+from opsgate.model.errors import InvalidInput, NotFound
 from opsgate.output.reply import Question
+from opsgate.pipeline.answers import CLIENT
+from opsgate.state.approvals import Answer
 
 Request = ServerRequestContext[Any, Any]
 
 MAX_CHARACTERS = 8000
-
-# `ok` is required and checked, because a client may accept with empty content without asking anyone.
-FORM = {
-    "type": "object",
-    "properties": {
-        "ok": {"type": "boolean", "title": "Go ahead"},
-        "remember": {"type": "boolean", "title": "Allow this same call for 30 minutes", "default": False},
-    },
-    "required": ["ok"],
-}
 
 
 def can_ask(request: Request) -> bool:
@@ -38,30 +30,58 @@ def asks_by_reply(request: Request) -> bool:
     return request.protocol_version in MODERN_PROTOCOL_VERSIONS
 
 
-def as_result(question: Question) -> t.InputRequiredResult:
-    ask = t.ElicitRequest(params=t.ElicitRequestFormParams(message=_message(question), requested_schema=FORM))
-    return t.InputRequiredResult(input_requests={"ok": ask}, request_state=question.id)
+def as_result(question: Question, arrived: float) -> t.InputRequiredResult:
+    ask = t.ElicitRequest(
+        params=t.ElicitRequestFormParams(message=_message(question), requested_schema=_form(question))
+    )
+    return t.InputRequiredResult(input_requests={"ok": ask}, request_state=f"{question.id} {arrived}")
 
 
-async def ask_now(request: Request, question: Question) -> t.ElicitResult | None:
-    with suppress(MCPError):
-        return await request.session.elicit_form(_message(question), FORM, related_request_id=request.request_id)
-    return None
+def read_state(request_state: str) -> tuple[str, float]:
+    """The question's id, and when its call first arrived. The SDK has checked that this came from `as_result`."""
+    question, _, arrived = request_state.partition(" ")
+    return question, float(arrived)
 
 
-async def record(gateway: Gateway, question: str, answer: object) -> bool:
-    """False if no person gave a yes or a no, which leaves the plan waiting for `opsgate approve`."""
-    if not isinstance(answer, t.ElicitResult):
+async def ask_now(gateway: Gateway, request: Request, question: Question) -> bool:
+    """Ask, and `record` the answer."""
+    try:
+        form = _form(question)
+        answer = await request.session.elicit_form(_message(question), form, related_request_id=request.request_id)
+    except MCPError:
         return False
-    content = (answer.content if answer.action == "accept" else None) or {}
+    return await record(gateway, question.id, answer)
+
+
+async def record(gateway: Gateway, question: str, given: object) -> bool:
+    """False if no person gave a yes or a no, which leaves the plan waiting for `opsgate approve`."""
+    if not isinstance(given, t.ElicitResult) or not (answer := _answer(given)):
+        return False
+    state = gateway.state
     with suppress(NotFound):  # already answered: by `opsgate approve`, or this is a replay
-        if content.get("ok") is True:
-            await gateway.state.write(gateway.approve, question, standing=content.get("remember") is True)
-        elif content.get("ok") is False or answer.action == "decline":
-            await gateway.state.write(gateway.refuse, question)
-        else:
-            return False
+        try:
+            await state.write(state.approvals.answer, question, answer, CLIENT)
+        except InvalidInput:  # a grant that was not offered
+            await state.write(state.approvals.answer, question, "once", CLIENT)
     return True
+
+
+def _answer(given: t.ElicitResult) -> Answer | None:
+    content = (given.content if given.action == "accept" else None) or {}
+    if content.get("ok") is True:
+        return "grant" if content.get("grant") is True else "standing" if content.get("remember") is True else "once"
+    return "refused" if content.get("ok") is False or given.action == "decline" else None
+
+
+def _form(question: Question) -> dict[str, Any]:
+    """`ok` is required and checked, because a client may accept with empty content without asking anyone."""
+    boxes: dict[str, dict[str, Any]] = {
+        "ok": {"type": "boolean", "title": "Go ahead"},
+        "remember": {"type": "boolean", "title": "Allow this same call for 30 minutes", "default": False},
+    }
+    if question.grant:
+        boxes["grant"] = {"type": "boolean", "title": question.grant, "default": False}
+    return {"type": "object", "properties": boxes, "required": ["ok"]}
 
 
 def _message(question: Question) -> str:

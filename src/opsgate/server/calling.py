@@ -1,7 +1,9 @@
 """One MCP request as a call of the gateway: its progress, and its plan put to a person."""
 
 import asyncio
+import time
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
@@ -9,16 +11,23 @@ import mcp_types as t
 
 from opsgate.gateway import Gateway
 from opsgate.model.errors import Unreachable
-from opsgate.output.reply import Reply
+from opsgate.output.reply import Question, Reply
+from opsgate.pipeline.call import Call
+from opsgate.pipeline.jobs import how_to_wait
+from opsgate.pipeline.stages import run_call
 from opsgate.safety.policy import Caller
 from opsgate.server import asking
 
 MAX_QUESTIONS = 3
-"""A plan that keeps changing while a person reads it is not put to them for ever."""
+"""A plan that keeps changing while a person reads it is not put to them for ever. A run's own steps do not count."""
 
 WHOLE_BYTES = 2**26
 
 Params = t.CallToolRequestParams | t.ReadResourceRequestParams | t.GetPromptRequestParams
+
+
+_open_questions: set[asyncio.Task[bool]] = set()
+"""Those that a client still shows after their request has been answered."""
 
 
 async def answer(
@@ -26,6 +35,7 @@ async def answer(
 ) -> Reply | t.InputRequiredResult:
     """Only a tool's answer is cut to a page or goes on as a job, since only a model could ask for the rest."""
     whole = not isinstance(params, t.CallToolRequestParams)
+    clock = Clock(None if whole else gateway.config.file.limits.inline_seconds)
     steps = count(1)
 
     async def progress(message: str) -> None:
@@ -33,9 +43,8 @@ async def answer(
 
     async def call() -> Reply:
         try:
-            return await gateway.call(
-                tool, arguments, caller=caller, progress=progress, wait=whole, page_bytes=WHOLE_BYTES if whole else None
-            )
+            own, page_bytes = Call(gateway.services, caller, progress), WHOLE_BYTES if whole else None
+            return await run_call(own, tool, arguments, seconds=clock.left(), page_bytes=page_bytes)
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
@@ -45,14 +54,58 @@ async def answer(
 
     may_ask = asking.can_ask(request)
     if params.request_state:
-        may_ask &= await asking.record(gateway, params.request_state, (params.input_responses or {}).get("ok"))
+        question, arrived = asking.read_state(params.request_state)
+        clock.go_on_from(arrived)
+        may_ask &= await asking.record(gateway, question, (params.input_responses or {}).get("ok"))
     reply = await call()
-    for _ in range(MAX_QUESTIONS):
-        if reply.question is None or not may_ask:
-            break
+    asked = 0
+    while reply.question and may_ask and asked < MAX_QUESTIONS:
+        asked += 0 if reply.job else 1
         if asking.asks_by_reply(request):
-            return asking.as_result(reply.question)
-        if not await asking.record(gateway, reply.question.id, await asking.ask_now(request, reply.question)):
+            return asking.as_result(reply.question, clock.arrived)
+        is_answered = await _ask(gateway, request, reply, reply.question, clock)
+        if is_answered is None:
+            note = f"The user has been asked, and their yes is enough. To wait, call {how_to_wait(reply.question.id)}."
+            return Reply(job=reply.question.id, notes=[note], as_json=reply.as_json)
+        if not is_answered:
             break
         reply = await call()
     return reply
+
+
+@dataclass
+class Clock:
+    """How long the client will still wait for this request."""
+
+    seconds: float | None
+    arrived: float = field(default_factory=time.monotonic)
+
+    def go_on_from(self, arrived: float) -> None:
+        """A client that is still there long after the limit must time each round of a call by itself."""
+        if self.seconds and self.arrived - arrived < self.seconds * 4 / 3:
+            self.arrived = arrived
+
+    def left(self) -> float | None:
+        """Never quite nothing, so that a quick change is answered with its result."""
+        return self.seconds and max(self.arrived + self.seconds - time.monotonic(), self.seconds / 20)
+
+
+async def _ask(
+    gateway: Gateway, request: asking.Request, reply: Reply, question: Question, clock: Clock
+) -> bool | None:
+    """Whether a person answered. None if the client's time is up first, and a run will take the answer later."""
+    state = gateway.state
+    has_run = await state.read(state.runs.asking, question.id)
+    asked = asyncio.create_task(asking.ask_now(gateway, request, question))
+    try:
+        await asyncio.wait([asked], timeout=clock.left() if has_run else None)
+    except asyncio.CancelledError:
+        asked.cancel()
+        if reply.error:  # the question is this call's own, and not one that `job.get` passes on
+            await state.write(state.approvals.withdraw, question.id)
+        raise
+    if asked.done():
+        return asked.result()
+    _open_questions.add(asked)
+    asked.add_done_callback(_open_questions.discard)
+    return None

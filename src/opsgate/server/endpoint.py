@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import mcp_types as t
@@ -13,9 +14,11 @@ from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
 from opsgate.gateway import Gateway
 from opsgate.model.errors import suggest
 from opsgate.output.reply import Reply
+from opsgate.pipeline.stages import resume
 from opsgate.safety.policy import LOCAL, Caller
 from opsgate.server.asking import Request
 from opsgate.server.calling import answer
+from opsgate.state.approvals import WAITING_SECONDS
 from opsgate.tools.prompts import Prompt, offered, written
 from opsgate.tools.schema import ToolListing
 from opsgate.version import __version__
@@ -26,6 +29,8 @@ if TYPE_CHECKING:
 INSTRUCTIONS = (
     "opsgate does git (hug), Python projects (uv), and Docker and SSH hosts (flux, scout). "
     "Every change is planned first: dry_run=true shows the plan, and a risky one waits for the user. "
+    "For a job of several changes, such as an edit and then compose up, send them all as the steps of gateway's run: "
+    "the user is asked once, and there is one undo. "
     "A change that returns `undo: ID` is taken back by gateway's undo apply. "
     "action=help explains any tool. Secrets appear as [masked]."
 )
@@ -47,7 +52,9 @@ class Endpoint(Server[object]):
             # Without this, the SDK lists every tool before each HTTP call, to find parameters sent as headers.
             get_tool_input_schema=lambda name: getattr(gateway.registry.handlers.get(name), "schema", None),
         )
-        self.middleware.append(RequestStateBoundary(RequestStateSecurity.ephemeral(), default_audience="opsgate"))
+        security = RequestStateSecurity.ephemeral(ttl=WAITING_SECONDS)
+        self.middleware.append(RequestStateBoundary(security, default_audience="opsgate"))
+        gateway.services.answers.resume = partial(resume, gateway.services)
         self._gateway = gateway
         self._who = who
         self.relay: Relay | None = None

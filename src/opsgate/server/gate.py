@@ -1,5 +1,6 @@
-"""What an HTTP request must pass before anything reads its body: Host, Origin, token and rate."""
+"""What an HTTP request must pass before anything parses its body: Host, Origin, token, rate and size."""
 
+import asyncio
 import hashlib
 import hmac
 import logging
@@ -12,10 +13,12 @@ from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, PlainTextResponse, Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from opsgate.config.http import Http
+from opsgate.model.json_size import has_too_many_values
 from opsgate.safety.policy import Caller
+from opsgate.tools.parameters import MAX_VALUES
 
 log = logging.getLogger("opsgate")
 
@@ -69,7 +72,33 @@ class Gate:
         self._rate_limits = {token.name: RateLimit(settings.requests_per_minute) for token in settings.tokens}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (self._own_answer(scope) or self._app)(scope, receive, send)
+        body = self._own_answer(scope) or await self._body(receive)
+        if isinstance(body, Response):
+            await body(scope, receive, send)
+            return
+        unread = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        await self._app(scope, replay, send)
+
+    async def _body(self, receive: Receive) -> bytes | Response:
+        body = bytearray()
+        while True:
+            message = await receive()
+            body += message.get("body", b"")
+            if len(body) > self._settings.max_body_bytes:
+                return self._too_large()
+            if not message.get("more_body"):
+                break
+        whole = bytes(body)
+        if len(whole) > MAX_VALUES and await asyncio.to_thread(has_too_many_values, whole, MAX_VALUES):
+            return _refusal(413, f"A call holds at most {MAX_VALUES} values. Split it into several.")
+        return whole
+
+    def _too_large(self) -> Response:
+        return _refusal(413, f"A request holds at most {self._settings.max_body_bytes} bytes (http.max_body_bytes).")
 
     def _own_answer(self, scope: Scope) -> Response | None:
         """None lets the request in, as its token's holder."""
@@ -93,11 +122,8 @@ class Gate:
         if wait := self._rate_limits[name].take():
             message = f"Over {self._settings.requests_per_minute} requests a minute (http.requests_per_minute)."
             return _refusal(429, f"{message} Try again in {wait} s.", {"Retry-After": str(wait)})
-        # A body of unstated length is counted by the SDK as it arrives.
         if int(headers.get("content-length", 0)) > self._settings.max_body_bytes:
-            return _refusal(
-                413, f"A request holds at most {self._settings.max_body_bytes} bytes (http.max_body_bytes)."
-            )
+            return self._too_large()
         # The SDK binds sessions, and the answers to its questions, to this identity.
         scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=name, scopes=[]))
         return None

@@ -55,7 +55,9 @@ async def serve_http(gateway: Gateway, host: str, port: int) -> None:
 
     async def stop(number: int) -> None:
         first, gate.stopping = not gate.stopping, True
-        log.info("stopping once running changes end; a second signal cancels them" if first else "cancelling changes")
+        log.info(
+            "stopping once running changes end; a second signal stops their commands" if first else "stopping commands"
+        )
         try:
             await gateway.aclose(finish_changes=first)
         finally:

@@ -1,1 +1,1 @@
-"""What outlives a process: the audit trail, undo records, approvals and locks."""
+"""What outlives a process: the audit trail, runs, undo records, approvals, grants and locks."""

@@ -11,6 +11,7 @@ from opsgate.state.database import Database
 PRUNE_EVERY = 3600
 
 _FAILED = "outcome NOT IN ('ok', 'planned', 'unchanged', 'started', 'cancelled', 'approval_required')"
+_CHANGE = "effect != 'read' AND outcome != 'planned' AND json_extract(arguments, '$.dry_run') IS NOT 1"
 
 
 @dataclass
@@ -44,6 +45,8 @@ class AuditFilter:
     """A glob, which as in a rule also covers what is below it."""
     outcome: str | None = None
     """`error` is any failure."""
+    effect: str | None = None
+    """`change` is any write or destroy that was no dry run."""
     hosts: Sequence[str] | None = None
 
     def where(self) -> tuple[str, list[Any]]:
@@ -54,6 +57,7 @@ class AuditFilter:
             ("at <= ?", self.until),
             ("(action GLOB ? OR action GLOB ? || '.*')", self.action),
             (f"(outcome = ? OR (? = 'error' AND {_FAILED}))", self.outcome),
+            (f"(effect = ? OR (? = 'change' AND {_CHANGE}))", self.effect),
             (
                 "EXISTS (SELECT 1 FROM json_each(?) WHERE instr(',' || hosts || ',', ',' || value || ','))",
                 self.hosts and json.dumps(self.hosts),
@@ -86,6 +90,10 @@ class Audit:
         if abs(entry.at - self._pruned) > PRUNE_EVERY:
             self._pruned = entry.at
             self._database.prune("audit", self._days)
+
+    def conclude(self, row: int | None, outcome: str) -> None:
+        """For a change that ended after its gateway did."""
+        self._database.change("UPDATE audit SET outcome = ? WHERE id = ? AND outcome = 'started'", outcome, row)
 
     def find(self, wanted: AuditFilter, limit: int, offset: int) -> tuple[list[AuditEntry], int]:
         """One page, newest first, and how many rows match in all."""

@@ -1,5 +1,6 @@
 """The SQLite file that gateway processes share."""
 
+import errno
 import os
 import secrets
 import sqlite3
@@ -21,6 +22,7 @@ RETRY_SECONDS = 0.02
 
 queued_at: ContextVar[float | None] = ContextVar("queued_at", default=None)
 """When the work in hand was queued. Its wait counts from then, so that the waits in a queue do not add up."""
+_in_transaction: ContextVar[bool] = ContextVar("in_transaction", default=False)
 _creating = threading.Lock()
 
 # Step N takes the schema from version N to N + 1. A released step never changes: add another.
@@ -85,7 +87,7 @@ def new_id(letter: str) -> str:
 
 
 class Database:
-    """Opened on first use. Every statement is its own transaction, so none is held while a call waits.
+    """Opened on first use. No transaction is held while a call waits.
 
     Its methods block, and any thread may call them. Reads have a connection of their own, so that they go on while a
     write waits for another process.
@@ -102,9 +104,10 @@ class Database:
         return self._writing.is_waiting
 
     def run(self, sql: str, *values: Any) -> Sequence[sqlite3.Row]:
-        return self._reading.use(lambda connection: connection.execute(sql, values).fetchall())
+        side = self._writing if _in_transaction.get() else self._reading
+        return side.use(lambda connection: connection.execute(sql, values).fetchall())
 
-    def prune(self, table: Literal["audit", "undo"], days: float) -> None:
+    def prune(self, table: Literal["audit", "undo", "run", "event"], days: float) -> None:
         """Delete old rows. Age counts to the last call made a day or more ago, since the clock may be wrong today."""
         last_call = "(SELECT max(at) FROM audit WHERE at < ?)"
         self.change(f"DELETE FROM {table} WHERE at < {last_call} - ?", time.time() - 86400, days * 86400)
@@ -112,6 +115,22 @@ class Database:
     def change(self, sql: str, *values: Any) -> sqlite3.Cursor:
         """For `rowcount` and `lastrowid`."""
         return self._writing.use(lambda connection: connection.execute(sql, values))
+
+    def atomically(self, work: Callable[[], T]) -> T:
+        """All of the changes that `work` makes, or none. No other process writes meanwhile."""
+        if _in_transaction.get():
+            return work()
+
+        def transaction(connection: sqlite3.Connection) -> T:
+            connection.execute("BEGIN IMMEDIATE")
+            outside = _in_transaction.set(True)
+            try:
+                with connection:
+                    return work()
+            finally:
+                _in_transaction.reset(outside)
+
+        return self._writing.use(transaction)
 
     def close(self) -> None:
         self._reading.close()
@@ -122,7 +141,7 @@ class _Connection:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._connection: sqlite3.Connection | None = None
-        self._in_use = threading.Lock()
+        self._in_use = threading.RLock()
         self.is_waiting = False
 
     def use(self, work: Callable[[sqlite3.Connection], T]) -> T:
@@ -131,10 +150,7 @@ class _Connection:
             with self._in_use:
                 return self._retry_while_busy(work, deadline)
         except (sqlite3.Error, OSError) as error:
-            hint = "Check that the disk has room and the folder is writable, or set `state_dir` in the config."
-            if _is_busy(error):
-                hint = "Another process holds it. Try again once that has ended."
-            raise Failed(f"Cannot use opsgate's state in {self._path}: {error}.", hint) from error
+            raise unusable(self._path, error) from error
 
     def close(self) -> None:
         with self._in_use:
@@ -156,6 +172,22 @@ class _Connection:
                 sleep(RETRY_SECONDS)
         finally:
             self.is_waiting = False
+
+
+def unusable(path: Path, error: Exception) -> Failed:
+    name = str(getattr(error, "sqlite_errorname", ""))
+    if _is_busy(error):
+        hint = "Another process holds it. Try again once that has ended."
+    elif name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        hint = (
+            "The file is damaged. The user can stop opsgate and move it away, with its -wal and -shm files. A new one "
+            "then starts, without the old undos and history."
+        )
+    elif name == "SQLITE_FULL" or getattr(error, "errno", None) == errno.ENOSPC:
+        hint = "Its disk is full. The user must free some room there, or set `state_dir` in the config."
+    else:
+        hint = "Check that the disk has room and the folder is writable, or set `state_dir` in the config."
+    return Failed(f"Cannot use opsgate's state in {path}: {error}.", hint)
 
 
 def _is_busy(error: Exception) -> bool:

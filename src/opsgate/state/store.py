@@ -13,7 +13,9 @@ from opsgate.model.limits import Limits
 from opsgate.state.approvals import Approvals
 from opsgate.state.audit import Audit
 from opsgate.state.database import RETRY_SECONDS, Database, queued_at
+from opsgate.state.grants import Grants
 from opsgate.state.outputs import Outputs
+from opsgate.state.runs import RunRecord, RunStore
 from opsgate.state.undo import UndoStore
 
 P = ParamSpec("P")
@@ -26,16 +28,20 @@ class State:
     def __init__(self, folder: Path, limits: Limits) -> None:
         self.database = Database(folder)
         self.audit = Audit(self.database, limits.audit_days)
-        self.approvals = Approvals(self.database)
+        self.runs = RunStore(self.database, limits.audit_days)
+        self.grants = Grants(self.database)
+        self.approvals = Approvals(self.database, self.runs, self.grants)
         self.undos = UndoStore(self.database, limits.undo_days)
         self.outputs = Outputs(self.database)
+        self.lock_folder = folder / "locks"
         # Each thread starts on first use, and ends when this object is collected.
         self._reader = ThreadPoolExecutor(1, "opsgate-state-reader")
         self._writer = ThreadPoolExecutor(1, "opsgate-state-writer")
 
-    def lock_folder(self) -> Path:
-        self.database.run("SELECT 1")  # makes the state folder, or says why it cannot
-        return self.database.folder / "locks"
+    async def run(self, name: str, owner: str | None = None) -> RunRecord | None:
+        """A run as it stands now, which may be expired or interrupted."""
+        await self.read(self.runs.sweep)
+        return await self.read(self.runs.get, name, owner)
 
     async def read(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await _queue(self._reader, partial(work, *args, **kwargs))

@@ -1,4 +1,7 @@
-"""Undo records. One change has one id, with a step for each plan that it applied."""
+"""Undo records. One change has one id, with a step for each plan that it applied.
+
+The steps of a `gateway.run` have ids of their own: the run's, a dot, and the step's number.
+"""
 
 import time
 from dataclasses import astuple, dataclass
@@ -39,8 +42,10 @@ class UndoStore:
         self._database.change("UPDATE undo SET used = 1, state = '' WHERE id = ? AND step = ?", step.id, step.step)
 
     def steps(self, undo: str, owner: str | None) -> list[UndoStep]:
-        """The last step comes first."""
-        return self._select("*", "id = ? AND caller = coalesce(?, caller) ORDER BY step DESC", undo, owner)
+        """With those of its parts. The last step comes first."""
+        ids = "(id = ? OR id BETWEEN ? || '.' AND ? || '/')"
+        steps = self._select("*", f"{ids} AND caller = coalesce(?, caller)", undo, undo, undo, owner)
+        return sorted(steps, key=lambda step: (int(step.id.partition(".")[2] or 0), step.step), reverse=True)
 
     def unused(self, owner: str | None) -> list[UndoStep]:
         """Newest first, without their state."""

@@ -9,6 +9,7 @@ from typing import Self, TypedDict, TypeVar
 from pydantic import Field, model_validator
 
 from opsgate.hosts.context import Context
+from opsgate.hosts.detached import PACKAGE_MANAGERS
 from opsgate.hosts.executor import Sink
 from opsgate.model.errors import CommandFailed
 from opsgate.model.inputs import Input, split_command
@@ -18,6 +19,11 @@ KEPT_BYTES = 2**20
 
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _OPERATOR = re.compile("[|&;<>]+")
+# Where a command starts, then a few words that only wrap it or set it up, and then the program.
+_PACKAGE_MANAGER = (
+    r"""(?:^|[;&|(\n]|-c ['"])[ \t]*+(?:(?:sudo|doas|env|nice|nohup|exec|time|if|then|else|do|!|-[\w-]++|\d++|"""
+    rf"""\w++=[^\s;&|(]*+)[ \t]++){{0,10}}(?:[\w./~-]{{0,200}}/)?(?:{PACKAGE_MANAGERS})(?![\w./=-])"""
+)
 
 Output = TypeVar("Output", bound=CommandOutput)
 
@@ -52,11 +58,19 @@ class CallerCommand:
             return None
         return ["sudo", *self.argv] if self.sudo else list(self.argv)
 
+    @property
+    def manages_packages(self) -> bool:
+        """Whether it names a host's package manager as a program to run. Stopping one can leave the host broken."""
+        return bool(re.search(_PACKAGE_MANAGER, str(self)))
+
+    def seconds(self, context: Context) -> float:
+        """Its time limit."""
+        most = context.limits.job_timeout
+        return min(self.timeout_ms / 1000, most) if self.timeout_ms else most
+
     def options(self, context: Context) -> CommandOptions:
         """For `Machine.run` or `Command`: its time limit, its output as progress, and the ends of a long one kept."""
-        seconds = context.limits.job_timeout
-        if self.timeout_ms:
-            seconds = min(self.timeout_ms / 1000, seconds)
+        seconds = self.seconds(context)
         return CommandOptions(timeout=seconds, max_bytes=KEPT_BYTES, on_stdout=context.stream, on_stderr=context.stream)
 
     def checked(self, output: Output, where: str = "") -> Output:

@@ -12,11 +12,11 @@ from opsgate.hosts.file_state import FileState, readable
 from opsgate.hosts.machine import Machine
 from opsgate.hosts.replacing import become, check_rights
 from opsgate.hosts.reverting import revert
-from opsgate.model.errors import Denied, InvalidInput, OpsError
+from opsgate.model.errors import ConnectionLost, Denied, Failed, InvalidInput, OpsError
 from opsgate.model.tasks import together
 from opsgate.safety.roots import is_within
 from opsgate.tools.file_diffs import approvers_diff, file_diff
-from opsgate.tools.plans import Plan, Undo
+from opsgate.tools.plans import NO_CONTENT, Plan, Undo
 
 
 @dataclass(frozen=True)
@@ -120,6 +120,8 @@ class FileChange:
             diff=await self._diff() or None,
             question_diff=self._approvers_diff,
             keeps_later_work=is_undo,
+            rests_on=_digests(before),
+            writes=_digests(after),
         )
 
     async def apply(self) -> None:
@@ -132,13 +134,18 @@ class FileChange:
             if self.check:
                 await self.check()
         except BaseException as error:
-            said = await self._put_back(started)
+            is_back, said = await self._put_back(started)
             if isinstance(error, OpsError) and said:
                 error.message = f"{error.message.removesuffix('.')}. {said}"
+            if isinstance(error, ConnectionLost) and is_back:  # so the outcome is known after all
+                raise Failed(error.message, "The host answers again, so the call can be repeated.") from error
             raise
 
-    async def _put_back(self, started: list[FileStep]) -> str:
-        """Take back what this change did, and nothing that another writer has done since. Says how that went."""
+    async def _put_back(self, started: list[FileStep]) -> tuple[bool, str]:
+        """Take back what this change did, and nothing that another writer has done since.
+
+        Returns whether all of it has gone, and a sentence that says how that went.
+        """
         restored, merged, kept = False, False, []
         try:
             paths = [step.after.path for step in started]
@@ -153,11 +160,10 @@ class FileChange:
                 else:
                     kept.append(readable(now.path))
         except OpsError as error:
-            return f"It could not be put back: {error.message}"
+            return False, f"It could not be put back: {error.message}"
         if not restored:
-            return (
-                f"Something else has changed {', '.join(kept)}, so it was not put back." if kept and self.check else ""
-            )
+            said = f"Something else has changed {', '.join(kept)}, so it was not put back."
+            return False, said if kept and self.check else ""
         said = (
             "The change was taken back, and an edit made meanwhile was kept."
             if merged
@@ -165,7 +171,7 @@ class FileChange:
         )
         if kept:
             said = f"All was put back but {', '.join(kept)}, which something else has changed."
-        return f"{said} {await self.after_put_back()}".rstrip() if self.after_put_back else said
+        return not kept, f"{said} {await self.after_put_back()}".rstrip() if self.after_put_back else said
 
     async def _diff(self) -> str:
         sides = [side for path, side in self._sides() if await self.machine.may_read(path)]
@@ -186,6 +192,10 @@ class FileChange:
             old_name, new_name = (state.path if state.type else "/dev/null" for state in (step.before, step.after))
             if old is not None and new is not None:
                 yield step.after.path, (old, new, old_name, new_name)
+
+
+def _digests(states: Sequence[FileState]) -> dict[str, str]:
+    return {state.path: state.mark or NO_CONTENT for state in states}
 
 
 class FilesUndo(Undo):

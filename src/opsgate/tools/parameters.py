@@ -11,7 +11,9 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from opsgate.model.errors import InvalidInput
 from opsgate.model.inputs import CONTENT, WORD
+from opsgate.model.json_size import has_too_many_values
 from opsgate.model.times import TIME
 
 MAX_BYTES = 8 * 2**20
@@ -57,7 +59,7 @@ class Parameter:
         kind = self.schema["type"]
         if kind in ("array", "object") and isinstance(value, str) and value.lstrip().startswith(("[", "{")):
             with suppress(ValueError, RecursionError):  # "[id].tsx" is a file name
-                parsed = json.loads(value)
+                parsed = unpack(value)
                 if isinstance(parsed, list if kind == "array" else dict) or self._holds_objects():
                     value = parsed
         if kind == "array":
@@ -67,6 +69,13 @@ class Parameter:
 
     def _holds_objects(self) -> bool:
         return bool(self.schema.get("items", {}).get("type") == "object")
+
+
+def unpack(text: str) -> Any:
+    """JSON that came inside a string."""
+    if has_too_many_values(text.encode(errors="replace"), MAX_VALUES):
+        raise InvalidInput(f"A call holds at most {MAX_VALUES} values.", "Split it into several.")
+    return json.loads(text)
 
 
 def _scalar(value: Any, kind: str) -> Any:

@@ -1,14 +1,17 @@
 """What a change returns: its effects, how to apply them, and how to take them back."""
 
+import hashlib
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
 from opsgate.hosts.machine import Machine
 from opsgate.model.results import Result
+
+NO_CONTENT = hashlib.sha256().hexdigest()
 
 
 @dataclass
@@ -45,12 +48,29 @@ class Plan:
     """For an undo: it has looked at what was done since, keeps what it can, and sets `destroys` if any would go."""
     question_diff: Callable[[Sequence[str]], Awaitable[str]] | None = None
     """Given the call's `Content` texts, a `diff` for the approver that hides none of them. `FileChange` sets it."""
+    time_limit: float | None = None
+    """The seconds that its `command` or `side_command` gets, for the question. `math.inf` is none."""
+    hazards: Sequence[str] | None = None
+    """Each way in which it would lose data for good, or give a container powers over its host. No grant covers one.
+
+    Left out, a `destroy` that has no undo and runs no command of the caller's is taken to lose data.
+    """
+    rests_on: Mapping[str, str] = field(default_factory=dict)
+    """The SHA-256 of each file that decides what it does, by real path. A missing file counts as an empty one.
+
+    As a step of a run, it then needs no second approval after an earlier step has edited them.
+    """
+    writes: Mapping[str, str] = field(default_factory=dict)
+    """Likewise, the files as it leaves them. `FileChange` sets both."""
+    one_way: str = ""
+    """Why, once this is applied, the files that it rests on should not go back without a person."""
 
     def __post_init__(self) -> None:
         if self.effects and self.apply is None:
             raise TypeError("a plan with effects needs `apply`")
-        if any(isinstance(value, str) for value in (self.effects, self.basis, self.locks, self.warnings, self.acts_as)):
-            raise TypeError("effects, basis, locks, warnings and acts_as are lists of strings")
+        lists = (self.effects, self.basis, self.locks, self.warnings, self.acts_as, self.hazards)
+        if any(isinstance(value, str) for value in lists):
+            raise TypeError("effects, basis, locks, warnings, acts_as and hazards are lists of strings")
 
 
 class Undo(BaseModel):
@@ -63,6 +83,10 @@ class Undo(BaseModel):
     model_config = ConfigDict(defer_build=True, ser_json_bytes="base64", val_json_bytes="base64")
 
     kind: ClassVar[str] = ""
+
+    def subjects(self) -> Sequence[str]:
+        """The names by which `undo.apply only=` picks this part of a wider change, beside its host's."""
+        return ()
 
     @abstractmethod
     async def fingerprint(self, machine: Machine) -> str:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from opsgate.hosts.context import Context
 from opsgate.hosts.executor import Executor
+from opsgate.model.findings import Finding
 from opsgate.model.host import Host, HostKeys
 from opsgate.model.results import Result
 from opsgate.model.settings import Settings
@@ -55,6 +56,8 @@ class Plugin:
     """CLI commands. Their `click.get_current_context().obj` is the config file's path, or None."""
     checks: Callable[[Context], Awaitable[Sequence[Check]]] | None = None
     prompts: Sequence[Prompt] = ()
+    findings: Callable[[Context, Sequence[Host]], Awaitable[Sequence[Finding]]] | None = None
+    """What needs attention on these hosts, for triage."""
 
 
 class PluginState(Result):

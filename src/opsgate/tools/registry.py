@@ -38,7 +38,11 @@ class Registry:
         raise InvalidInput(f"No tool is named {tool[:100]!r}.", suggest(tool, (t.name for t in self.listings(caller))))
 
     def listed_name(self, action: Action | Outline) -> str:
-        return action.listed_as or action.tool + (WRITE_SUFFIX if self._split and action.effect != "read" else "")
+        return action.listed_as or (action.tool if action.effect == "read" else self.write_tool(action.tool))
+
+    def write_tool(self, tool: str) -> str:
+        """The name under which that tool's changes are listed."""
+        return tool + (WRITE_SUFFIX if self._split else "")
 
     def policies(self, caller: Caller) -> list[Policy]:
         return [self._policy, caller.policy] if caller.policy else [self._policy]

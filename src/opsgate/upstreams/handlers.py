@@ -1,6 +1,5 @@
 """What an upstream offers, as handlers, so that each use of it takes the same pipeline as any action."""
 
-import json
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +15,7 @@ from opsgate.output.paging import dumps
 from opsgate.output.rendering import one_line
 from opsgate.output.reply import Reply
 from opsgate.tools.handler import Action, Options, Request, describe_issues
-from opsgate.tools.parameters import find_flaw
+from opsgate.tools.parameters import find_flaw, unpack
 from opsgate.tools.plans import Plan
 from opsgate.tools.registry import SelfListed
 from opsgate.tools.schema import ToolListing
@@ -104,7 +103,8 @@ class Proxy(SelfListed):
 
         async def apply() -> Relayed:
             del effects[1:]  # they would count against the answer's page
-            return await self.relay(context, params.arguments)
+            async with context.stoppable():
+                return await self.relay(context, params.arguments)
 
         return Plan(effects, apply)
 
@@ -166,7 +166,7 @@ def _as_meant(value: Any, schema: object) -> Any:
         return value
     if isinstance(value, str):
         with suppress(ValueError, RecursionError):
-            parsed = json.loads(value)
+            parsed = unpack(value)
             if "array" not in types or isinstance(parsed, list) or (parsed is None and "null" in types):
                 return parsed
     if "array" in types and isinstance(value, str | list):

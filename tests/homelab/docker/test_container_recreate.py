@@ -126,19 +126,14 @@ async def test_what_could_not_be_put_back_is_refused_up_front(one, docker):
     assert "database" in docker(f"exec {web} cat /etc/hosts")
 
 
-@pytest.mark.parametrize("how", ["cancel", "cut"])
-async def test_an_interrupted_recreation_loses_nothing(lab, one, docker, how):
+async def test_a_link_cut_while_the_old_one_stops_loses_nothing(lab, one, docker):
     app = docker.run("app", "--stop-timeout 2", "trap 'echo stopping' TERM; while :; do sleep 0.1; done")
     before = docker.inspect(app)
     call = asyncio.create_task(one.approved(RECREATE, container_id=app, pull=False))
     while "stopping" not in await asyncio.to_thread(docker, f"logs {app}"):
         assert not call.done()
-    if how == "cancel":
-        call.cancel()
-    else:
-        lab.control("cut", lab.one)
-    await asyncio.gather(call, return_exceptions=True)
-    await one.gateway.aclose()
+    lab.control("cut", lab.one)
+    await call
     assert_untouched(docker, before)
     assert names(docker) == [app]
 

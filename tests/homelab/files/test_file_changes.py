@@ -150,7 +150,7 @@ async def test_a_failed_validate_puts_everything_back(box):
 async def test_a_link_cut_during_validate_puts_the_file_back(box, sshd):
     path = box.put("conf", "good\n")
     call = asyncio.create_task(
-        box.fails("edit", "outcome_unknown", "conf", old="good", new="bad", validate="sh -c 'touch on; sleep 20'")
+        box.fails("edit", "failed", "conf", old="good", new="bad", validate="sh -c 'touch on; sleep 20'")
     )
     while not (box.home / "on").exists():
         assert not call.done()

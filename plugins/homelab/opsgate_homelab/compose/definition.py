@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,8 @@ class Definition:
     """Variables that the files use and nothing sets."""
     plain_files: tuple[str, ...]
     """The files that plain Compose would pick in the project's folder."""
+    file_digests: dict[str, str]
+    """Of every file that Compose read or looked for, by real path."""
 
     @property
     def services(self) -> dict[str, dict[str, Any]]:
@@ -159,16 +162,17 @@ class Definition:
     async def run(self, *words: str, services: Sequence[str]) -> None:
         """Run a long Compose command, and stream its output as progress."""
         context = self.stack.machine.context
-        await compose(
-            self.stack.engine,
-            self.stack.source,
-            [*words, "--", *services],
-            self.profiles,
-            timeout=context.limits.job_timeout,
-            max_bytes=KEPT_BYTES,
-            on_stdout=context.stream,
-            on_stderr=context.stream,
-        )
+        async with context.stoppable() if words[0] in ("pull", "build") else nullcontext():
+            await compose(
+                self.stack.engine,
+                self.stack.source,
+                [*words, "--", *services],
+                self.profiles,
+                timeout=context.limits.job_timeout,
+                max_bytes=KEPT_BYTES,
+                on_stdout=context.stream,
+                on_stderr=context.stream,
+            )
 
     def scale_options(self, services: Iterable[str]) -> list[str]:
         """Options that stop `up` from undoing a `--scale`."""
@@ -221,7 +225,7 @@ async def load(
         stack = stack.read_from(stack.source.model_copy(update={"files": plain_files}))
     if stack.source.files in ((), plain_files):
         await stack.machine.touch(*plain_files)
-    public = await references.check_references(stack.machine, stack.source)
+    public, file_digests = await references.check_references(stack.machine, stack.source)
     model, unset = await _resolve(stack, public, ())
     wanted = set(model.get("services") or ())
     in_use = {*stack.record.services, *services}
@@ -246,7 +250,7 @@ async def load(
         own = Source.of(stack.name, undefined)
         if own != stack.source and len(undefined) == len(stack.containers_of(*services)):
             return await load(stack.read_from(own), profiles, services)
-    return Definition(stack, model, sorted(chosen), sorted(wanted), unset, plain_files)
+    return Definition(stack, model, sorted(chosen), sorted(wanted), unset, plain_files, file_digests)
 
 
 async def _resolve(

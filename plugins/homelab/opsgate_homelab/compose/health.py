@@ -70,4 +70,5 @@ async def settled(stack: Stack, services: Collection[str]) -> Stack:
         if time.monotonic() > deadline:
             raise TimedOut(f"{starting} is still starting.", "It runs on. Look again with compose.status.")
         await context.progress(f"Waiting for {starting}")
-        await asyncio.sleep(POLL_SECONDS)
+        async with context.stoppable():  # the change itself is complete
+            await asyncio.sleep(POLL_SECONDS)

@@ -4,6 +4,7 @@ Compose prints what they hold, and quotes a line that it cannot parse. So each m
 """
 
 import asyncio
+import hashlib
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -43,21 +44,22 @@ class Mentions:
     """Those that a top-level secret takes its content from."""
 
 
-async def check_references(machine: Machine, source: Source) -> set[str]:
+async def check_references(machine: Machine, source: Source) -> tuple[set[str], dict[str, str]]:
     """Raise `Denied` if Compose would read a file that is closed to the caller, and conceal the files' secrets.
 
-    Returns the project's public names.
+    Returns the project's public names, and each file's SHA-256.
     """
     reader = _Reader(machine, source)
     await reader.project(source.folder, source.files, source.env_files, {})
     await secrets.conceal(machine, reader.variables, reader.public)
-    return reader.public
+    return reader.public, reader.digests
 
 
 class _Reader:
     def __init__(self, machine: Machine, source: Source) -> None:
         self.variables: secrets.Variables = []
         self.public = {source.name, source.folder}
+        self.digests: dict[str, str] = {}
         self._machine = machine
         self._source = source
         self._texts: dict[str, str] = {}
@@ -121,6 +123,7 @@ class _Reader:
             for path, real, text in zip(new, fields[0::2], fields[1::2], strict=False):
                 await self._require_readable(path, real or path)
                 self._texts[path] = text
+                self.digests[real or path] = hashlib.sha256(text.encode()).hexdigest()
 
     async def _require_readable(self, path: str, real: str) -> None:
         machine, folder = self._machine, self._source.folder

@@ -277,7 +277,8 @@ class Engine:
         headers, seconds = await self.registry_auth(name), context.limits.job_timeout
         await context.progress(f"Pulling {name} on {self.machine.name}")
         try:
-            async with self.stream("POST", "/images/create", query, headers=headers, timeout=seconds) as chunks:
+            pulling = self.stream("POST", "/images/create", query, headers=headers, timeout=seconds)
+            async with context.stoppable(), pulling as chunks:
                 async for event in json_lines(chunks):
                     # The status has already been sent as 200, so a failure comes as an event.
                     if reason := event.get("errorDetail", {}).get("message") or event.get("error"):

@@ -76,6 +76,7 @@ class FollowUp:
             basis=[*plan.basis[:steps], *effects, *plan.basis[steps:]],
             warnings=[*warnings, *plan.warnings],
             side_command=self.validate.for_rules if self.validate else None,
+            time_limit=self.machine.context.limits.job_timeout if self.validate else None,
         )
 
     def _effects(self) -> list[str]:
@@ -101,14 +102,15 @@ class FollowUp:
     async def _run(self) -> None:
         machine = self.machine
         if self.validate:
-            done = await machine.run(
-                self.validate.argv,
-                cwd=self.folder,
-                sudo=self.validate.sudo,
-                ok=None,
-                max_bytes=VALIDATE_BYTES,
-                timeout=machine.context.limits.job_timeout,
-            )
+            async with machine.context.stoppable():
+                done = await machine.run(
+                    self.validate.argv,
+                    cwd=self.folder,
+                    sudo=self.validate.sudo,
+                    ok=None,
+                    max_bytes=VALIDATE_BYTES,
+                    timeout=machine.context.limits.job_timeout,
+                )
             if done.exit_code:
                 message = f"validate exited with code {done.exit_code} on {machine.name}."
                 raise CommandFailed(message, "Its output says why.", output=done.output())

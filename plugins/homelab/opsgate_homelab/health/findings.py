@@ -1,46 +1,16 @@
-"""What a check finds, and the record that one host's checks fill."""
+"""The record that one host's checks fill."""
 
-import shlex
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Literal
 
-from opsgate import HostResult, Machine, Result
+from opsgate import Finding, HostResult, Machine, NextCall
 from opsgate_homelab.logs.showing import without_colour
 from opsgate_homelab.system.formatting import clipped
 from opsgate_homelab.system.scripts import ScriptOutput
 
 Severity = Literal["critical", "warning", "info"]
-
-
-class NextCall(Result):
-    """The call to make next, in the form that `gateway.batch` takes."""
-
-    tool: str
-    arguments: dict[str, str]
-
-    @classmethod
-    def of(cls, name: str, host: str, **arguments: str) -> Self:
-        """`name` is dotted: `flux.container.logs`."""
-        tool, *path = name.split(".")
-        action = dict(zip(("action", "subaction"), path, strict=False))
-        return cls(tool=tool, arguments={**action, "host": host, **arguments})
-
-    def text(self) -> str:
-        return " ".join([self.tool, *(f"{name}={shlex.quote(value)}" for name, value in self.arguments.items())])
-
-
-class Finding(HostResult):
-    severity: Severity
-    kind: str
-    subject: str
-    evidence: str
-    next: NextCall
-
-    def text(self) -> str:
-        where = f"{self.subject} on {self.host}" if self.subject != self.host else self.host
-        return _indented(f"{self.severity} {self.kind}, {where}: {self.evidence}", f"next: {self.next.text()}")
 
 
 class Detail(HostResult):
@@ -77,7 +47,7 @@ class Checkup:
 
     def add(self, severity: Severity, kind: str, subject: str, evidence: str, call: str, /, **arguments: str) -> None:
         host = self.machine.name
-        next_call = NextCall.of(call, host, **arguments)
+        next_call = NextCall.of(call, host=host, **arguments)
         self.findings.append(
             Finding(host=host, severity=severity, kind=kind, subject=subject, evidence=evidence, next=next_call)
         )

@@ -1,16 +1,26 @@
 """Many hosts' checkups as one short answer, the worst first."""
 
+import asyncio
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Literal
 
-from opsgate import Context, Page, Problem, Result
-from opsgate_homelab.health.findings import Checkup, Detail, Finding, NextCall
+from opsgate import Context, Finding, Machine, NextCall, Page, Problem, Result
+from opsgate_homelab.health.findings import Checkup, Detail
 from opsgate_homelab.system.formatting import counted
 
 _SEVERITIES = ("critical", "warning", "info")
 # Within a severity, likely causes come before their symptoms.
-_CAUSES = ("unreachable", "pool_degraded", "mount_hung", "mount_broken", "disk_full", "inodes_full", "memory")
+_CAUSES = (
+    "unreachable",
+    "pool_degraded",
+    "mount_hung",
+    "mount_broken",
+    "disk_full",
+    "inodes_full",
+    "memory",
+    "interrupted",
+)
 
 
 class SkippedCheck(Result):
@@ -51,9 +61,12 @@ class HealthReport(Page[Finding]):
         return "\n".join([f"{verdict} {scope}.{checked}", *(part.text() for part in rest)])
 
 
-def report(context: Context, checkups: Iterable[Checkup], problems: Sequence[Problem]) -> HealthReport:
+def report(
+    context: Context, checkups: Iterable[Checkup], problems: Sequence[Problem], others: Sequence[Finding] = ()
+) -> HealthReport:
+    """`others` are the findings of the core and of other plugins."""
     checkups = list(checkups)
-    findings = [finding for checkup in checkups for finding in checkup.findings]
+    findings = [*others, *(finding for checkup in checkups for finding in checkup.findings)]
     gaps: dict[tuple[str, str], list[str]] = {}
     for checkup in checkups:
         for gap in sorted(checkup.skipped.items()):
@@ -92,8 +105,21 @@ def _overall_health(worst_first: Sequence[Finding], checked: Sequence[str]) -> O
     return "healthy" if checked else "unknown"
 
 
+async def examine(
+    context: Context, selector: str | None, work: Callable[[Machine], Awaitable[Checkup]]
+) -> HealthReport:
+    """The report on these hosts, with what the core and other plugins find there."""
+    others = asyncio.ensure_future(context.findings(selector))
+    try:
+        checkups, problems = await context.each(context.hosts(selector), work)
+        return report(context, checkups.values(), problems, await others)
+    finally:
+        others.cancel()
+        await asyncio.gather(others, return_exceptions=True)
+
+
 def _unreachable(host: str, evidence: str) -> Finding:
-    again = NextCall.of("flux.host.status", host)
+    again = NextCall.of("flux.host.status", host=host)
     return Finding(host=host, severity="critical", kind="unreachable", subject=host, evidence=evidence, next=again)
 
 

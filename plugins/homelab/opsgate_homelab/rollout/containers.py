@@ -1,6 +1,6 @@
 """Updating a container that no Compose project manages."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, ClassVar, Self
 
 from pydantic import Field
@@ -11,7 +11,7 @@ from opsgate_homelab.compose.definition import load
 from opsgate_homelab.compose.secrets import find_concealed
 from opsgate_homelab.compose.stack import with_containers
 from opsgate_homelab.docker.client import Engine
-from opsgate_homelab.docker.models import Container, short_id
+from opsgate_homelab.docker.models import Container, ContainerSummary, Reference, short_id
 from opsgate_homelab.docker.recreation import Recreation
 from opsgate_homelab.rollout.registry import ImageCheck
 from opsgate_homelab.rollout.runner import Candidate
@@ -34,6 +34,21 @@ class ContainerUpdate(UpdateRecord):
     """The container that the update made. Any later one has settings of its own, which `config` must not replace."""
 
     acts_as: ClassVar = "flux.container.recreate"
+
+    @classmethod
+    async def of(cls, recreation: Recreation) -> Self:
+        engine, container = recreation.engine, recreation.container
+        update = cls(name=container.name)
+        await update.add(engine, container.name, container, moves=not Reference.is_id(container.config.image))
+        for other in recreation.dependents:
+            image = await engine.image(other.config.image)
+            await update.add(engine, other.name, other, moves=image is None or image.id != other.image_id)
+        update.may_end = [each.name for each in (container, *recreation.dependents) if not each.state.running]
+        return update
+
+    def held(self, rows: Sequence[ContainerSummary]) -> set[str]:
+        temporary = self._temporary(rows)
+        return temporary | {row.id for row in rows if temporary and row.name in self.ids}
 
     async def folders(self, engine: Engine) -> list[str]:
         return [folder for row in await engine.containers() if row.name in self.members for folder in row.folders]
@@ -72,7 +87,7 @@ class ContainerUpdate(UpdateRecord):
 
     async def describe_rollback(self, engine: Engine) -> RollbackSteps:
         originals, strays = await self._leftovers(engine)
-        effects = [f"remove {stray.title}, which the update left behind" for stray in strays]
+        effects = [f"remove {stray.title}, which was left behind" for stray in strays]
         effects += [
             f"bring back {original.title} as {name}"
             for name, original in originals.items()
@@ -120,18 +135,21 @@ class ContainerUpdate(UpdateRecord):
         The originals are returned only if all of them still exist.
         """
         rows = await engine.containers()
-        # During a recreation, a container has a temporary name: its own name, a word, and its old id.
-        temporary = {
-            row.id
-            for row in rows
-            for name, id_ in self.ids.items()
-            if row.name.startswith(f"{name}-") and row.name.endswith(f"-{short_id(id_)}")
-        }
+        temporary = self._temporary(rows)
         found = {container.id: container for container in await engine.inspect_all(list(self.ids.values()))}
         if len(found) < len(self.ids):
             return {}, await engine.inspect_all(sorted(temporary))
         strays = (temporary | {row.id for row in rows if row.name in self.ids}) - found.keys()
         return {name: found[id_] for name, id_ in self.ids.items()}, await engine.inspect_all(sorted(strays))
+
+    def _temporary(self, rows: Sequence[ContainerSummary]) -> set[str]:
+        """During a recreation, a container has a temporary name: its own name, a word, and its old id."""
+        return {
+            row.id
+            for row in rows
+            for name, id_ in self.ids.items()
+            if row.name.startswith(f"{name}-") and row.name.endswith(f"-{short_id(id_)}")
+        }
 
     def _with_original_config(self, container: Container) -> Container:
         if container.name != self.name or not self.config or self.new_id not in ("", container.id):
@@ -143,8 +161,7 @@ class ContainerUpdate(UpdateRecord):
 async def container_candidate(engine: Engine, container: Container, image_check: ImageCheck) -> Candidate:
     name = container.name
     await engine.machine.touch(*container.folders)
-    update = ContainerUpdate(name=name)
-    candidate = Candidate(engine, update, container.locks, {name: [container]}, {name: image_check})
+    candidate = Candidate(engine, ContainerUpdate(name=name), container.locks, {name: [container]}, {name: image_check})
     if not image_check.needs_pull:
         return candidate
     if not container.state.running or container.state.paused:
@@ -152,12 +169,8 @@ async def container_candidate(engine: Engine, container: Container, image_check:
     recreation = await Recreation.of(engine, container)
     candidate.warnings += await check_compose_extras(recreation)
     await find_concealed(engine, name)
-    await update.add(engine, name, container, moves=True)
-    for other in recreation.dependents:
-        image = await engine.image(other.config.image)
-        await update.add(engine, other.name, other, moves=image is None or image.id != other.image_id)
-        candidate.containers[other.name] = [other]
-    update.may_end = [other.name for other in recreation.dependents if not other.state.running]
+    candidate.update = await ContainerUpdate.of(recreation)
+    candidate.containers |= {other.name: [other] for other in recreation.dependents}
     candidate.effects += recreation.effects
     candidate.locks = recreation.locks
     return candidate

@@ -35,6 +35,11 @@ class ProjectUpdate(UpdateRecord):
 
     acts_as: ClassVar = "flux.compose.recreate"
 
+    def held(self, rows: Sequence[ContainerSummary]) -> set[str]:
+        own = [row for row in rows if labels.project_of(row) == self.name]
+        new = {row.id: found[1] for row in own if row.state == "created" and (found := _TEMPORARY_NAME.match(row.name))}
+        return {*new, *(row.id for row in own if row.name in new.values())}
+
     async def folders(self, engine: Engine) -> list[str]:
         return [self.source.folder]
 

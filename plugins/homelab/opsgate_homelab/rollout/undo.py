@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from opsgate import Failed, Machine, Plan, Undo, together
 from opsgate_homelab.docker.client import Engine, engine_of
-from opsgate_homelab.docker.models import STOP_CODES, Container, Reference, short_id
+from opsgate_homelab.docker.models import STOP_CODES, Container, ContainerSummary, Reference, short_id
 from opsgate_homelab.rollout.registry import digests_of
 from opsgate_homelab.rollout.results import MemberRow, UpdateResult
 from opsgate_homelab.rollout.watch import WatchTimeouts, watch
@@ -78,6 +78,13 @@ class UpdateRecord(Undo):
     @abstractmethod
     async def folders(self, engine: Engine) -> list[str]:
         """The folders of the Compose projects that going back would change."""
+
+    @abstractmethod
+    def held(self, rows: Sequence[ContainerSummary]) -> set[str]:
+        """If it was interrupted while it replaced containers: the ids of the old ones and of the new."""
+
+    def subjects(self) -> list[str]:
+        return [self.name]
 
     async def refresh(self, engine: Engine) -> None:
         """Read the containers again just before this is saved: an earlier update in the call may have replaced them."""

@@ -46,7 +46,7 @@ class SSHExecutor(Executor):
         await self._host_connection.connection(max_age=0)
         async with self._command_limit:
             channel = await self._channels.open(max(command.timeout, self._settings.connect_timeout))
-            process = RemoteProcess(channel, self._host.name)
+            process = RemoteProcess(channel, self._host.name, command.timeout)
             with suppress(BrokenPipeError):  # a login shell that ended at once is reported below
                 channel.stdin.write(script(command))
             self._channels.open_spare()

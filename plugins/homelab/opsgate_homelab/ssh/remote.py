@@ -5,7 +5,9 @@ a fixed wrapper, which reads the command from stdin as POSIX sh, whatever that s
 the same stdin, and ends the process group when the channel or the whole link goes.
 """
 
+import asyncio
 import shlex
+import time
 from contextlib import suppress
 
 import asyncssh
@@ -15,6 +17,9 @@ from opsgate import EXTRA_PATH, Command, ConnectionLost, Feed
 START = b"opsgate-start\n"
 NO_FOLDER = b"opsgate-no-folder\n"
 NO_PROGRAM = b"opsgate-no-program\n"
+
+STOP_SECONDS = 3
+"""The watcher's two between SIGTERM and SIGKILL, and one for the link."""
 
 WRAPPER = "exec sh -c 'IFS= read -r c; eval \"$c\"'"
 
@@ -82,11 +87,16 @@ class RemoteOutput:
             return await self._reader.read(n)
         return b""
 
+    async def skip_rest(self) -> None:
+        while await self.read(2**16):
+            pass
+
 
 class RemoteProcess:
-    def __init__(self, process: asyncssh.SSHClientProcess[bytes], host: str) -> None:
+    def __init__(self, process: asyncssh.SSHClientProcess[bytes], host: str, seconds: float) -> None:
         self._process = process
         self._host = host
+        self._deadline = time.monotonic() + seconds
         self.stdout = RemoteOutput(process.stdout)
         self.stderr = RemoteOutput(process.stderr)
 
@@ -107,7 +117,27 @@ class RemoteProcess:
             raise connection_lost(self._host)
         return 128 - code if code < 0 else code
 
-    async def stop(self) -> None:
-        with suppress(OSError):
-            self._process.terminate()  # a watcher that is blocked on copying input would not see the channel close
-        self._process.channel.abort()
+    async def stop(self) -> bool | None:
+        try:
+            if self._process.returncode is not None and self._is_late():
+                return await self._output_ends(0.1)  # the watcher has gone with the command
+            with suppress(OSError):
+                self._process.terminate()  # a watcher that is blocked on copying input would not see the channel close
+            if not self._is_late():
+                return None
+            # The answer to a time-out says whether it was stopped, so that is worth a round trip.
+            with suppress(OSError, asyncssh.Error):
+                self._process.stdin.write_eof()
+            return await self._output_ends(STOP_SECONDS)
+        finally:
+            self._process.channel.abort()
+
+    def _is_late(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+    async def _output_ends(self, seconds: float) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await asyncio.gather(self.stdout.skip_rest(), self.stderr.skip_rest())
+                return True
+        return False

@@ -35,4 +35,4 @@ async def run(machine: Machine, params: HugCliInput) -> Plan:
         done = await machine.run([found.text, *params.args], cwd=folder, env=ENVIRONMENT, **command.options(context))
         return done.output()
 
-    return Plan([f"run in {folder}: {command}"], apply, command=command.for_rules)
+    return Plan([f"run in {folder}: {command}"], apply, command=command.for_rules, time_limit=command.seconds(context))

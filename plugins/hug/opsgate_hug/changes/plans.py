@@ -89,6 +89,7 @@ async def plan_change(
         locks=[printable(repo.lock)],
         warnings=warnings if parks else [*warnings, *affected.warnings()],
         compare=watch.compare,
+        hazards=affected.warnings() if take_snapshot and not parks else None,
     )
 
 

@@ -5,6 +5,7 @@ no editor and ask for no password.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Unpack
 
@@ -115,7 +116,8 @@ class Git:
             max_bytes=KEPT_BYTES,
             on_stderr=context.stream,
         )
-        return await self._run([], args, options)
+        async with context.stoppable() if _command(args) in ("fetch", "clone") else nullcontext():
+            return await self._run([], args, options)
 
     async def _run(self, settings: Sequence[str], args: Sequence[str], options: RunOptions) -> Completed:
         ok = options.get("ok") or (0,)
@@ -124,9 +126,12 @@ class Git:
         done = await self.machine.run(["git", *self.options, *flags, *args], **options)
         if done.exit_code not in ok:
             # What a read printed before it failed has not been checked for protected files.
-            command = next(word for word in args if word != "-c" and "=" not in word)
-            raise failure(command, done.error_text if settings else done.text + done.error_text)
+            raise failure(_command(args), done.error_text if settings else done.text + done.error_text)
         return done
+
+
+def _command(args: Sequence[str]) -> str:
+    return next(word for word in args if word != "-c" and "=" not in word)
 
 
 def failure(command: str, output: str) -> Failed:

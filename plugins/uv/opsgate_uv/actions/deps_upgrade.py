@@ -97,7 +97,7 @@ async def upgrade(uv: Uv, params: UpgradeInput) -> Plan:
     if verify and plan.effects:
         otherwise = "find the culprits and keep the rest" if params.bisect else "put everything back"
         plan.effects = [*plan.effects, f"run {verify}; if it fails, {otherwise}"]
-        plan.command = verify.for_rules
+        plan.command, plan.time_limit = verify.for_rules, verify.seconds(uv.context)
         plan.destroys = True
     return plan
 

@@ -11,7 +11,7 @@ from opsgate import Failed, MissingProgram, Plan, Result
 from opsgate_uv.changes.files import will_write
 from opsgate_uv.changes.project_change import ProjectChange, inexact_sync_flags
 from opsgate_uv.changes.report import DependencyChanges
-from opsgate_uv.diagnosis import Diagnosis, Examination, Finding
+from opsgate_uv.diagnosis import Diagnosis, EnvFinding, Examination
 from opsgate_uv.inputs import ProjectInput, PythonVersion
 from opsgate_uv.process import PYTHON_FOLDERS, Uv
 from opsgate_uv.project.discovery import Project, locate, open_project
@@ -42,7 +42,7 @@ class RepairInput(ProjectInput):
 
 class RepairReport(DependencyChanges):
     overall_health: Literal["healthy", "warning", "critical"]
-    findings: list[Finding]
+    findings: list[EnvFinding]
     """In a plan, the findings before the repair. In its result, those that remain."""
     skipped: list[str] = Field(default_factory=list)
 

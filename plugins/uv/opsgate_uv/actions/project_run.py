@@ -44,6 +44,7 @@ async def run(uv: Uv, params: RunInput) -> Plan:
 
     effects = [*sync.effects, f"run in {project.folder}: {command}"]
     plan = Plan(effects, apply, command=command.for_rules, basis=[*effects, project.path])
+    plan.time_limit = command.seconds(uv.context)
     if not project.is_script:
         environment = await project.environment()
         await uv.machine.touch(environment.path)

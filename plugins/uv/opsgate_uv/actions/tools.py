@@ -178,4 +178,4 @@ async def run(uv: Uv, params: RunToolInput) -> Plan:
         return command.checked(await run_through(uv, ["tool", "run", *sources, *python], command, folder))
 
     effect = f"run in {folder}: {shlex.join(['uvx', *sources, *python])} {command}"
-    return Plan([effect], apply, command=[*sources, *command.argv])
+    return Plan([effect], apply, command=[*sources, *command.argv], time_limit=command.seconds(uv.context))

@@ -1,4 +1,4 @@
-"""Finding the upgrades that break a command."""
+"""EnvFinding the upgrades that break a command."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar

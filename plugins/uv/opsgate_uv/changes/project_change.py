@@ -81,7 +81,7 @@ class ProjectChange:
             # This checks that no file was edited since the plan, also where there is none to write yet.
             await snapshot.write(project.machine, self._new_files(self._rehearsal) if self._rehearsal else {})
             replacing = set_aside(project.machine, self.environment) if self._replaces_venv else nullcontext()
-            async with snapshot.guard(project.machine), replacing:
+            async with snapshot.guard(project.machine), replacing, project.machine.context.stoppable():
                 await self._apply()
                 return await (then or self.outcome)()
 

@@ -1,4 +1,4 @@
-"""Finding the project that a path means, as uv would, without leaving the roots."""
+"""EnvFinding the project that a path means, as uv would, without leaving the roots."""
 
 import posixpath
 import re

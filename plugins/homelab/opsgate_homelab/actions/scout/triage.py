@@ -2,7 +2,7 @@ from functools import partial
 
 from opsgate import Context, HostInput, NotFound, Paged, Word, suggest
 from opsgate_homelab.health.by_name import check_by_name
-from opsgate_homelab.health.report import HealthReport, report
+from opsgate_homelab.health.report import HealthReport, examine, report
 from opsgate_homelab.health.runner import check_host
 from opsgate_homelab.tools import scout
 
@@ -16,19 +16,17 @@ async def triage(context: Context, params: TriageInput) -> HealthReport:
     """What is wrong on all hosts, the worst first, each with evidence and the next call. Start here.
 
     It checks that hosts answer; containers, stacks and systemd units; disks, mounts and ZFS pools; memory, the
-    clock and pending reboots. What it could not check, it says. With `name`, it looks closely at that container,
-    Compose project, Compose service or unit, with its last log lines and its host's disks and memory.
+    clock, pending reboots and interrupted changes. What it could not check, it says. With `name`, it looks closely at
+    that container, Compose project, Compose service or unit, with its last log lines and its host's disks and memory.
     """
-    hosts = context.hosts(params.host)
     if params.name is None:
-        checkups, problems = await context.each(
-            hosts, partial(check_host, groups=["containers", "services", "resources"])
-        )
-        return report(context, checkups.values(), problems)
+        return await examine(context, params.host, partial(check_host, groups=["containers", "services", "resources"]))
+    hosts = context.hosts(params.host)
     known_names: set[str] = set()
     checkups, problems = await context.each(hosts, partial(check_by_name, name=params.name, known_names=known_names))
-    found = report(context, checkups.values(), problems)
-    if found.details or not checkups:
+    others = [each for each in await context.findings(params.host) if params.name in f"{each.subject} {each.evidence}"]
+    found = report(context, checkups.values(), problems, others)
+    if found.details or others or not checkups:
         return found
     for gap in found.not_checked:
         context.note(gap.text())

@@ -9,6 +9,7 @@ from opsgate_homelab.compose import drift, health, labels
 from opsgate_homelab.compose.converge import Convergence, converge
 from opsgate_homelab.compose.definition import Definition, load
 from opsgate_homelab.compose.forecast import forecast
+from opsgate_homelab.compose.hazards import hazards, one_way
 from opsgate_homelab.compose.snapshot import StackSnapshot, mismatches
 from opsgate_homelab.compose.stack import Stack, find_stack, split_names
 from opsgate_homelab.compose.survey import Survey
@@ -78,7 +79,17 @@ async def _plan(definition: Definition, services: Sequence[str], *, wait: bool =
         locks=[stack.lock],
         warnings=[*plan.warnings, *_image_warnings(change)],
         result=None if plan.effects else await StackResult.of(stack),
+        hazards=hazards(change),
+        rests_on=definition.file_digests | _pulled_images(change),
+        one_way=one_way(change),
     )
+
+
+def _pulled_images(change: Convergence) -> dict[str, str]:
+    """The names that have come to mean another image than the one that runs. No file says so."""
+    images, names = change.survey.images, {service: change.definition.image(service) for service in change.new_images}
+    moved = [name for service, name in names.items() if change.kept(service)[0].config.image == name]
+    return {f"image {name}": images[name].id for name in moved if name in images}
 
 
 async def _require_well(stack: Stack, services: Sequence[str]) -> None:

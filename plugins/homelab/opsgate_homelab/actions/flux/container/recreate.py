@@ -9,7 +9,7 @@ from opsgate_homelab.actions.flux.docker.images import ImageName, pull_plan
 from opsgate_homelab.docker.client import engine_of
 from opsgate_homelab.docker.models import Image, Reference, short_id
 from opsgate_homelab.docker.recreation import Recreation
-from opsgate_homelab.rollout.containers import check_compose_extras
+from opsgate_homelab.rollout.containers import ContainerUpdate, check_compose_extras
 from opsgate_homelab.rollout.registry import is_local
 from opsgate_homelab.tools import flux
 
@@ -58,7 +58,8 @@ async def recreate(machine: Machine, params: RecreateContainerInput) -> Plan:
 
     What its user set is kept, and the rest comes from the new image. Files outside its volumes are lost. If the
     new one does not start, or ends within a second, the old one is put back. Containers that share its network
-    are recreated with it. For a health watch and an undo, use container.update.
+    are recreated with it. The undo mends a recreation that was interrupted, or returns to the previous image; it does
+    not bring lost files back. For a health watch, use container.update.
     """
     engine = await engine_of(machine)
     container = await engine.find(params.container_id)
@@ -69,6 +70,11 @@ async def recreate(machine: Machine, params: RecreateContainerInput) -> Plan:
     pulls = params.pull and not Reference.is_id(name) and not (image and await is_local(engine, name, image))
     if image is None and not pulls:
         raise Failed(f"{machine.name} no longer has the image {name}.", "Repeat with pull=true, or build it again.")
+    record = await ContainerUpdate.of(recreation)
+
+    async def save() -> ContainerUpdate:
+        await record.refresh(engine)
+        return record
 
     async def apply() -> RecreatedContainer:
         if pulls:
@@ -79,6 +85,7 @@ async def recreate(machine: Machine, params: RecreateContainerInput) -> Plan:
                 raise
         title, was_stopped = f"The new {container.name}", not container.state.running
         new = await recreation.run(check=partial(check_stays_up, engine, may_end=was_stopped, title=title))
+        record.new_id = new.id
         is_same = await engine.runs(container, new.image_id)
         ids = {"id": short_id(new.id), "image_id": short_id(new.image_id)}
         return RecreatedContainer(**dict(ContainerState.of(new)), **ids, image_changed=not is_same)
@@ -96,4 +103,6 @@ async def recreate(machine: Machine, params: RecreateContainerInput) -> Plan:
         locks=recreation.locks,
         warnings=warnings,
         compare=recreation.compare,
+        undo=save,
+        hazards=[f"{container.name} loses the files that it wrote outside its volumes."],
     )

@@ -28,6 +28,9 @@ class PreviousActivity(Undo):
     name: str
     activity: Activity
 
+    def subjects(self) -> list[str]:
+        return [self.name]
+
     async def fingerprint(self, machine: Machine) -> str:
         try:
             return _fingerprint(await (await engine_of(machine)).find(self.name))

@@ -38,19 +38,19 @@ async def build(machine: Machine, params: BuildImageInput) -> Plan:
     options = [f"--tag={params.tag}", f"--file={dockerfile}", *flags(no_cache=params.no_cache)]
 
     async def apply() -> BuiltImage:
-        await machine.run(
-            [*program, "build", *options, "--", folder],
-            env={**engine.cli_env, "BUILDKIT_PROGRESS": "plain"},
-            timeout=context.limits.job_timeout,
-            max_bytes=KEPT_BYTES,
-            on_stdout=context.stream,
-            on_stderr=context.stream,
-        )
+        async with context.stoppable():
+            await machine.run(
+                [*program, "build", *options, "--", folder],
+                env={**engine.cli_env, "BUILDKIT_PROGRESS": "plain"},
+                timeout=context.limits.job_timeout,
+                max_bytes=KEPT_BYTES,
+                on_stdout=context.stream,
+                on_stderr=context.stream,
+            )
         return BuiltImage(image=params.tag, id=short_id(Image.of(await engine.get(f"/images/{params.tag}/json")).id))
 
     effects = [f"build {params.tag} from {folder}, running the steps of {dockerfile}"]
     if old := await engine.image(params.tag):
         effects.append(f"take that name from image {short_id(old.id)}")
-    return Plan(
-        effects, apply, basis=[*effects, hashlib.sha256(dockerfile_content).hexdigest()], locks=[f"image:{params.tag}"]
-    )
+    basis = [*effects, hashlib.sha256(dockerfile_content).hexdigest()]
+    return Plan(effects, apply, basis=basis, locks=[f"image:{params.tag}"], hazards=[])

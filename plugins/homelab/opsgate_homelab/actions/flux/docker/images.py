@@ -10,7 +10,7 @@ from pydantic import AfterValidator, ByteSize, Field
 from opsgate import Failed, HostInput, HostResult, InvalidInput, Machine, NotFound, Paged, Plan, suggest
 from opsgate_homelab.docker.client import MIN_ID_PREFIX, Engine, engine_of
 from opsgate_homelab.docker.models import Image, Reference, short_id
-from opsgate_homelab.rollout.held_images import held_images
+from opsgate_homelab.rollout.held import held_images
 from opsgate_homelab.rollout.registry import is_local
 from opsgate_homelab.tools import flux
 

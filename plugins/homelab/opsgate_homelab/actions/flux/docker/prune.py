@@ -13,7 +13,7 @@ from opsgate_homelab.docker import resources
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.errors import EngineError
 from opsgate_homelab.docker.models import ContainerSummary, ImageSummary, short_id
-from opsgate_homelab.rollout.held_images import held_images
+from opsgate_homelab.rollout.held import held_containers, held_images
 from opsgate_homelab.tools import flux
 
 _BUILT_IN_NETWORKS = ("bridge", "host", "none", "docker_gwbridge", "podman")
@@ -43,7 +43,7 @@ async def prune(machine: Machine, params: PruneInput) -> Plan:
     """Remove stopped containers, or unused untagged images, anonymous volumes, networks or build cache.
 
     The plan lists exactly what will go. `all: true` adds unused images that have tags, and unused named volumes.
-    What a stopped container uses is not unused, and images that an undo needs are spared. `force` changes nothing.
+    What a stopped container uses is not unused, and what an undo needs is spared. `force` changes nothing.
     """
     engine = await engine_of(machine)
     kept_containers = await engine.containers()
@@ -51,6 +51,10 @@ async def prune(machine: Machine, params: PruneInput) -> Plan:
     locks = ["prune"]
     if params.prune_target in ("containers", "all"):
         stopped = [row for row in kept_containers if row.state in ("exited", "created", "dead")]
+        held = await held_containers(machine, kept_containers)
+        if spared := ", ".join(row.name for row in stopped if row.id in held):
+            machine.context.note(f"Spared on {machine.name}, for the undo of an interrupted change: {spared}.")
+        stopped = [row for row in stopped if row.id not in held]
         kept_containers = [row for row in kept_containers if row not in stopped]
         await machine.touch(*{folder for row in stopped for folder in row.folders})
         locks += [lock for row in stopped for lock in row.locks]

@@ -2,7 +2,7 @@ from functools import partial
 from typing import get_args
 
 from opsgate import Context, HostInput, Paged
-from opsgate_homelab.health.report import HealthReport, report
+from opsgate_homelab.health.report import HealthReport, examine, report
 from opsgate_homelab.health.runner import CheckGroup, check_host
 from opsgate_homelab.tools import flux
 
@@ -19,5 +19,7 @@ async def doctor(context: Context, params: DoctorInput) -> HealthReport:
     and `docker` only whether the engine answers.
     """
     work = partial(check_host, groups=params.checks or get_args(CheckGroup))
+    if not params.checks:
+        return await examine(context, params.host, work)
     checkups, problems = await context.each(context.hosts(params.host), work)
     return report(context, checkups.values(), problems)

@@ -77,7 +77,7 @@ async def beam(context: Context, params: BeamInput) -> Plan:
         checked = new.model_copy(update={"mark": await checksum(source.machine, entry, source.sudo)})
         if entry.size <= FileState.MAX_BYTES and checked.mark != new.mark:
             raise Failed(f"{source} changed after the plan was made, so nothing was copied.", "Repeat the call.")
-        async with context.machine("local").keep(_copies):
+        async with context.machine("local").keep(_copies), context.stoppable():
             await _relay(source, entry, FileChange(machine, [*folders, FileStep(old, checked)], sudo=sudo))
         return copied.model_copy(update={"verified": True})
 

@@ -1,0 +1,71 @@
+"""What needs attention: runs that were interrupted, and whatever plugins report."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from opsgate.hosts.context import Context
+from opsgate.model.errors import OpsError, as_ops_error
+from opsgate.model.findings import Finding, NextCall
+from opsgate.model.host import Host
+from opsgate.model.tasks import together
+from opsgate.safety.policy import Caller
+from opsgate.state.runs import RunRecord
+from opsgate.state.store import State
+from opsgate.tools.plugins import Plugin
+
+
+class Findings:
+    def __init__(self, state: State, plugins: Sequence[Plugin], undo_tool: str) -> None:
+        self._state = state
+        self._plugins = plugins
+        self._undo_tool = undo_tool
+
+    async def gather(self, context: Context, selector: str | None, caller: Caller) -> list[Finding]:
+        """Without a selector it also covers `local`, which is not always among `all`."""
+        hosts = context.hosts(selector)
+        names = {host.name for host in hosts}
+        own = [found for found in await self.interrupted(context, caller) if not selector or found.host in names]
+        theirs = await together(_of_plugin(plugin, context, hosts) for plugin in self._plugins if plugin.findings)
+        return [*own, *(finding for findings in theirs for finding in findings)]
+
+    async def interrupted(self, context: Context, caller: Caller) -> list[Finding]:
+        try:
+            return await self._state.read(self._interrupted, caller.owner)
+        except OpsError as error:
+            context.note(f"Interrupted changes could not be looked for. {error.message} {error.hint}")
+            return []
+
+    def _interrupted(self, owner: str | None) -> list[Finding]:
+        self._state.runs.sweep()
+        found = []
+        for run in self._state.runs.unsettled(owner):
+            steps = self._state.undos.steps(run.undo, owner) if run.undo else []
+            can_undo = not all(step.used for step in steps)
+            if can_undo or not steps:
+                found += [self._finding(run, host, can_undo) for host in run.hosts or [""]]
+        return found
+
+    def _finding(self, run: RunRecord, host: str, can_undo: bool) -> Finding:
+        began = datetime.fromtimestamp(run.started or run.at, UTC)
+        what = run.title or "; ".join(run.effects[:2])[:200]
+        evidence = (
+            f'the run {run.id} ("{what}") of {began:%Y-%m-%d %H:%M} UTC was cut short, and may be half done. '
+            f"{'Undo it, repeat' if can_undo else 'It has no undo. Repeat'} its call, or dismiss it with job.cancel"
+        )
+        undo = NextCall.of(f"{self._undo_tool}.undo.apply", id=run.undo or "")
+        next_call = undo if can_undo else NextCall.of("gateway.job.get", id=run.id)
+        return Finding(
+            host=host, severity="warning", kind="interrupted", subject=run.action, evidence=evidence, next=next_call
+        )
+
+
+async def _of_plugin(plugin: Plugin, context: Context, hosts: Sequence[Host]) -> Sequence[Finding]:
+    try:
+        async with asyncio.timeout(context.limits.timeout):
+            found = await plugin.findings(context, hosts) if plugin.findings else ()
+        return [Finding.model_validate(finding) for finding in found]
+    except Exception as error:
+        why = "It took too long." if isinstance(error, TimeoutError) else as_ops_error(error).message
+        context.note(f"The plugin {plugin.name} could not report its findings. {why}")
+        return []
