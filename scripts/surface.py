@@ -24,8 +24,8 @@ PACKAGES = ("opsgate", "opsgate_homelab", "opsgate_hug", "opsgate_uv")
 LISTED_MEMBERS = {
     "BaseHandler": "__init__ name description read change undo validate_input initialize route format_response covers",
     "Context": "hosts machine each locate settings limits effect note progress stream folder undos"
-    " mask mask_file secret_spans conceal",
-    "Gateway": "__init__ tools call start_upstreams approve refuse context aclose",
+    " mask mask_file secret_spans conceal findings stoppable run_detached",
+    "Gateway": "__init__ tools call start_upstreams approve refuse events context aclose",
     "Machine": "context host name executor paths home run shell"
     " confine resolve touch may_read roots read_file write_file keep",
 }

@@ -11,6 +11,7 @@ from opsgate.server.endpoint import Endpoint
 from tests.runs.calls import call_of, shell
 from tests.support.client import Person, cli
 from tests.support.terminal import Terminal
+from tests.uv.support import make_project, uv_env, wheelhouse  # noqa: F401
 
 
 async def grant(gateway, name, **arguments):
@@ -62,6 +63,14 @@ async def test_it_covers_no_loss_of_data_no_side_command_and_no_undo(make_gatewa
         with pytest.raises(InvalidInput):
             gateway.gateway.approve(question.id, grant=True)
     assert len(gateway.gateway.state.approvals.waiting()) == 3
+
+
+async def test_one_that_named_no_command_covers_none(make_gateway, make_project):  # noqa: F811
+    gateway, app = make_gateway({"policy": {"write": "ask"}}), str(make_project("alpha", "gamma", "delta"))
+    await grant(gateway, "uv.deps.upgrade", project_path=app, package="alpha")
+    assert not (await gateway.call("uv.deps.upgrade", project_path=app, package="gamma")).is_error
+    question = (await gateway.call("uv.deps.upgrade", project_path=app, package="delta", verify="true")).question
+    assert "ANY command" in question.grant
 
 
 async def test_it_is_given_through_the_client_and_goes_with_its_gateway(gateway):

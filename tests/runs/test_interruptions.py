@@ -7,6 +7,7 @@ for each change and way; `--long` tries them all.
 import asyncio
 import json
 import os
+import re
 import signal
 import sys
 import zlib
@@ -91,6 +92,9 @@ async def sweep(request, make_gateway, tmp_path, config, way, make, stages):
             if way == "cut":
                 await asyncio.sleep(2.5)  # until the host has ended what was running
             reply = await gateway.gateway.call(way_out["tool"], way_out["arguments"])
+            if reply.error and (lock := re.match(r"(\S+/index.lock) exists", reply.error.message)):
+                os.remove(lock[1])  # as its hint says: git leaves it if a signal comes just as it makes the file
+                reply = await gateway.gateway.call(way_out["tool"], way_out["arguments"])
             assert not reply.is_error, f"{where}\n{reply.text}"
             assert change.state() == before if has_undo else change.is_finished(), f"{where}\n{reply.text}"
             assert await findings(gateway) == [], where

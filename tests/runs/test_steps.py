@@ -243,3 +243,10 @@ def test_from_a_terminal_yes_covers_a_step_that_asks_again(file):
     steps = json.dumps([shell("echo more >>app.conf"), edit(file, "1", "2")])
     done = cli("call", "gateway", "run", f"steps={steps}", "--yes")
     assert done.returncode == 0 and file.read_text() == "size = 2\nmode = a\nmore\n", done.stderr
+
+
+async def test_a_step_that_asks_a_script_fails_and_the_run_goes_back(gateway, file, home):
+    steps = json.dumps([write(home / "new", "x"), shell("echo more >>app.conf"), edit(file, "1", "2")])
+    words = ["call", "gateway", "run", f"steps={steps}", "on_failure=undo", "--json"]
+    gateway.gateway.approve(json.loads(cli(*words).stdout)["approval"])
+    assert "Nobody answered" in json.loads(cli(*words).stdout)["error"]["message"] and not (home / "new").exists()

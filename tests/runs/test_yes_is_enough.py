@@ -169,3 +169,19 @@ async def test_a_run_asks_through_the_client_once_and_again_for_each_step_that_d
         text = text_of(await client.call_tool("gateway_write", {"action": "run", "steps": steps}))
     assert text.startswith("run: done") and (home / "f").read_text() == "0 ----\n" + "more\n" * 4
     assert [shown.partition(" of a run")[0] for shown in person.shown[1:]] == [f"Step {n} of 8" for n in (2, 4, 6, 8)]
+
+
+async def test_a_yes_in_the_terminal_ends_the_clients_own_question(notes, home):
+    person = Slow()
+    async with client_of(notes, mode="legacy", elicitation_callback=person) as client:
+        call = asyncio.create_task(data(client, call_of(LOGGED)))
+        await until(lambda: person.shown)
+        notes.gateway.approve(notes.gateway.state.approvals.waiting()[0].id)
+        assert (await call)["stdout"] == "said\n"
+    assert (home / "log").read_text() == "x\n"
+
+
+def test_the_instructions_and_each_tool_that_changes_things_lead_to_run(gateway):
+    tools = [tool for tool in gateway.gateway.tools() if not tool.read_only and tool.name != "gateway_write"]
+    assert len(tools) == 4 and all("one gateway_write run" in tool.description for tool in tools)
+    assert "steps of gateway's run" in Endpoint(gateway.gateway).instructions

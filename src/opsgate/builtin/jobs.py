@@ -81,21 +81,27 @@ async def get_job(call: Call, params: GetJobInput) -> JobState:
 
     It waits no longer than `limits.inline_seconds`. It fails if the job failed, or was declined or interrupted.
     """
-    view, untold = JobView(call, params.id), call.services.answers.untold
-    call.job.stays_inline = True
+    view = JobView(call, params.id)
+    call.job.stays_inline |= not call.is_step
     most = call.context.limits.inline_seconds if call.seconds is None else call.seconds
     deadline = time.monotonic() + min(params.wait_seconds, most)
     while not (run := await view.read(may_wait=deadline - time.monotonic() > 1)).ended and time.monotonic() < deadline:
-        if _is_asking(run) and run.question in untold and run.caller == call.caller.name:
+        if _is_to_ask(call, run):
             break
         await asyncio.sleep(POLL_SECONDS)
-    if _is_asking(run) and run.question in untold and run.caller == call.caller.name:
+    if _is_to_ask(call, run):
         call.question = question_of(run)
     return await _report(call, view, run)
 
 
 def _is_asking(run: RunRecord) -> bool:
     return run.state == "waiting" and not run.answered
+
+
+def _is_to_ask(call: Call, run: RunRecord) -> bool:
+    """Whether this call's reply should put the run's question to a person."""
+    is_own_request = run.caller == call.caller.name and not call.is_step and not call.in_batch
+    return is_own_request and _is_asking(run) and run.question in call.services.answers.untold
 
 
 async def _report(call: Call, view: JobView, run: RunRecord) -> JobState:

@@ -36,10 +36,11 @@ trap : TERM
 (
   trap '' TERM
   waited=0
-  until [ -e "$folder/stop" ] || [ ! -d "$folder" ]; do
+  until [ -e "$folder/stop" ]; do
     sleep 1; waited=$((waited + 1))
     [ "$limit" = 0 ] || [ $waited -lt "$limit" ] ||
-      grep -qsE "^[0-9]+ \(({PACKAGE_MANAGERS})\) . [0-9]+ [0-9]+ $$ " /proc/[0-9]*/stat || echo timeout >"$folder/stop"
+      grep -qsE "^[0-9]+ \(({PACKAGE_MANAGERS})\) . [0-9]+ [0-9]+ $$ " /proc/[0-9]*/stat ||
+      {{ echo timeout >"$folder/stop"; break; }}
   done
   [ "$1" != sudo ] || sudo -n sh -c 'trap "" TERM; kill -TERM 0; sleep 2; kill -KILL 0'
   kill -TERM 0; sleep 2; kill -KILL 0

@@ -24,7 +24,7 @@ class Waiting(ApprovalRequired):
         else:
             message = f"{call.entry.action} needs a person's approval. Nothing was changed."
             if answers.resume and call.run.is_open and not call.entry.action.startswith("gateway."):
-                hint += " If more changes follow, put them all in one gateway `run` instead, which asks once."
+                hint += " If several changes follow, send those as one gateway `run`, which asks once."
         super().__init__(message, hint, result=plan)
         self.question = question
 

@@ -8,7 +8,7 @@ from typing import ClassVar
 from opsgate.hosts.context import Context
 from opsgate.hosts.detached import Detached, Sighting
 from opsgate.hosts.machine import Machine
-from opsgate.model.errors import ConnectionLost, Failed, OpsError, TimedOut, Unreachable
+from opsgate.model.errors import ConnectionLost, Failed, OpsError, TimedOut
 from opsgate.model.results import CommandOutput, Outcome, Page
 from opsgate.model.tasks import together
 from opsgate.output.reply import Reply
@@ -29,7 +29,7 @@ async def follow(run: Run, job: Job, machine: Machine, command: Detached, *, sud
     """If the call is stopped, the command is left to run, and stays in the run's record."""
     await run.set_detached([*run.detached, command])
     try:
-        with suppress(ConnectionLost):  # its folder will tell whether it started
+        with suppress(ConnectionLost, TimedOut):  # its folder will tell whether it started
             await command.start(machine, sudo=sudo)
     except OpsError:
         await run.set_detached([other for other in run.detached if other != command])
@@ -48,8 +48,8 @@ async def follow(run: Run, job: Job, machine: Machine, command: Detached, *, sud
 async def _look(job: Job, machine: Machine, command: Detached) -> Sighting | None:
     try:
         seen = await command.look(machine, WAIT_SECONDS)
-    except (Unreachable, TimedOut):
-        if not job.output.endswith(line := f"[{machine.name} does not answer]\n".encode()):
+    except OpsError as error:  # whatever keeps it from being seen, the command runs on
+        if not job.output.endswith(line := f"[{error.message}]\n".encode(errors="replace")):
             job.record(line)
         return None
     job.output.clear()

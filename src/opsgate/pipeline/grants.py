@@ -18,9 +18,11 @@ def terms_for(proposal: Proposal, call: Call) -> Terms | None:
     sudo = bool(getattr(request.params, "sudo", False))
     who = "this agent" if call.caller == LOCAL else call.caller.name
     where = f"on {', '.join(hosts)}{' as root' if sudo else ''}"
-    text = f"Allow {request.action.full_name} {where} for {GRANT_SECONDS // 60} minutes"
+    action = request.action.full_name
+    text = f"Allow {action} {where} for {GRANT_SECONDS // 60} minutes"
     if any(map(proposal.runs_free_command, proposal.pending)):
+        action += " with a command"  # a grant that did not say so covers none
         text += f": {who} can then run ANY command there without asking, even one that deletes data"
     else:
         text += f": {who} can then use it there with any arguments, unless a plan would lose data"
-    return Terms(gateway, call.caller.name, request.action.full_name, hosts, sudo, text)
+    return Terms(gateway, call.caller.name, action, hosts, sudo, text)

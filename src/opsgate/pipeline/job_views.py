@@ -75,18 +75,21 @@ class JobView:
 
     async def stop(self, run: RunRecord) -> RunRecord:
         """Returns it once it has ended."""
-        state, context, job = self._state, self._call.context, self._job(self._name)
+        state, job = self._state, self._job(self._name)
         if job and not job.is_recorded:
             await self._call.services.jobs.cancel(job)
-        elif run.detached:
-            await together(command.stop(context.machine(command.host)) for command in self.commands(run))
-        elif not run.ended:
-            await state.write(state.runs.request_stop, run.id)
-        if run.ended:
+        elif run.ended:
             await state.write(state.runs.update, run.id, settled=True)
-        while not (run := await self.read(may_wait=True)).ended or run.detached:
+        elif not run.detached:
+            await state.write(state.runs.request_stop, run.id)
+        planned = self.commands(run)
+        while not run.ended or run.detached:
+            # One that has started since the plan goes too, unless that would have needed a person's approval.
+            commands = [command for command in self.commands(run) if command.seconds or command in planned]
+            await together(command.stop(self._call.context.machine(command.host)) for command in commands)
             await state.write(self._withdraw, run.id)
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(POLL_SECONDS * (10 if commands else 1))
+            run = await self.read(may_wait=True)
         return run
 
     def _withdraw(self, id_: str) -> None:

@@ -35,7 +35,7 @@ class Wording:
 
     def call(self) -> str:
         """A reminder of what was asked. The plan says the rest."""
-        words = [word for word in self._arguments() if len(word) <= _SHORT and not word.startswith(" steps=")]
+        words = [word for word in self._arguments() if len(word) <= _SHORT]
         return self._request.action.full_name + one_line("".join(words))
 
     def long_arguments(self) -> list[str]:
@@ -67,7 +67,9 @@ class Wording:
         return await asyncio.to_thread(self.masked, plan.diff or "")
 
     def _arguments(self) -> list[str]:
-        return [f" {name}={value if isinstance(value, str) else dumps(value)}" for name, value in self._given.items()]
+        is_run = self._request.action.full_name == "gateway.run"  # whose steps each have a heading of their own
+        given = {name: value for name, value in self._given.items() if not (is_run and name == "steps")}
+        return [f" {name}={value if isinstance(value, str) else dumps(value)}" for name, value in given.items()]
 
     def _time_limit(self, plan: Plan) -> str:
         seconds, params = plan.time_limit, self._request.params

@@ -142,7 +142,7 @@ class Step:
     def _bounds(self) -> str:
         preview = self.preview
         if not preview.depends:
-            return "Nothing to do."
+            return "Nothing to do, as things are."
         where = f" on {', '.join(preview.hosts)}" if preview.hosts else ""
         now = f" As things are, it would fail: {preview.problem.message}" if preview.problem else ""
         return f"Planned again at its turn, after the steps above: at most a {preview.highest_effect}{where}.{now}"

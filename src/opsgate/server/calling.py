@@ -1,6 +1,7 @@
 """One MCP request as a call of the gateway: its progress, and its plan put to a person."""
 
 import asyncio
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ import mcp_types as t
 from opsgate.gateway import Gateway
 from opsgate.model.errors import Unreachable
 from opsgate.output.reply import Question, Reply
+from opsgate.pipeline.answers import POLL_SECONDS
 from opsgate.pipeline.call import Call
 from opsgate.pipeline.jobs import how_to_wait
 from opsgate.pipeline.stages import run_call
@@ -93,12 +95,18 @@ class Clock:
 async def _ask(
     gateway: Gateway, request: asking.Request, reply: Reply, question: Question, clock: Clock
 ) -> bool | None:
-    """Whether a person answered. None if the client's time is up first, and a run will take the answer later."""
+    """Whether a person answered, here or elsewhere. None if the client's time is up, and a run will take the answer."""
     state = gateway.state
-    has_run = await state.read(state.runs.asking, question.id)
+    run, left = await state.read(state.runs.asking, question.id), clock.left()
+    deadline = time.monotonic() + left if run and left else math.inf
     asked = asyncio.create_task(asking.ask_now(gateway, request, question))
     try:
-        await asyncio.wait([asked], timeout=clock.left() if has_run else None)
+        while not asked.done() and time.monotonic() < deadline:
+            await asyncio.wait([asked], timeout=min(POLL_SECONDS, deadline - time.monotonic()))
+            now = await state.run(run.id) if run and not asked.done() else None
+            if now and (now.answered or now.state != "waiting" or now.question != question.id):
+                asked.cancel()
+                return now.state not in ("cancelled", "expired")
     except asyncio.CancelledError:
         asked.cancel()
         if reply.error:  # the question is this call's own, and not one that `job.get` passes on

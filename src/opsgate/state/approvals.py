@@ -89,7 +89,9 @@ class Approvals:
 
         def write() -> None:
             gone = self._database.change("DELETE FROM approval WHERE id = ? AND state = 'waiting'", approval).rowcount
-            if gone and run and not run.started:
+            if gone and run and run.started:
+                self._runs.update(run.id, state="running")
+            elif gone and run:
                 self._runs.end(run.id, "cancelled")
 
         self._database.atomically(write)

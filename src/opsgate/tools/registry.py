@@ -74,10 +74,17 @@ class Registry:
         listings = []
         for name, actions in sorted(tools.items()):
             read_only = all(action.effect == "read" for action in actions)
-            lead = handler.description if read_only else f"{handler.description} {handler.change_hint}".rstrip()
+            hints = [] if read_only else [handler.change_hint, self._run_hint(handler, caller)]
+            lead = " ".join(filter(None, [handler.description, *hints]))
             # Any plan may turn out to be a destroy, so every tool that changes things is marked destructive.
             listings.append(ToolListing(name, describe(lead, actions), input_schema(actions), read_only, not read_only))
         return listings
+
+    def _run_hint(self, handler: BaseHandler[Any], caller: Caller) -> str:
+        run = Outline("gateway", "run", None, "write", [], {}, {})
+        if handler.name == run.tool or not self.is_open(run, caller):
+            return ""
+        return f"Send several changes as one {self.listed_name(run)} run."
 
     def undo_type(self, kind: str) -> type[Undo] | None:
         handler = self.handlers.get(kind.partition(".")[0])
