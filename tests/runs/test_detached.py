@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -145,7 +146,11 @@ async def test_a_limit_waits_for_a_package_manager_that_a_script_runs(make_gatew
         ("cd /tmp && dpkg -i x.deb", True),
         ("bash -c 'dnf upgrade'", True),
         ("if true; then\n  pacman -Syu\nfi", True),
-        ("grep apt /var/log/syslog", False),
+        ("timeout 1h sudo -u root apt-get upgrade", True),
+        ("cat list | xargs -r apt-get install", True),
+        ("tail -f syslog | grep -E 'error|dpkg'", False),
+        ("echo 'done; apt is next'", False),
+        ("sudo grep apt /var/log/syslog", False),
         ("tail -f /var/log/apt/history.log", False),
         ("apt-cache policy", False),
         ("echo; " + "a=" * 20_000 + ";-" * 20_000, False),
@@ -166,11 +171,52 @@ async def test_odd_words_stay_words_and_a_missing_program_fails_at_once(make_gat
 
 
 async def test_a_run_waits_for_its_detached_step(gateway, home):
-    job = (await gateway.ok("gateway.run", steps=[shell(WAITS, detach=True), shell("touch after")]))["job"]
+    run = asyncio.create_task(gateway.ok("gateway.run", steps=[shell(WAITS, detach=True), shell("touch after")]))
     await pid_in(home)
     assert not (home / "after").exists()
     (home / "go").touch()
-    assert (await ended(gateway, job))["state"] == "done" and (home / "after").exists()
+    assert (await run)["outcome"] == "done" and (home / "after").exists()
+
+
+async def test_a_detached_step_outlives_its_interrupted_run_and_is_collected(make_gateway, home):
+    gateway, steps = make_gateway(), [shell(f"{WAITS}; exit 7", detach=True), shell("touch after")]
+    run = asyncio.create_task(gateway.approved("gateway.run", steps=steps))
+    await pid_in(home)
+    await gateway.gateway.aclose()
+    assert "its command runs on" in (await run).error.message
+    later = make_gateway()
+    [finding] = await findings(later)
+    job = finding["next"]["arguments"]["id"]
+    assert "still runs" in (await later.call("gateway.job.get", id=job)).text
+    assert "stop on local" in await later.text("gateway.job.cancel", id=job, dry_run=True)
+    (home / "go").touch()
+    while "exited with code 7" not in (await later.call("gateway.job.get", id=job)).markdown:
+        await asyncio.sleep(0.1)
+    assert folders(home) == [] and not (home / "after").exists()
+
+
+async def test_one_that_ended_long_ago_does_not_answer_a_new_call(make_gateway, home):
+    gateway = make_gateway()
+    first = await start(gateway, WAITS)
+    pid = await pid_in(home)
+    await gateway.gateway.aclose()
+    (home / "go").touch()
+    [folder] = folders(home)
+    await until(lambda: (folder / "exit").exists() and not runs(pid))
+    for file in folder.iterdir():
+        os.utime(file, (time.time() - 700,) * 2)
+    later = make_gateway()
+    later.gateway.state.database.change("UPDATE run SET started = started - 800")
+    assert (await later.call(EXEC, command=WAITS, shell=True, detach=True)).question
+    assert (await later.ok("gateway.job.get", id=first))["state"] == "done"
+
+
+async def test_one_whose_host_is_gone_can_be_given_up(make_gateway, sshd):
+    job = await start(make_gateway(BOX), "sleep 3")
+    without_box = make_gateway()
+    assert "may run on" in (await without_box.call("gateway.job.cancel", id=job)).question.text
+    assert (await without_box.ok("gateway.job.cancel", id=job))["state"] == "interrupted"
+    assert await findings(without_box) == []
 
 
 @pytest.mark.parametrize(

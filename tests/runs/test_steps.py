@@ -250,3 +250,29 @@ async def test_a_step_that_asks_a_script_fails_and_the_run_goes_back(gateway, fi
     words = ["call", "gateway", "run", f"steps={steps}", "on_failure=undo", "--json"]
     gateway.gateway.approve(json.loads(cli(*words).stdout)["approval"])
     assert "Nobody answered" in json.loads(cli(*words).stdout)["error"]["message"] and not (home / "new").exists()
+
+
+@pytest.mark.parametrize("policy", [{"write": "ask"}, {"rules": [{"match": "*", "path": "~/kept", "do": "ask"}]}])
+async def test_a_write_that_has_been_led_to_another_file_asks_again(make_notes, note, home, policy):
+    (home / "kept").write_text("")
+    (home / "link").symlink_to(note)
+    steps = [shell("ln -sfn kept link"), step("notes.note.append", path="~/link", content="x")]
+    _, asked = await answering(make_notes({"policy": policy}), RUN, True, False, steps=steps)
+    assert len(asked) == 2 and f"{home}/kept" in asked[1] and (home / "kept").read_text() == ""
+
+
+@pytest.mark.parametrize("times", [1, 2])
+async def test_no_step_starts_after_a_cancel_and_the_undo_is_kept(notes, note, times):
+    append = {"path": str(note), "content": "x"}
+    steps = [
+        step("notes.note.append", **append, finish_in=0.3 if times == 1 else 600),
+        step("notes.note.append", **append),
+    ]
+    call, runs = asyncio.create_task(notes.call(RUN, steps=steps)), notes.gateway.state.runs
+    await until(lambda: note.read_text() == "onex")
+    [run] = runs.unended()
+    runs.update(run.id, stop_requests=times)
+    await asyncio.wait([call])
+    assert note.read_text() == "onex" and runs.get(run.id).state == ("cancelled" if times == 1 else "interrupted")
+    await notes.ok("gateway.undo.apply", id=runs.get(run.id).undo)
+    assert note.read_text() == "one"

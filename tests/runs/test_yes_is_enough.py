@@ -185,3 +185,27 @@ def test_the_instructions_and_each_tool_that_changes_things_lead_to_run(gateway)
     tools = [tool for tool in gateway.gateway.tools() if not tool.read_only and tool.name != "gateway_write"]
     assert len(tools) == 4 and all("one gateway_write run" in tool.description for tool in tools)
     assert "steps of gateway's run" in Endpoint(gateway.gateway).instructions
+
+
+@pytest.mark.parametrize(
+    "late", [t.ElicitResult(action="decline"), t.ElicitResult(action="accept", content={"ok": True})]
+)
+async def test_a_late_answer_to_a_form_starts_nothing(notes, home, late):
+    async with client_of(notes, elicitation_callback=Person()) as client:
+        asked = await client.session.call_tool(*call_of(LOGGED), allow_input_required=True)
+        [question] = notes.gateway.state.approvals.waiting()
+        notes.gateway.approve(question.id, grant=True)
+        await result_of(client, question.id)
+        answer = {"input_responses": {"ok": late}, "request_state": asked.request_state}
+        assert (await client.session.call_tool(*call_of(LOGGED), **answer)).structured_content["stdout"] == "said\n"
+    assert (home / "log").read_text() == "x\n"
+
+
+async def test_a_repeat_does_not_join_a_run_that_has_been_undone(notes, note):
+    async with client_of(notes) as client:
+        call = append(note, risky=True, response_format="json")
+        question = (await data(client, call))["approval"]
+        notes.gateway.approve(question)
+        await until(lambda: notes.gateway.state.runs.get(question).ended)
+        await notes.ok("gateway.undo.apply", id=notes.gateway.state.runs.get(question).undo)
+        assert (await data(client, call))["error"]["kind"] == "approval_required"

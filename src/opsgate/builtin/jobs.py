@@ -10,9 +10,9 @@ from opsgate.model.errors import Denied, Failed
 from opsgate.model.inputs import Input, Paged, Word
 from opsgate.model.results import Page, Result
 from opsgate.output.rendering import Quoted
-from opsgate.pipeline.approval import declined
 from opsgate.pipeline.call import Call
 from opsgate.pipeline.job_views import JobView, record_of
+from opsgate.pipeline.runs import declined
 from opsgate.state.approvals import question_of
 from opsgate.state.runs import RunRecord, RunState
 from opsgate.tools.plans import Plan
@@ -141,6 +141,13 @@ async def cancel_job(call: Call, params: JobInput) -> Plan:
     name, row = f"job {run.id} ({run.action})", JobRow(**JobRow.fields(run))
     if run.ended and (run.state != "interrupted" or run.settled):
         return Plan(result=row)
+    if why := await view.out_of_reach(run):
+
+        async def give_up() -> JobRow:
+            return JobRow(**JobRow.fields(await view.give_up(run)))
+
+        warning = f"{why} So its command cannot be stopped, and may run on. Its result will never be collected."
+        return Plan([f"give up on {name}"], give_up, destroys=True, warnings=[warning], result=row)
 
     async def apply() -> JobRow:
         async with call.context.stoppable():
@@ -157,4 +164,5 @@ async def cancel_job(call: Call, params: JobInput) -> Plan:
             "It is still finishing after an earlier cancel. This cuts it short, and may leave it half done."
         )
     verb = "dismiss the interrupted" if run.ended else "stop" if run.started else "withdraw"
-    return Plan([f"{verb} {name}"], apply, destroys=bool(warnings), warnings=warnings, result=row)
+    stops = [f"stop on {command.host}, if it still runs: {command.command}" for command in view.commands(run)]
+    return Plan([f"{verb} {name}", *stops], apply, destroys=bool(warnings), warnings=warnings, result=row)

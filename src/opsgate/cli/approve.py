@@ -8,7 +8,7 @@ from opsgate.cli.common import config_option, open_gateway, person
 from opsgate.model.errors import Denied, NotFound
 
 POLL_SECONDS = 0.5
-APPROVED = "Approved. A running `opsgate serve` applies it now; any other caller repeats its call."
+APPROVED = "Approved. If the `opsgate serve` that asked still runs, it applies it. Otherwise, repeat the call."
 
 
 @click.command()

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
+from opsgate.hosts import package_managers
 from opsgate.model.errors import Cancelled, Denied, MissingProgram, OutcomeUnknown, TimedOut
 from opsgate.model.results import CommandOutput
 
@@ -20,12 +21,9 @@ if TYPE_CHECKING:
 FOLDER = ".local/state/opsgate-jobs"
 KEPT_BYTES = 2**20
 RECENT_BYTES = 8000
-PACKAGE_MANAGERS = (
-    "apt|apt-get|aptitude|nala|dpkg|dpkg-reconfigure|unattended-upgrade|unattended-upgr|do-release-upgrade|pveupgrade|"
-    "dnf|dnf5|dnf-3|microdnf|yum|rpm|rpm-ostree|zypper|pacman|apk|opkg|xbps-install|emerge"
-)
-"""As a pattern. The kernel keeps only 15 characters of a process's name."""
 
+_PACKAGE_MANAGERS = "|".join(name[:15] for name in package_managers.NAMES)
+"""The kernel keeps only that much of a process's name."""
 _NO_PROGRAM = 9
 
 # Arguments: the folder, the limit in seconds or 0, and the argv. Only root can signal root's processes.
@@ -39,7 +37,7 @@ trap : TERM
   until [ -e "$folder/stop" ]; do
     sleep 1; waited=$((waited + 1))
     [ "$limit" = 0 ] || [ $waited -lt "$limit" ] ||
-      grep -qsE "^[0-9]+ \(({PACKAGE_MANAGERS})\) . [0-9]+ [0-9]+ $$ " /proc/[0-9]*/stat ||
+      grep -qsE "^[0-9]+ \(({_PACKAGE_MANAGERS})\) . [0-9]+ [0-9]+ $$ " /proc/[0-9]*/stat ||
       {{ echo timeout >"$folder/stop"; break; }}
   done
   [ "$1" != sudo ] || sudo -n sh -c 'trap "" TERM; kill -TERM 0; sleep 2; kill -KILL 0'
@@ -62,9 +60,10 @@ $own sh -c "$script" sh "$@" </dev/null >/dev/null 2>&1 &
 until [ -s "$folder/pid" ]; do kill -0 $! || exit; sleep 0.05; done
 """
 
-# Arguments: the folder, and the seconds to wait for the end. Prints how it stands, and the end of each stream.
+# Arguments: the folder, and the seconds to wait for the end. Prints how it stands, how long ago it last did
+# anything, and the end of each stream.
 _LOOK = rf"""
-cd "$1" 2>/dev/null || {{ echo gone; exit; }}
+cd "$1" 2>/dev/null || {{ printf 'gone\n0\n'; exit; }}
 name=${{1##*/}} pid=$(cat pid) turns=$(($2 * 5)) size={KEPT_BYTES}
 runs() {{
   [ ! -s exit ] &&
@@ -73,6 +72,8 @@ runs() {{
 }}
 while runs && [ $turns -gt 0 ]; do sleep 0.2; turns=$((turns - 1)); done
 if runs; then echo running; size={RECENT_BYTES}; else grep -hs . exit || grep -hs . stop || echo lost; fi
+now=$(date +%s)
+echo $((now - $(date -r "$(ls -t | head -n 1)" +%s 2>/dev/null || echo $now)))
 last() {{ if [ $(wc -c <"$1") -gt $size ]; then echo '[... cut ...]'; tail -c $size "$1" | sed 1d; else cat "$1"; fi; }}
 [ ! -e stdout ] || last stdout
 [ ! -e stderr ] || last stderr >&2
@@ -83,6 +84,7 @@ last() {{ if [ $(wc -c <"$1") -gt $size ]; then echo '[... cut ...]'; tail -c $s
 class Sighting:
     state: str
     """running, an exit code, timeout, cancelled, lost or gone."""
+    quiet_seconds: int
     output: CommandOutput
 
 
@@ -123,12 +125,12 @@ class Detached:
     async def look(self, machine: "Machine", wait_seconds: int = 0) -> Sighting:
         timeout = machine.context.limits.timeout + wait_seconds
         done = await machine.shell(_LOOK, self.folder, str(wait_seconds), timeout=timeout)
-        state, _, stdout = done.text.partition("\n")
+        state, quiet, stdout = done.text.split("\n", 2)
         code = int(state) if state.isdecimal() else None
         output = CommandOutput(
             host=self.host, command=self.command, exit_code=code, stdout=stdout, stderr=done.error_text
         )
-        return Sighting(state, output)
+        return Sighting(state, max(int(quiet), 0), output)
 
     def ending(self, last: Sighting) -> CommandOutput:
         """The output of one that ran to its end, whatever its exit code. Raises for any other."""

@@ -5,12 +5,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any
 
-from opsgate.model.errors import ApprovalRequired, Denied
+from opsgate.model.errors import ApprovalRequired
 from opsgate.model.results import Result, to_json
 from opsgate.output.paging import dumps
 from opsgate.output.reply import Question
 from opsgate.pipeline.call import Call
 from opsgate.pipeline.questions import Wording
+from opsgate.pipeline.runs import declined
 from opsgate.state.grants import Terms
 from opsgate.tools.handler import Request
 
@@ -78,10 +79,6 @@ async def _ask(request: Request, call: Call, matter: Matter, key: str) -> Questi
         question = await services.state.write(services.state.approvals.ask, key, call.caller.name, text)
     call.entry.approval = question
     return Question(question, text, grant.text if grant else "")
-
-
-def declined(action: str) -> Denied:
-    return Denied(f"The user declined {action}. Nothing was changed.", "Ask them what they want instead.")
 
 
 def masked_effects(effects: Sequence[str], call: Call) -> list[str]:

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
+from opsgate.model.errors import Cancelled
 from opsgate.model.results import Outcome, Problem
 from opsgate.output.reply import Reply
 from opsgate.pipeline.applying import Applier
@@ -37,8 +38,8 @@ class ChangeStages:
                 if proposal.locks <= held and await self._may_apply(proposal, spend=True):
                     applier = Applier(self.call, proposal)
                     outcomes = await applier.apply()
-                    if self.call.run.detached and not self.call.is_step:  # left to their hosts, and not stopped
-                        return still_running(self.call.job.id)
+                    if self.call.run.detached:
+                        return self._left_running()
                     return self._reply(proposal, outcomes, applier.undo)
                 proposal.made_ns = 0  # the locks now bear our own release time, so the next round plans again
         if isinstance(proposal, Procedure):
@@ -116,6 +117,12 @@ class ChangeStages:
         describe = partial(Wording.plans, proposal=proposal)
         matter = Matter(proposal.basis, describe, plan=proposal.preview(), effects=proposal.effects, grant=terms)
         await require_approval(self.request, call, matter, spend=spend)
+
+    def _left_running(self) -> Reply:
+        """The call was stopped, and its detached commands were not."""
+        if self.call.is_step:
+            raise Cancelled("The call was cancelled, and its command runs on.", "job.get collects it.")
+        return still_running(self.call.job.id)
 
     def _reply(self, proposal: Proposal, outcomes: list[Outcome], undo: str | None) -> Reply:
         states = {outcome.outcome for outcome in outcomes}

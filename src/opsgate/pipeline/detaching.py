@@ -34,7 +34,7 @@ async def follow(run: Run, job: Job, machine: Machine, command: Detached, *, sud
     except OpsError:
         await run.set_detached([other for other in run.detached if other != command])
         raise
-    if early:
+    if early and not run.has_steps:  # a caller that waits must not leave before the later steps
         job.reply_early(still_running(job.id))
     job.is_idle = True
     async with job.stoppable():

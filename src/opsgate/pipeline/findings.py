@@ -53,8 +53,9 @@ class Findings:
             f'the run {run.id} ("{what}") of {began:%Y-%m-%d %H:%M} UTC was cut short, and may be half done. '
             f"{'Undo it, repeat' if can_undo else 'It has no undo. Repeat'} its call, or dismiss it with job.cancel"
         )
+        evidence += ". First see to its detached command, which may still run" if run.detached else ""
         undo = NextCall.of(f"{self._undo_tool}.undo.apply", id=run.undo or "")
-        next_call = undo if can_undo else NextCall.of("gateway.job.get", id=run.id)
+        next_call = undo if can_undo and not run.detached else NextCall.of("gateway.job.get", id=run.id)
         return Finding(
             host=host, severity="warning", kind="interrupted", subject=run.action, evidence=evidence, next=next_call
         )

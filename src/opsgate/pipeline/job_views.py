@@ -1,10 +1,11 @@
 """A job as a later call sees and stops it: from this gateway's memory, from the state, or from its hosts."""
 
 import asyncio
+import time
 from dataclasses import replace
 
 from opsgate.hosts.detached import Detached
-from opsgate.model.errors import NotFound, OpsError
+from opsgate.model.errors import NotFound, OpsError, TimedOut, Unreachable
 from opsgate.model.tasks import together
 from opsgate.output.paging import Window
 from opsgate.output.reply import Reply
@@ -80,7 +81,7 @@ class JobView:
             await self._call.services.jobs.cancel(job)
         elif run.ended:
             await state.write(state.runs.update, run.id, settled=True)
-        elif not run.detached:
+        else:
             await state.write(state.runs.request_stop, run.id)
         planned = self.commands(run)
         while not run.ended or run.detached:
@@ -91,6 +92,24 @@ class JobView:
             await asyncio.sleep(POLL_SECONDS * (10 if commands else 1))
             run = await self.read(may_wait=True)
         return run
+
+    async def out_of_reach(self, run: RunRecord) -> str:
+        """Why its detached commands cannot be stopped, if they cannot."""
+        try:
+            await together(command.look(self._call.context.machine(command.host)) for command in self.commands(run))
+        except (Unreachable, NotFound, TimedOut) as error:
+            return error.message
+        return ""
+
+    async def give_up(self, run: RunRecord) -> RunRecord:
+        state = self._state
+        await state.write(state.runs.update, run.id, stop_requests=run.stop_requests + 2)
+        while not (claim := await state.read(state.runs.claim, run.id)):
+            await asyncio.sleep(POLL_SECONDS)
+        with claim:
+            await state.write(state.runs.end, run.id, "interrupted")
+            await state.write(state.runs.update, run.id, detached=[], settled=True)
+        return await self.read()
 
     def _withdraw(self, id_: str) -> None:
         if claim := self._state.runs.claim(id_):
@@ -118,14 +137,17 @@ class JobView:
         if any(seen.state == "running" for seen in sightings):
             await state.write(state.runs.update, id_, output=output)
             return
-        reply = await present(
-            detaching.reply_for(commands, sightings), call, Window(call.context.limits.page_bytes, True)
-        )
+        window, without_notes = Window(call.context.limits.page_bytes, True), Call(call.services, call.caller)
+        reply = await present(detaching.reply_for(commands, sightings), without_notes, window)
+        ended = max(time.time() - min(seen.quiet_seconds for seen in sightings), run.started or 0)
 
         def write() -> None:
-            state.runs.end(id_, state_after(reply), answer=stored(reply))
-            state.runs.update(id_, output=output, detached=[])
-            state.audit.conclude(run.audit, reply.error.kind if reply.error else "ok")
+            if run.ended:  # as a step of a run that was interrupted
+                ending = reply.error.message if reply.error else "The command exited with code 0."
+                state.runs.update(id_, output=f"{output}[{ending}]\n", detached=[])
+            else:
+                state.runs.end(id_, state_after(reply), answer=stored(reply), ended=ended, output=output, detached=[])
+                state.audit.conclude(run.audit, reply.error.kind if reply.error else "ok")
 
         await state.write(state.database.atomically, write)
         await detaching.remove(call.context, commands)

@@ -25,6 +25,9 @@ def recalled(run: RunRecord) -> Reply | None:
     if run.state != "interrupted":
         return None
     message = f"{run.action} was interrupted before it ended, and may be half done."
+    if run.detached:
+        hint = "Wait for it with job.get. job.cancel would stop it."
+        return Reply(error=OutcomeUnknown(f"{message} Its detached command still runs.", hint).problem(), undo=run.undo)
     ways = f"{'Undo it, repeat' if run.undo else 'Repeat'} its call, or dismiss it with gateway job.cancel id={run.id}"
     return Reply(error=OutcomeUnknown(message, f"Look at the state of things. {ways}.").problem(), undo=run.undo)
 

@@ -6,13 +6,13 @@ is applied twice, and nothing is planned on a state that is half changed.
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 from opsgate.hosts.detached import Detached
-from opsgate.model.errors import ApprovalRequired, OpsError, log
+from opsgate.model.errors import ApprovalRequired, Denied, OpsError, log
 from opsgate.model.results import to_json
 from opsgate.output.paging import dumps
 from opsgate.output.reply import Reply
@@ -31,6 +31,10 @@ REPORT_SECONDS = 0.5
 """How often a running change stores its output, and looks whether another process has asked it to stop."""
 
 
+def declined(action: str) -> Denied:
+    return Denied(f"The user declined {action}. Nothing was changed.", "Ask them what they want instead.")
+
+
 class Joined(Exception):
     """Another call has done this one's work."""
 
@@ -46,6 +50,9 @@ class Run:
         self.undone: str | None = None
         """The undo that this call applies, whole."""
         self.detached: list[Detached] = []
+        self.continues: str | None = None
+        """The run whose question this request brings the answer to. It can then start no other."""
+        self.has_steps = False
         self.is_half_done = False
         """Set when it is stopped between steps, and leaves some of them standing."""
         self._state = state
@@ -63,11 +70,22 @@ class Run:
         """Whether the call is a change, and no dry run."""
         return bool(self._key or self._claim)
 
-    async def open(self, key: str, tool: str, arguments: Mapping[str, Any]) -> None:
+    async def open(
+        self, key: str, request: tuple[str, Mapping[str, Any]], collect: Callable[[str], Awaitable[object]]
+    ) -> None:
         """Take over the run that an earlier call like this one left waiting. Raises `Joined` if it has gone ahead."""
-        self._key, self._request = key, (tool, arguments)
-        if self._claim is None and (earlier := await self._state.read(self._state.runs.joinable, key)):
-            await self._take_or_join(earlier.id)
+        state, self._key, self._request = self._state, key, request
+        if self.continues:
+            await self._take_or_join(self.continues)
+            if self._claim is None:
+                raise await self._why_over(self.continues)
+        elif self._claim is None:
+            earlier = await state.read(state.runs.joinable, key)
+            if earlier and earlier.detached:  # which may have ended long ago
+                await collect(earlier.id)
+                earlier = await state.read(state.runs.joinable, key)
+            if earlier:
+                await self._take_or_join(earlier.id)
 
     async def take(self, run: str) -> RunRecord | None:
         """Become that run's call, if it waits to start and nobody else is at work on it."""
@@ -105,7 +123,8 @@ class Run:
         def write() -> str:
             question = state.approvals.ask(key, job.caller, plan)
             if question == self._question:
-                state.runs.update(job.id, offer=offer)
+                if offer:
+                    state.runs.update(job.id, offer=offer)
             elif other := state.runs.asking(question):  # the same call, made at the same moment
                 self._let_go()
                 job.id, job.is_recorded = other.id, True
@@ -152,6 +171,15 @@ class Run:
         await state.write(state.database.atomically, write)
         self._reporting = self._reporting or asyncio.create_task(self._report())
 
+    async def heed_stop_requests(self) -> None:
+        """The first lets a change end soundly; whoever asked stops its detached commands. A second cuts it short."""
+        count = await self._state.read(self._state.runs.stop_requests, self._job.id)
+        if count > self._stop_requests and (count > 1 or not self.detached):
+            self._stop_requests = count
+            self._job.stop()
+            if count > 1:
+                self._job.task.cancel()
+
     async def update(self, **columns: Any) -> None:
         await self._state.write(self._state.runs.update, self._job.id, **columns)
 
@@ -179,9 +207,8 @@ class Run:
         elif self._claim and not (reply and reply.question):
             if reply is None:
                 self._drop_question()
-            answer = stored(reply) if reply else None
-            runs.end(job.id, self._state_after(reply), answer=answer, undo=undo, output=job.shown_output())
-            runs.update(job.id, delivered=is_awaited)
+            result = {"answer": stored(reply), "undo": undo, "delivered": is_awaited} if reply else {}
+            runs.end(job.id, self._state_after(reply), output=job.shown_output(), **result)
         if self._key and reply and not (reply.error or self.detached or job.only_watches):
             runs.settle(self._key, self.undone)
 
@@ -226,8 +253,16 @@ class Run:
             await asyncio.sleep(JOIN_POLL_SECONDS)
         if record and reply:
             note = f"This call joined the run {run}, which the same call had started. Nothing ran twice."
-            raise Joined(replace(reply, notes=[*reply.notes, note]))
+            note += " The next such call is a new one." if record.ended else ""
+            raise Joined(reply if self.continues else replace(reply, notes=[*reply.notes, note]))
         (job.id, job.is_recorded), job.only_watches = own, False
+
+    async def _why_over(self, run: str) -> Denied:
+        record = await self._state.run(run)
+        if record and record.state == "declined":
+            await self._state.write(self._state.approvals.spend, record.question or "")
+            return declined(record.action)
+        return Denied("Its question was withdrawn or has expired. Nothing was changed.", "Make the call again.")
 
     async def _reply_of(self, record: RunRecord) -> Reply | None:
         if reply := recalled(record):
@@ -242,21 +277,13 @@ class Run:
         return still_running(record.id) if record.detached else None
 
     async def _report(self) -> None:
-        state, job, written = self._state, self._job, b""
+        job, written = self._job, b""
         while True:
             await asyncio.sleep(REPORT_SECONDS)
             try:
                 if job.output != written:
                     written = bytes(job.output)
                     await self.update(output=await asyncio.to_thread(job.shown_output))
-                self._obey(await state.read(state.runs.stop_requests, job.id))
+                await self.heed_stop_requests()
             except OpsError as error:
                 log.warning("the run %s could not be brought up to date: %s", job.id, error.message)
-
-    def _obey(self, stop_requests: int) -> None:
-        """The first request lets a change end soundly. A second cuts it short."""
-        if stop_requests > self._stop_requests:
-            self._stop_requests = stop_requests
-            self._job.stop()
-            if stop_requests > 1:
-                self._job.task.cancel()

@@ -43,7 +43,7 @@ class Sequence(Procedure):
 
     async def perform(self, request: Request) -> Reply:
         call, entry = self.call, self.call.entry
-        call.run.title = call.masker.text(self.title)
+        call.run.title, call.run.has_steps = call.masker.text(self.title), True
         steps = await self._prepare()
         changes = [step.preview for step in steps if step.preview.changes]
         effect: Effect = "destroy" if any(change.highest_effect == "destroy" for change in changes) else "write"
@@ -121,6 +121,7 @@ class Sequence(Procedure):
         if taken.is_repeated_by_undo:
             repeated = [each.step for each in (*earlier, taken) if each.is_repeated_by_undo]
             await call.run.update(follow_ups=[{"tool": s.tool, "arguments": to_json(s.arguments)} for s in repeated])
+        await call.run.heed_stop_requests()
         if not call.job.stopping:
             await call.context.progress(f"Step {step.number} of {of}: {step.action}")
         was_asked = False

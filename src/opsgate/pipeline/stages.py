@@ -17,6 +17,7 @@ from opsgate.pipeline.approval import Waiting, digest
 from opsgate.pipeline.auditing import audit, audited_arguments
 from opsgate.pipeline.call import Call, Services
 from opsgate.pipeline.changes import ChangeStages
+from opsgate.pipeline.job_views import JobView
 from opsgate.pipeline.presenting import present
 from opsgate.pipeline.reads import ReadStages
 from opsgate.pipeline.runs import Joined
@@ -110,13 +111,16 @@ class Stages:
         handler, request = await self.validate()
         if request.action.effect != "read":
             if not request.dry_run and not call.is_step:
-                await call.run.open(self._run_key(request), self._tool, self._arguments)
+                await call.run.open(self._run_key(request), (self._tool, self._arguments), self._collect)
             return await ChangeStages(handler, request, call).run()
         if isinstance(params := request.params, Offset):
             self._window = replace(self._window, offset=params.offset, limit=getattr(params, "limit", None))
         result = await ReadStages(handler, request, call).run()
         call.entry.outcome = "ok"
         return Reply(result, question=call.question)
+
+    async def _collect(self, run: str) -> None:
+        await JobView(Call(self._call.services, self._call.caller), run).read()
 
     def _run_key(self, request: Request) -> str:
         """The same words mean another thing in another folder, or with another config."""

@@ -83,6 +83,7 @@ class Step:
         if isinstance(proposal, Procedure):
             raise InvalidInput("The undo of a whole run cannot be a step.", "undo.list shows its parts, which can.")
         preview.proposal, preview.hosts, verdict = proposal, proposal.hosts, changing.judge(proposal)
+        preview.subject = proposal.locks
         preview.verdict = verdict if proposal.pending and not preview.request.dry_run else "allow"
 
     def follow(self, earlier: list["Step"]) -> None:

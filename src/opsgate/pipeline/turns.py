@@ -24,6 +24,8 @@ class Preview:
     places: Places = field(default_factory=dict)
     proposal: Proposal | None = None
     """Its plans as things were then. None for a read, and for a change that can only be planned later."""
+    subject: set[str] = field(default_factory=set)
+    """The locks of what it would have changed then."""
     depends: bool = False
     """Whether an earlier step may change what it will do."""
     problem: OpsError | None = None
@@ -77,7 +79,8 @@ class Forward(Turn):
     """Files as they were at the approval, or as the steps that were shown have made them."""
 
     def clears(self, proposal: Proposal, verdict: Verdict) -> bool:
-        return self.is_approved and self.was_shown(proposal)
+        is_under_new_rule = proposal.effect == "write" and self.preview.verdict == "allow"
+        return self.is_approved and not is_under_new_rule and self.was_shown(proposal)
 
     def clears_read(self, places: Places) -> bool:
         return self.is_approved and places == self.preview.places
@@ -89,9 +92,11 @@ class Forward(Turn):
             return files_were_seen
         if not preview.depends or not set(proposal.hosts) <= set(preview.hosts):
             return False
+        if not proposal.hazards <= (then.hazards if then else set()):
+            return False
         if proposal.effect == "write":
-            return True
-        if preview.highest_effect != "destroy" or not proposal.hazards <= (then.hazards if then else set()):
+            return not preview.subject or proposal.locks <= preview.subject
+        if preview.highest_effect != "destroy":
             return False
         return files_were_seen and all(plan.rests_on for plan in proposal.pending) and self._writes_as_shown(proposal)
 

@@ -55,7 +55,7 @@ async def ask_now(gateway: Gateway, request: Request, question: Question) -> boo
 
 async def record(gateway: Gateway, question: str, given: object) -> bool:
     """False if no person gave a yes or a no, which leaves the plan waiting for `opsgate approve`."""
-    if not isinstance(given, t.ElicitResult) or not (answer := _answer(given)):
+    if not (answer := answer_in(given)):
         return False
     state = gateway.state
     with suppress(NotFound):  # already answered: by `opsgate approve`, or this is a replay
@@ -66,7 +66,9 @@ async def record(gateway: Gateway, question: str, given: object) -> bool:
     return True
 
 
-def _answer(given: t.ElicitResult) -> Answer | None:
+def answer_in(given: object) -> Answer | None:
+    if not isinstance(given, t.ElicitResult):
+        return None
     content = (given.content if given.action == "accept" else None) or {}
     if content.get("ok") is True:
         return "grant" if content.get("grant") is True else "standing" if content.get("remember") is True else "once"

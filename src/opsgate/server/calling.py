@@ -13,12 +13,14 @@ import mcp_types as t
 from opsgate.gateway import Gateway
 from opsgate.model.errors import Unreachable
 from opsgate.output.reply import Question, Reply
-from opsgate.pipeline.answers import POLL_SECONDS
+from opsgate.pipeline.answers import CLIENT, POLL_SECONDS
 from opsgate.pipeline.call import Call
 from opsgate.pipeline.jobs import how_to_wait
 from opsgate.pipeline.stages import run_call
 from opsgate.safety.policy import Caller
 from opsgate.server import asking
+from opsgate.state.approvals import Answer
+from opsgate.state.runs import RunRecord
 
 MAX_QUESTIONS = 3
 """A plan that keeps changing while a person reads it is not put to them for ever. A run's own steps do not count."""
@@ -43,9 +45,10 @@ async def answer(
     async def progress(message: str) -> None:
         await request.session.report_progress(next(steps), None, message)
 
-    async def call() -> Reply:
+    async def call(after: RunRecord | None = None) -> Reply:
         try:
             own, page_bytes = Call(gateway.services, caller, progress), WHOLE_BYTES if whole else None
+            own.run.continues = after.id if after else None
             return await run_call(own, tool, arguments, seconds=clock.left(), page_bytes=page_bytes)
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():
@@ -54,12 +57,15 @@ async def answer(
                 error=Unreachable("The gateway is stopping, and ended this call.", "Try again soon.").problem()
             )
 
-    may_ask = asking.can_ask(request)
+    may_ask, run = asking.can_ask(request), None
     if params.request_state:
         question, arrived = asking.read_state(params.request_state)
         clock.go_on_from(arrived)
-        may_ask &= await asking.record(gateway, question, (params.input_responses or {}).get("ok"))
-    reply = await call()
+        given, run = (params.input_responses or {}).get("ok"), await gateway.state.run(question)
+        may_ask &= await asking.record(gateway, question, given)
+        if run and _is_replay(run, asking.answer_in(given)):
+            run = None
+    reply = await call(run)
     asked = 0
     while reply.question and may_ask and asked < MAX_QUESTIONS:
         asked += 0 if reply.job else 1
@@ -71,8 +77,14 @@ async def answer(
             return Reply(job=reply.question.id, notes=[note], as_json=reply.as_json)
         if not is_answered:
             break
-        reply = await call()
+        reply = await call(await gateway.state.run(reply.question.id))
     return reply
+
+
+def _is_replay(run: RunRecord, answer: Answer | None) -> bool:
+    """A yes that has been used, sent again, is a new call, and is asked about anew. A run's steps might not be."""
+    is_used = run.delivered and run.approver == CLIENT
+    return is_used and answer == "once" and not run.action.startswith("gateway.")
 
 
 @dataclass

@@ -112,7 +112,7 @@ class RunStore:
         def write() -> None:
             if not self._select(_BRIEF, "id = ? AND ended IS NULL", run):
                 return
-            self.update(run, state=state, ended=time.time(), **columns)
+            self.update(run, state=state, **{"ended": time.time()} | columns)
             question = "(SELECT question FROM run WHERE id = ?)"
             self._database.change(f"DELETE FROM approval WHERE state = 'waiting' AND id = {question}", run)
             self.announce(run, "ended", state)
@@ -126,6 +126,10 @@ class RunStore:
         """That call has succeeded, or that undo has: what was interrupted needs no more attention."""
         self.sweep()
         self._database.change(f"UPDATE run SET settled = 1 WHERE {_UNSETTLED} AND (key = ? OR undo = ?)", key, undo)
+        if undo:  # its result no longer holds, so no repeat may be given it
+            self._database.change(
+                "UPDATE run SET delivered = 1 WHERE question NOT NULL AND NOT delivered AND undo = ?", undo
+            )
 
     def sweep(self) -> None:
         """End the runs that nobody else will: those whose gateway died, and those whose question expired."""
@@ -164,7 +168,7 @@ class RunStore:
     def joinable(self, key: str) -> RunRecord | None:
         """The run that a repeat of that call belongs to: one that asked, and whose caller has not had its result."""
         open_or_fresh = "(ended IS NULL OR (coalesce(answer, started) NOT NULL AND ended >= ?))"
-        where = f"key = ? AND question NOT NULL AND NOT delivered AND {open_or_fresh} ORDER BY at DESC"
+        where = f"key = ? AND question NOT NULL AND NOT delivered AND NOT settled AND {open_or_fresh} ORDER BY at DESC"
         found = self._select(_ALL, where, key, time.time() - JOIN_SECONDS)
         return found[0] if found else None
 

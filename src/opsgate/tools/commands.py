@@ -9,8 +9,8 @@ from typing import Self, TypedDict, TypeVar
 from pydantic import Field, model_validator
 
 from opsgate.hosts.context import Context
-from opsgate.hosts.detached import PACKAGE_MANAGERS
 from opsgate.hosts.executor import Sink
+from opsgate.hosts.package_managers import runs_package_manager
 from opsgate.model.errors import CommandFailed
 from opsgate.model.inputs import Input, split_command
 from opsgate.model.results import CommandOutput
@@ -19,11 +19,6 @@ KEPT_BYTES = 2**20
 
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _OPERATOR = re.compile("[|&;<>]+")
-# Where a command starts, then a few words that only wrap it or set it up, and then the program.
-_PACKAGE_MANAGER = (
-    r"""(?:^|[;&|(\n]|-c ['"])[ \t]*+(?:(?:sudo|doas|env|nice|nohup|exec|time|if|then|else|do|!|-[\w-]++|\d++|"""
-    rf"""\w++=[^\s;&|(]*+)[ \t]++){{0,10}}(?:[\w./~-]{{0,200}}/)?(?:{PACKAGE_MANAGERS})(?![\w./=-])"""
-)
 
 Output = TypeVar("Output", bound=CommandOutput)
 
@@ -61,7 +56,7 @@ class CallerCommand:
     @property
     def manages_packages(self) -> bool:
         """Whether it names a host's package manager as a program to run. Stopping one can leave the host broken."""
-        return bool(re.search(_PACKAGE_MANAGER, str(self)))
+        return runs_package_manager(self.argv)
 
     def seconds(self, context: Context) -> float:
         """Its time limit."""
