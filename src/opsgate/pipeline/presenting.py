@@ -2,6 +2,9 @@
 
 import asyncio
 from dataclasses import replace
+from functools import partial
+
+from pydantic import BaseModel
 
 from opsgate.model.errors import OpsError
 from opsgate.model.results import Result, to_json
@@ -10,6 +13,9 @@ from opsgate.output.rendering import as_text
 from opsgate.output.reply import Reply
 from opsgate.pipeline.call import Call
 from opsgate.state.database import new_id
+
+SMALL_CHARACTERS = 1000
+"""Masking this much takes less time than handing it to a thread."""
 
 
 async def present(reply: Reply, call: Call, window: Window) -> Reply:
@@ -23,11 +29,26 @@ async def present(reply: Reply, call: Call, window: Window) -> Reply:
         return reply
     beside_result = _size(replace(reply, result=None))
     window = replace(window, page_bytes=max(page_bytes - beside_result, page_bytes // 2))
-    whole = await asyncio.to_thread(window.show, reply.result, masker)
+    show = partial(window.show, reply.result, masker)
+    whole = show() if _is_small(reply.result) else await asyncio.to_thread(show)
     reply = replace(reply, result=whole)
     if _size(reply) > page_bytes and (cut := window.shrink(whole)):
         return replace(reply, result=cut, notes=[*reply.notes, await _keep_whole(whole, call)])
     return reply
+
+
+def _is_small(result: Result) -> bool:
+    left, values = SMALL_CHARACTERS, list[object]([result])
+    while values and left >= len(values):
+        value = values.pop()
+        if isinstance(value, BaseModel):
+            values += vars(value).values()
+        elif isinstance(value, list):
+            values += value[: left + 1]
+        elif not isinstance(value, str | int | None):
+            return False
+        left -= len(value) if isinstance(value, str) else 1
+    return not values and left >= 0
 
 
 def _size(reply: Reply) -> int:

@@ -110,7 +110,7 @@ class RunStore:
         """A run ends once. A question that it leaves unanswered goes with it."""
 
         def write() -> None:
-            if not self._select(_BRIEF, "id = ? AND ended IS NULL", run):
+            if not self._database.run("SELECT 1 FROM run WHERE id = ? AND ended IS NULL", run):
                 return
             self.update(run, state=state, **{"ended": time.time()} | columns)
             question = "(SELECT question FROM run WHERE id = ?)"
@@ -169,8 +169,8 @@ class RunStore:
         """The run that a repeat of that call belongs to: one that asked, and whose caller has not had its result."""
         open_or_fresh = "(ended IS NULL OR (coalesce(answer, started) NOT NULL AND ended >= ?))"
         where = f"key = ? AND question NOT NULL AND NOT delivered AND NOT settled AND {open_or_fresh} ORDER BY at DESC"
-        found = self._select(_ALL, where, key, time.time() - JOIN_SECONDS)
-        return found[0] if found else None
+        found = self._database.run(f"SELECT id FROM run WHERE {where}", key, time.time() - JOIN_SECONDS)
+        return self.get(found[0]["id"]) if found else None
 
     def unended(self) -> list[RunRecord]:
         return self._select(_BRIEF, "ended IS NULL")
