@@ -89,7 +89,7 @@ def odd_arguments(action, usual, endings):
 
 
 def recorded(gateway):
-    """All of the state but undo records and runs' arguments, which hold files as they were or were given."""
+    """All of the state but undo records and runs' arguments and plans, which hold what was there or was written."""
     tables = ("SELECT * FROM audit", "SELECT plan FROM approval", "SELECT text FROM output", "SELECT summary FROM undo")
-    tables += ("SELECT title, effects, plan, output, answer FROM run",)
+    tables += ("SELECT title, effects, output, answer FROM run",)
     return str([tuple(row) for query in tables for row in gateway.gateway.state.database.run(query)])
