@@ -3,6 +3,7 @@ import contextvars
 import gc
 import os
 import threading
+import time
 import weakref
 from collections import Counter
 
@@ -56,6 +57,7 @@ async def test_thousands_of_mixed_calls_leak_nothing(untraced_threads, desk, mak
         objects = Counter(type(held).__qualname__ for held in gc.get_objects() if type(held) not in SWEPT_IN_BATCHES)
         return objects, len(os.listdir("/dev/fd")), len(asyncio.all_tasks()), len(connection._channels)
 
+    await asyncio.gather(*(asyncio.to_thread(time.sleep, 0.05) for _ in range(40)))  # start all of the pool's threads
     objects, *held = await rounds(5)
     later, *still_held = await rounds(total // len(calls))
     assert still_held == held and held[-1] <= 1  # one channel is kept ready

@@ -19,7 +19,8 @@ SHOWN_OUTPUT = 4000
 
 Progress = Callable[[str], Awaitable[None]]
 
-_stoppable_job: ContextVar["Job | None"] = ContextVar("stoppable_job", default=None)
+_stoppable_job: ContextVar[str] = ContextVar("stoppable_job", default="")
+"""Its id, and not the job, since a timer that is set inside keeps this for as long as it lives."""
 
 
 class Job:
@@ -89,11 +90,12 @@ class Job:
 
     @asynccontextmanager
     async def stoppable(self) -> AsyncIterator[None]:
-        if _stoppable_job.get() is self:  # a second cancellation would cut short the clean-up after the first
+        # Until a change begins, all is stoppable. In another block, a second cancellation would cut clean-up short.
+        if not self.applying or _stoppable_job.get() == self.id:
             yield
             return
         self.raise_if_stopping()
-        block, outside = asyncio.timeout(None), _stoppable_job.set(self)
+        block, outside = asyncio.timeout(None), _stoppable_job.set(self.id)
         self._stoppable.add(block)
         try:
             async with block:
