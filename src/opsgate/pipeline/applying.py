@@ -76,6 +76,9 @@ class Applier:
         before = await undo.fingerprint(machine)
         step = self._undo_step(number, plan, undo, machine)
         await self._save(step)
+        if self._call.job.stopping:
+            await self._forget(step)  # nothing has been applied
+            self._call.job.raise_if_stopping()
         try:
             result = await self._apply_once(plan)
         except OutcomeUnknown:
