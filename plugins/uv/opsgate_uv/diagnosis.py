@@ -1,4 +1,4 @@
-"""EnvFinding what is wrong with a project, without writing to it."""
+"""Finding what is wrong with a project, without writing to it."""
 
 import re
 from dataclasses import dataclass, field

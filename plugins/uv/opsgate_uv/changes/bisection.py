@@ -1,4 +1,4 @@
-"""EnvFinding the upgrades that break a command."""
+"""Finding the upgrades that break a command."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar

@@ -1,4 +1,4 @@
-"""EnvFinding the project that a path means, as uv would, without leaving the roots."""
+"""Finding the project that a path means, as uv would, without leaving the roots."""
 
 import posixpath
 import re
