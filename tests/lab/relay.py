@@ -1,7 +1,7 @@
 """A lab host's link: `relay.py PORT FOLDER` joins a loopback port to the host's sshd, and goes into the background.
 
 Each connection has a process of its own, which `lab cut` ends. They share a process group, which `lab freeze` stops.
-The delay is made here because not every kernel has netem.
+The delay and the limit are made here because not every kernel has netem.
 """
 
 import os
@@ -23,8 +23,15 @@ def round_trip():
     return int((FOLDER / "delay").read_bytes()) / 1000
 
 
+def seconds_to_send(size):
+    """At the rate that `lab limit` set, if any."""
+    megabits = int((FOLDER / "limit").read_bytes())
+    return size * 8 / (megabits * 1e6) if megabits else 0
+
+
 def carry(source, target):
-    """Pass each piece on half a round trip after it came. Reading goes on meanwhile, so throughput is not limited."""
+    """Pass each piece on half a round trip after it came. Reading goes on meanwhile, so a delay limits no throughput."""
+    free_at = 0
     under_way = deque()
     sources = [source]
     with suppress(ConnectionError):
@@ -36,7 +43,12 @@ def carry(source, target):
                 if not data:
                     sources = []
             while under_way and under_way[0][0] <= time.monotonic():
-                target.sendall(under_way.popleft()[1])
+                data = under_way.popleft()[1]
+                if seconds := seconds_to_send(len(data)):
+                    # A short gap is made up for, as a router's buffer would.
+                    free_at = max(free_at, time.monotonic() - 0.02) + seconds
+                    time.sleep(max(free_at - time.monotonic(), 0))
+                target.sendall(data)
     with suppress(OSError):
         target.shutdown(socket.SHUT_WR)
 

@@ -99,6 +99,15 @@ class Lab:
         finally:
             self.control("delay", host, "0")
 
+    @contextmanager
+    def limited(self, host, megabits):
+        """Within the block, each connection to the host carries at most this much a second, each way."""
+        try:
+            self.control("limit", host, str(megabits))
+            yield
+        finally:
+            self.control("limit", host, "0")
+
 
 def named_hosts(config):
     names = config.getoption("--lab-hosts")
