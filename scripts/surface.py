@@ -23,10 +23,10 @@ PACKAGES = ("opsgate", "opsgate_homelab", "opsgate_hug", "opsgate_uv")
 
 LISTED_MEMBERS = {
     "BaseHandler": "__init__ name description read change undo validate_input initialize route format_response covers",
-    "Context": "hosts machine each locate settings limits effect note progress stream folder undos"
+    "Context": "hosts machine each locate settings limits effect note progress stream folder undos past_changes"
     " mask mask_file secret_spans conceal findings stoppable run_detached",
     "Gateway": "__init__ tools call start_upstreams approve refuse events context aclose",
-    "Machine": "context host name executor paths home run shell read_ahead as_root"
+    "Machine": "context host name executor paths is_second_choice home run shell read_ahead as_root"
     " confine resolve touch may_read roots read_file write_file keep",
 }
 """These classes also have members that serve only the core. Of every other class, all public members are promised."""
@@ -172,6 +172,7 @@ def api_classes() -> dict[str, type]:
     return {name: value for name, value in exported.items() if inspect.isclass(value)} | {
         "Document": _returned_by(opsgate.read_yaml),
         "Harness": testing.Harness,
+        "PastChange": get_args(get_type_hints(opsgate.Context.past_changes)["return"])[0],
         "Limits": type(Gateway({}).context().limits),
         "Question": _returned_by(Reply, "question"),
         "Request": _returned_by(BaseHandler.validate_input),

@@ -30,7 +30,7 @@ def seconds_to_send(size):
 
 
 def carry(source, target):
-    """Pass each piece on half a round trip after it came. Reading goes on meanwhile, so a delay limits no throughput."""
+    """Pass each piece on half a round trip after it came. Reading goes on, so a delay limits no throughput."""
     free_at = 0
     under_way = deque()
     sources = [source]

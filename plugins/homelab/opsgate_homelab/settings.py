@@ -1,8 +1,9 @@
 """This plugin's section of the config, and the keys that it adds to each host."""
 
 import os
+from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -77,7 +78,18 @@ class HomelabSettings(Settings):
         return [self.ssh_config, docker_config_folder() / "contexts"]
 
 
+class Wake(Settings):
+    mac: str = Field(pattern=r"^[0-9A-Fa-f]{2}([:-]?[0-9A-Fa-f]{2}){5}$", description="Such as 02:00:00:00:00:01")
+    via: str | None = Field(None, description="The host that sends the packet. Default: the gateway's machine")
+    address: IPv4Address = Field(IPv4Address("255.255.255.255"), description="Where the packet goes")
+    port: int = Field(9, ge=1, le=65535, description="Its UDP port")
+
+
 class HomelabHost(HostKeys):
+    gives_way: ClassVar = ("description", "backup", "wake")
+
+    description: str = Field("", max_length=200, description="What it is for, as `map` and `nodes` show it")
+    wake: Wake | None = Field(None, description="Wake-on-LAN: mac, and optionally via, address and port")
     compose_paths: HostPaths = Field(default_factory=list, description="Folders to search for Compose projects")
     docker: DockerKey = Field(
         default_factory=DockerAddress, description="The engine's socket, {address, certs} for TLS, or false"

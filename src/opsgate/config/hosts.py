@@ -46,6 +46,8 @@ def _host(entry: Mapping[str, Any], document: Document, at: Location, plugins: P
         known = [*Host.model_fields, *added]
         own = {key: value for key, value in own.items() if get_close_matches(key, known, cutoff=0.75)}
     host = validate(Host, own, document, at, added)
+    claimed = {key for model in models for key in model.model_fields if key not in model.gives_way}
     for model in models:
-        host._keys[model] = validate(model, {k: v for k, v in entry.items() if k in model.model_fields}, document, at)
+        its = model.model_fields.keys() - claimed.intersection(model.gives_way)
+        host._keys[model] = validate(model, {key: value for key, value in entry.items() if key in its}, document, at)
     return host

@@ -2,10 +2,12 @@
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Protocol, Self, TypeVar, runtime_checkable
 
 from opsgate.model.findings import Finding
+from opsgate.model.history import PastChange
 from opsgate.model.host import Host
 from opsgate.model.limits import Limits
 from opsgate.model.results import CommandOutput, Effect, Problem
@@ -67,10 +69,13 @@ class Context(Protocol):
         """A private folder in the gateway's state, for what a plugin must keep between processes."""
 
     def undos(self, model: type[U], host: str) -> list[U]:
-        """Every undo of this kind that can still be applied on a host, whoever made it.
+        """Every undo of this kind that can still be applied on a host, whoever made it, oldest first.
 
         It reads the state, so call it with `asyncio.to_thread`.
         """
+
+    async def past_changes(self, since: datetime) -> list[PastChange]:
+        """The changes that began after that, newest first, and 1,000 at most. A token sees only its own."""
 
     def note(self, text: str) -> None:
         """Add a line to the answer: something left out, or not checked."""

@@ -1,10 +1,11 @@
 """Looking a name up across hosts: which of them was meant."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from opsgate.hosts.inventory import Selection
+from opsgate.hosts.machine import Machine
 from opsgate.model.errors import Ambiguous, NotFound, OpsError, Unreachable, suggest
 from opsgate.model.results import Problem
 
@@ -30,6 +31,16 @@ class Answers(Generic[T]):
             if host.sleeps and host.name not in selection.named and isinstance(self.errors.get(host.name), Unreachable):
                 del self.errors[host.name]
                 note(f"{host.name} is asleep and was left out.")
+
+    def leave_out_second_choices(self, machines: Mapping[str, Machine], note: Callable[[str], None]) -> None:
+        refusing = [name for name, error in self.errors.items() if error.kind not in (*_ABSENT, Unreachable.kind)]
+        holders = [name for name in (*self.by_host, *refusing) if name in machines]
+        second = [name for name in holders if machines[name].is_second_choice]
+        if second and len(second) < len(holders):
+            for name in second:
+                self.by_host.pop(name, None)
+                self.errors.pop(name, None)
+            note(f"It is also on {', '.join(second)}, where it does not run. `host` picks that.")
 
 
 def narrow(answers: Answers[Any], selection: Selection, *, to_one: bool, changing: bool, what: str = "match") -> None:

@@ -62,6 +62,8 @@ class Machine:
         self.executor = link.executor
         self.paths: set[str] = set()
         """Every path that `confine` has passed, for `path` rules. Add other real ones, or `touch` them."""
+        self.is_second_choice = False
+        """Set it where `scope="find"` finds only what a thing has left behind. A host that has the thing then wins."""
         self.link = link
         self.readings = Readings()
         self._policy = policy

@@ -3,7 +3,7 @@
 import os
 import re
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, field_validator
 
@@ -21,6 +21,9 @@ HostPaths = Annotated[list[Annotated[str, BeforeValidator(_host_path)]], OneOrMo
 
 class HostKeys(Settings):
     """Keys that a plugin adds to every entry of `hosts`."""
+
+    gives_way: ClassVar[tuple[str, ...]] = ()
+    """Keys that another plugin keeps if it has them too. List those that you add in a later release."""
 
     def default_roots(self) -> list[str]:
         """Folders that join the home folder as roots of a host that lists none."""

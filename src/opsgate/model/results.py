@@ -87,7 +87,7 @@ class CommandOutput(HostResult):
 class Outcome(HostResult):
     """What a change would do or did on one host. The fields of `result` appear beside these."""
 
-    outcome: Literal["planned", "done", "unchanged", "failed"]
+    outcome: Literal["planned", "done", "unchanged", "failed", "skipped"]
     effect: Effect | None = None
     effects: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)

@@ -35,7 +35,7 @@ class Applier:
         return self._id if self._saved else None
 
     async def apply(self) -> list[Outcome]:
-        """Hosts go side by side, and one host's plans in turn."""
+        """Hosts go side by side, and one host's plans in turn, unless a plan asks for all `in_turn`."""
         call, plans = self._call, self._proposal.plans
         await call.run.begin(call.entry, masked_effects(self._proposal.effects, call))
         call.context.is_applying = True
@@ -47,11 +47,25 @@ class Applier:
                 if plan.host == host:
                     outcomes[number] = await self._outcome(number, plan)
 
-        await together(on(host) for host in dict.fromkeys(plan.host for plan in plans))
+        if any(plan.in_turn for plan in plans):
+            outcomes = dict(enumerate(await self._in_turn(plans)))
+        else:
+            await together(on(host) for host in dict.fromkeys(plan.host for plan in plans))
         if call.run.detached and not call.job.stopping:  # once stopped, the call leaves them to their hosts
             await detaching.remove(call.context, call.run.detached)
             await call.run.set_detached([])
         return [outcomes[number] for number in range(len(plans))]
+
+    async def _in_turn(self, plans: list[Plan]) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        for number, plan in enumerate(plans):
+            failed = next((outcome.host for outcome in outcomes if outcome.error), None)
+            if failed is not None and plan.effects:
+                why = f"Not started, since it failed on {failed}."
+                outcomes.append(Outcome(host=plan.host, outcome="skipped", warnings=[why]))
+            else:
+                outcomes.append(await self._outcome(number, plan))
+        return outcomes
 
     async def _outcome(self, number: int, plan: Plan) -> Outcome:
         if not plan.effects:

@@ -113,11 +113,12 @@ class Call:
         self.context = CallContext(
             self.config,
             self.links,
-            services.state.undos,
+            services.state,
             partial(services.findings.gather, caller=caller),
             self.guard,
             self.job,
             self.run,
+            caller.owner,
         )
 
     def step(self, turn: Turn | None = None) -> "Call":

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from datetime import UTC, datetime
 from pathlib import Path
 
 from opsgate.config.load import Config
@@ -14,6 +15,7 @@ from opsgate.hosts.lookup import Answers, locate
 from opsgate.hosts.machine import Machine
 from opsgate.model.errors import ConnectionLost, OpsError, all_failed, as_ops_error, log
 from opsgate.model.findings import Finding
+from opsgate.model.history import PastChange
 from opsgate.model.host import Host
 from opsgate.model.results import CommandOutput, Effect, Problem
 from opsgate.model.tasks import together
@@ -23,16 +25,25 @@ from opsgate.pipeline.guard import Guard
 from opsgate.pipeline.jobs import Job
 from opsgate.pipeline.links import Links
 from opsgate.pipeline.runs import Run
-from opsgate.state.undo import UndoStore
+from opsgate.state.store import State
 
 PROGRESS_SECONDS = 0.25
+MOST_PAST_CHANGES = 1000
 
 Gather = Callable[[Context, str | None], Awaitable[list[Finding]]]
 
 
 class CallContext(Context):
     def __init__(
-        self, config: Config, links: Links, undos: UndoStore, gather: Gather, guard: Guard, job: Job, run: Run
+        self,
+        config: Config,
+        links: Links,
+        state: State,
+        gather: Gather,
+        guard: Guard,
+        job: Job,
+        run: Run,
+        owner: str | None,
     ) -> None:
         self.limits = config.file.limits
         self.machines: dict[str, Machine] = {}
@@ -44,7 +55,8 @@ class CallContext(Context):
         self._masker = job.masker
         self._gather = gather
         self._run = run
-        self._undos = undos
+        self._state = state
+        self._owner = owner
         self._guard = guard
         self._job = job
         self._reported_at = 0.0
@@ -118,7 +130,16 @@ class CallContext(Context):
         return folder
 
     def undos(self, model: type[U], host: str) -> list[U]:
-        return [model.model_validate_json(step.state) for step in self._undos.of_kind(model.kind, host)]
+        return [model.model_validate_json(step.state) for step in self._state.undos.of_kind(model.kind, host)]
+
+    async def past_changes(self, since: datetime) -> list[PastChange]:
+        state = self._state
+        await state.read(state.runs.sweep)
+        named = ("id", "caller", "action", "hosts", "state", "title", "effects", "undo")
+        return [
+            PastChange(at=datetime.fromtimestamp(int(run.started or 0), UTC), **{n: getattr(run, n) for n in named})
+            for run in await state.read(state.runs.started_since, self._owner, since.timestamp(), MOST_PAST_CHANGES)
+        ]
 
     def note(self, text: str) -> None:
         self.notes[text] = None

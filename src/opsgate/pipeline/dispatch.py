@@ -33,6 +33,8 @@ async def dispatch(handler: BaseHandler[Any], request: Request, call: Call) -> t
     if changing:
         answers.leave_out_sleepers(selection, context.note)
     if request.scope == "find":
+        if not changing_given_hosts:
+            answers.leave_out_second_choices(context.machines, context.note)
         narrow(answers, selection, to_one=not changing_given_hosts, changing=changing)
     if not answers.by_host:
         raise all_failed(answers.errors)

@@ -165,6 +165,10 @@ class RunStore:
         [(total,)] = self._database.run(f"SELECT count(*) FROM run WHERE {own}", owner)
         return self._select(_BRIEF, f"{own} ORDER BY at DESC LIMIT ?", owner, limit), total
 
+    def started_since(self, owner: str | None, since: float, limit: int) -> list[RunRecord]:
+        where = "caller = coalesce(?, caller) AND started >= ? ORDER BY started DESC LIMIT ?"
+        return self._select(_BRIEF, where, owner, since, limit)
+
     def joinable(self, key: str) -> RunRecord | None:
         """The run that a repeat of that call belongs to: one that asked, and whose caller has not had its result."""
         open_or_fresh = "(ended IS NULL OR (coalesce(answer, started) NOT NULL AND ended >= ?))"

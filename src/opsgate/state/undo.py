@@ -53,7 +53,7 @@ class UndoStore:
         return self._select(columns, "NOT used AND caller = coalesce(?, caller) ORDER BY at DESC", owner)
 
     def of_kind(self, kind: str, host: str) -> list[UndoStep]:
-        return self._select("*", "NOT used AND kind = ? AND host = ?", kind, host)
+        return self._select("*", "NOT used AND kind = ? AND host = ? ORDER BY at", kind, host)
 
     def _select(self, columns: str, where: str, *values: Any) -> list[UndoStep]:
         rows = self._database.run(f"SELECT {columns} FROM undo WHERE at >= ? AND {where}", self._oldest(), *values)

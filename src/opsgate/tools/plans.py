@@ -64,6 +64,8 @@ class Plan:
     """Likewise, the files as it leaves them. `FileChange` sets both."""
     one_way: str = ""
     """Why, once this is applied, the files that it rests on should not go back without a person."""
+    in_turn: bool = False
+    """Hosts go one after another, not side by side, and after a failure the call's later plans are skipped."""
 
     def __post_init__(self) -> None:
         if self.effects and self.apply is None:

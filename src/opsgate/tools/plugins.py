@@ -124,10 +124,11 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 
 def _claims(plugin: Plugin) -> list[str]:
+    keys = plugin.host_keys or HostKeys
     return [
         f"name {plugin.name}",
         *(f"tool {tool.name}" for tool in plugin.tools),
-        *(f"host key {key}" for key in (plugin.host_keys.model_fields if plugin.host_keys else ())),
+        *(f"host key {key}" for key in keys.model_fields if key not in keys.gives_way),
         *(f"prompt {prompt.name}" for prompt in plugin.prompts),
         *(f"inventory kind {kind}" for kind in plugin.inventories),
     ]

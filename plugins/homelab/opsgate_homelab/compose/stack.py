@@ -133,6 +133,7 @@ async def find_stack(machine: Machine, name: str) -> Stack:
     if not found:
         hint = "A new stack starts with compose.up `path`; compose.refresh searches compose_paths again."
         raise NotFound(f"There is no Compose project {name}.", f"{suggest(name, (s.name for s in known))} {hint}")
+    machine.is_second_choice = True
     return found[0]
 
 

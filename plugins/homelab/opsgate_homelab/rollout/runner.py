@@ -8,13 +8,13 @@ from typing import Literal, NoReturn
 from opsgate import ConnectionLost, Failed, NotFound, OpsError, OutcomeUnknown, Plan, Unreachable, together
 from opsgate_homelab.compose.snapshot import StackSnapshot, Step, mismatches
 from opsgate_homelab.compose.stack import Stack
+from opsgate_homelab.compose.watch import Verdict, WatchTimeouts, watch
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.models import Container, short_id
 from opsgate_homelab.logs.lines import TimedLogInput
 from opsgate_homelab.rollout.registry import ImageCheck, canonical
 from opsgate_homelab.rollout.results import MemberRow, UpdateResult
 from opsgate_homelab.rollout.undo import UpdateRecord, data_mounts
-from opsgate_homelab.rollout.watch import Verdict, WatchTimeouts, watch
 from opsgate_homelab.system import zfs
 
 OnFailure = Literal["rollback", "keep"] | None

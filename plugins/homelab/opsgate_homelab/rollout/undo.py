@@ -13,11 +13,11 @@ from typing import ClassVar, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from opsgate import Failed, Machine, Plan, Undo, together
+from opsgate_homelab.compose.watch import WatchTimeouts, watch
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.models import STOP_CODES, Container, ContainerSummary, Reference, short_id
 from opsgate_homelab.rollout.registry import digests_of
 from opsgate_homelab.rollout.results import MemberRow, UpdateResult
-from opsgate_homelab.rollout.watch import WatchTimeouts, watch
 
 ROLLBACK_TIMEOUTS = WatchTimeouts(health=30, steady=2)
 """The previous images have run here before, so a rollback watches them only briefly."""

@@ -13,8 +13,8 @@ from opsgate import (
     together,
 )
 from opsgate_homelab.compose.stack import split_names
+from opsgate_homelab.compose.watch import WatchTimeouts
 from opsgate_homelab.rollout.runner import RolloutOptions
-from opsgate_homelab.rollout.watch import WatchTimeouts
 from opsgate_homelab.settings import HomelabHost
 
 HEALTH_SECONDS = 60
