@@ -28,6 +28,7 @@ from opsgate.model.findings import Finding, NextCall
 from opsgate.model.flags import flags
 from opsgate.model.host import Host, HostKeys, HostPaths
 from opsgate.model.inputs import CommandLine, Content, HostInput, Input, Offset, Paged, Word, split_command
+from opsgate.model.placeholders import mark_secrets
 from opsgate.model.results import MASK, CommandOutput, HostResult, Page, Problem, Result, TextPage
 from opsgate.model.settings import LocalPath, Settings
 from opsgate.model.tasks import together
@@ -36,8 +37,9 @@ from opsgate.output.diffs import merge_text
 from opsgate.output.reply import Reply
 from opsgate.safety.roots import is_within
 from opsgate.tools.commands import CallerCommand, CommandInput
-from opsgate.tools.file_changes import FileChange, FileStep, FilesUndo
+from opsgate.tools.file_changes import FileChange, FilesUndo
 from opsgate.tools.file_diffs import file_diff
+from opsgate.tools.file_steps import FileStep
 from opsgate.tools.handler import Action, BaseHandler
 from opsgate.tools.plans import Plan, Undo
 from opsgate.tools.plugins import Check, Plugin
@@ -110,6 +112,7 @@ __all__ = [
     "file_diff",
     "flags",
     "is_within",
+    "mark_secrets",
     "merge_text",
     "parse_time",
     "read_yaml",

@@ -21,6 +21,7 @@ from opsgate.pipeline.findings import Findings
 from opsgate.pipeline.jobs import Jobs, Progress
 from opsgate.pipeline.links import Links
 from opsgate.pipeline.reloading import Reloader
+from opsgate.pipeline.secrets import Secrets
 from opsgate.pipeline.stages import run_call
 from opsgate.safety.policy import LOCAL, Caller
 from opsgate.state.approvals import Answer
@@ -71,6 +72,7 @@ class Gateway:
             self.registry,
             self.masker,
             self.state,
+            Secrets(loaded, self.masker),
             links,
             Jobs(),
             AnswerWatch(self.state, loaded.path),
@@ -81,7 +83,7 @@ class Gateway:
         self._reloader: Reloader | None = None
         if not isinstance(config, Mapping):
             self._reloader = Reloader(self.services, ConfigWatch(loaded, plugins, started_ns))
-            self.services.refresh = self._reloader.refresh
+            self.services.reload_config = self._reloader.refresh
 
     @property
     def config(self) -> Config:

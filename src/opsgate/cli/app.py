@@ -12,6 +12,7 @@ from opsgate.cli.client import client
 from opsgate.cli.common import config_option
 from opsgate.cli.doctor import doctor
 from opsgate.cli.plugins import plugins
+from opsgate.cli.secret import secret
 from opsgate.cli.serve import serve
 from opsgate.model.errors import InvalidInput, OpsError
 from opsgate.output.masking import Masker
@@ -48,7 +49,7 @@ class App(click.Group):
 
 @click.group(
     cls=App,
-    commands=[approve, call, client, doctor, plugins, serve],
+    commands=[approve, call, client, doctor, plugins, secret, serve],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="opsgate %(version)s")

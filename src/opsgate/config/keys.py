@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator
 
 from opsgate.config.http import Http
 from opsgate.config.upstreams import UpstreamSettings
@@ -15,6 +15,17 @@ class Tools(Settings):
     layout: Literal["split", "grouped"] = Field(
         "split", description="split lists NAME for reads, NAME_write for changes"
     )
+
+
+class SecretSettings(Settings):
+    command: list[str] = Field(default_factory=list, description="Your own manager, which prints the secret named %s")
+
+    @field_validator("command")
+    @classmethod
+    def _takes_a_name(cls, command: list[str]) -> list[str]:
+        if not any("%s" in word for word in command[1:]):
+            raise ValueError('needs %s where the name goes, as in [pass, show, "homelab/%s"]')
+        return command
 
 
 class PluginSection(Settings):
@@ -39,6 +50,7 @@ class ConfigFile(Settings):
     tools: Tools = Field(default_factory=Tools, description="How tools are listed")
     limits: Limits = Field(default_factory=Limits, description="Times and sizes")
     plugins: dict[str, PluginSection] = Field(default_factory=dict, description="Each plugin's own settings")
+    secrets: SecretSettings = Field(default_factory=SecretSettings, description="Where {{secret:NAME}} is looked up")
     upstreams: dict[str, UpstreamSettings] = Field(default_factory=dict, description="Other MCP servers, by name")
     http: Http | None = Field(None, description="Tokens and limits for `opsgate serve --http`")
     state_dir: LocalPath | None = Field(None, description="Where the audit trail, undos and approvals are kept")

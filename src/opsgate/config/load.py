@@ -15,6 +15,7 @@ from opsgate.config.variables import expand, secrets_in
 from opsgate.config.yamlfile import Document, read_document
 from opsgate.hosts.inventory import Inventory
 from opsgate.model.errors import suggest
+from opsgate.model.placeholders import PLACEHOLDER
 from opsgate.model.settings import Settings
 from opsgate.tools.plugins import Plugin, Plugins, load_plugins
 
@@ -35,6 +36,8 @@ class Config:
     """Files that decide what the gateway may do, or hold what it did."""
     secrets: frozenset[str]
     secret_variables: frozenset[str]
+    secret_names: frozenset[str]
+    """Those that it uses as {{secret:NAME}}."""
 
 
 def config_path(given: str | os.PathLike[str] | None = None) -> Path:
@@ -57,10 +60,13 @@ def load_config(source: ConfigSource, given_plugins: Sequence[Plugin] | None = N
     plugins = load_plugins(given_plugins, [name for name, section in file.plugins.items() if not section.enabled])
     settings = _plugin_settings(file, document, plugins)
     _check_upstream_names(file, document, plugins)
+    _check_placeholders(file, document)
     hosts = read_hosts(file, document, plugins)
     state_dir = file.state_dir or user_state_path("opsgate")
 
     secrets = {*secrets_in([data, file, settings, variables, *(host._keys for host in hosts)])}
+    secret_names = {name for secret in secrets for name in PLACEHOLDER.findall(secret)}
+    secrets = {secret for secret in secrets if not PLACEHOLDER.fullmatch(secret)}
     hidden = {name for name, value in variables.items() if value and any(value in secret for secret in secrets)}
     # A short value may be an ordinary word, such as POSTGRES_PASSWORD=postgres.
     secrets |= {value for value in secrets_in(os.environ) if len(value) >= 16}
@@ -83,6 +89,7 @@ def load_config(source: ConfigSource, given_plugins: Sequence[Plugin] | None = N
         private_paths=list(dict.fromkeys(str(place) for place in private if place)),
         secrets=frozenset(secrets),
         secret_variables=frozenset(hidden - {"HOME", "USER", "PATH"}),
+        secret_names=frozenset(secret_names),
     )
 
 
@@ -113,6 +120,13 @@ def _check_upstream_names(file: ConfigFile, document: Document, plugins: Plugins
         if (tool := name.partition(".")[0]) in tools:
             issue = f"{tool} is already a tool, and policy rules could not tell the two apart"
             raise document.error(("upstreams", name), issue, f"Give the server another name, such as {tool}-mcp.")
+
+
+def _check_placeholders(file: ConfigFile, document: Document) -> None:
+    """A token would be that very text, which anyone can guess."""
+    for key, section in (("http", file.http), ("upstreams", file.upstreams)):
+        if any(map(PLACEHOLDER.search, secrets_in(section))):
+            raise document.error((key,), "{{secret:NAME}} works only in a plugin's settings", "Use ${VARIABLE} here.")
 
 
 def _default_roots() -> list[str]:

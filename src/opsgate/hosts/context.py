@@ -26,6 +26,15 @@ class StoredUndo(Protocol):
     def model_validate_json(cls, json_data: str) -> Self: ...
 
 
+class SecretSource(Protocol):
+    """For the core's own file changes."""
+
+    async def to_place(self, name: str) -> str | None:
+        """A secret's value, or None if an earlier step of the run has yet to make it. Raises if no file may get it."""
+
+    async def record(self, name: str, value: str, place: str) -> None: ...
+
+
 T = TypeVar("T")
 S = TypeVar("S", bound=Settings)
 U = TypeVar("U", bound=StoredUndo)
@@ -36,6 +45,9 @@ Search = Callable[["Machine"], Awaitable[Collection[str]]]
 @runtime_checkable
 class Context(Protocol):
     limits: Limits
+
+    @property
+    def secrets(self) -> SecretSource: ...
 
     @property
     def effect(self) -> Effect:

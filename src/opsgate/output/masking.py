@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
+from opsgate.model.placeholders import PLACEHOLDER
 from opsgate.model.results import MASK, to_json
 from opsgate.output.secrets import Span
 from opsgate.output.secrets.assignments import MAY_HOLD_NAME, assigned_values
@@ -32,11 +33,16 @@ class Masker:
     def __init__(self, known: Iterable[str] = ()) -> None:
         self._known = frozenset(form for value in known for form in _spellings(value))
         self._code: set[str] | None = None
+        self._original: Masker | None = None
+        self._inherited: frozenset[str] = frozenset()
 
     def copy(self) -> "Masker":
-        """One that can learn what is secret in a call and what is not, and keep that to itself."""
+        """One that can learn what is secret in a call and what is not, and keep that to itself.
+
+        It also masks what this one comes to know later.
+        """
         masker = Masker()
-        masker._known, masker._code = self._known, set()
+        masker._original, masker._code = self, set()
         return masker
 
     def know(self, values: Iterable[str]) -> None:
@@ -54,6 +60,8 @@ class Masker:
 
         With `narrow`, each is one plain word at most, so that it cannot hide a command from a person.
         """
+        if self._original and (inherited := self._original._known) is not self._inherited:
+            self._known, self._inherited = self._known | inherited, inherited
         if "\x1b" in text or "\\u001" in text:
             return _through_escapes(text, lambda plain: _merged(self._find(plain, narrow)))
         if may_hold_secret(text) or (self._known and any(map(text.__contains__, self._known))):
@@ -93,6 +101,8 @@ class Masker:
             while at >= 0:
                 yield at, at + len(secret)
                 at = text.find(secret, at + len(secret))
+        if "{{" in text:  # `secret:NAME` would pass for a setting
+            text = PLACEHOLDER.sub(lambda found: "{{" + "x" * (len(found[0]) - 4) + "}}", text)
         if "PRIVATE KEY" in text:
             yield from key_bodies(text, narrow)
         if "://" in text:

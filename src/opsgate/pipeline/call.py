@@ -16,6 +16,7 @@ from opsgate.pipeline.guard import Guard
 from opsgate.pipeline.jobs import Job, Jobs, Progress
 from opsgate.pipeline.links import Links
 from opsgate.pipeline.runs import Run
+from opsgate.pipeline.secrets import CallSecrets, Secrets
 from opsgate.pipeline.turns import Turn
 from opsgate.safety.policy import Caller
 from opsgate.state.audit import AuditEntry
@@ -53,6 +54,7 @@ class Services:
     registry: Registry
     masker: Masker
     state: State
+    secrets: Secrets
     links: Links
     jobs: Jobs
     answers: AnswerWatch
@@ -67,12 +69,16 @@ class Services:
     has_offered_grants: bool = False
     observers: list[Callable[[AuditEntry], None]] = field(default_factory=list)
     """Each sees every call as it ends. A call of no known tool has the action `unknown`."""
-    refresh: Callable[[], Awaitable[None]] = _no_file_to_watch
-    """Takes up a changed config. Await it before making a `Call`."""
+    reload_config: Callable[[], Awaitable[None]] = _no_file_to_watch
     config_problem: str = ""
     """Why the config in use is not the one on disk."""
     told_of_config: set[str] = field(default_factory=set)
     """The callers who have been told that."""
+
+    async def refresh(self) -> None:
+        """Take up a changed config, and new secrets. Await it before making a `Call`."""
+        await self.reload_config()
+        await self.secrets.refresh()
 
 
 class Call:
@@ -119,12 +125,15 @@ class Call:
             self.job,
             self.run,
             caller.owner,
+            CallSecrets(services.secrets),
         )
 
     def step(self, turn: Turn | None = None) -> "Call":
         """Without a turn, it is only planned."""
         step = Call(self.services, self.caller, within=self)
         step.turn = turn
+        if turn is None:
+            step.context.secrets.coming = self.context.secrets.coming
         return step
 
 

@@ -25,6 +25,7 @@ from opsgate.pipeline.guard import Guard
 from opsgate.pipeline.jobs import Job
 from opsgate.pipeline.links import Links
 from opsgate.pipeline.runs import Run
+from opsgate.pipeline.secrets import CallSecrets
 from opsgate.state.store import State
 
 PROGRESS_SECONDS = 0.25
@@ -44,6 +45,7 @@ class CallContext(Context):
         job: Job,
         run: Run,
         owner: str | None,
+        secrets: CallSecrets,
     ) -> None:
         self.limits = config.file.limits
         self.machines: dict[str, Machine] = {}
@@ -57,9 +59,14 @@ class CallContext(Context):
         self._run = run
         self._state = state
         self._owner = owner
+        self._secrets = secrets
         self._guard = guard
         self._job = job
         self._reported_at = 0.0
+
+    @property
+    def secrets(self) -> CallSecrets:
+        return self._secrets
 
     @property
     def effect(self) -> Effect:

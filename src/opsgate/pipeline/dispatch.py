@@ -18,6 +18,7 @@ async def dispatch(handler: BaseHandler[Any], request: Request, call: Call) -> t
     For a change, that is only its plans. A fleet action's one answer is under the empty name.
     """
     context = call.context
+    await call.services.secrets.fetch_for(request.action.tool)
     if request.scope == "fleet":
         subject = call if isinstance(handler, CoreHandler) else context
         return Answers({"": await request.action.function(subject, request.params)}), False

@@ -48,6 +48,7 @@ class Reloader:
 
     async def _take_up(self, config: Config) -> None:
         services, old_links = self._services, self._services.links
+        services.secrets.take_up(config)
         old_hosts = services.config.inventory.all
         if services.has_offered_grants and any(host not in config.inventory.all for host in old_hosts):
             try:  # a grant names hosts, and a name may now mean another machine

@@ -81,7 +81,9 @@ class Sequence(Procedure):
             with _as_step(step.number):
                 await step.rehearse()
 
-        await together(map(rehearse, steps))
+        # The core's own steps go first, so that the others know which secrets are to come.
+        await together(rehearse(step) for step in steps if step.action.startswith("gateway."))
+        await together(rehearse(step) for step in steps if not step.action.startswith("gateway."))
         for step in steps:
             with _as_step(step.number):
                 step.follow(steps[: step.number - 1])

@@ -7,7 +7,6 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import PurePosixPath
 from typing import Self
 
-from opsgate.hosts.executor import Feed
 from opsgate.hosts.file_state import FileState, readable
 from opsgate.hosts.machine import Machine
 from opsgate.hosts.replacing import become, check_rights
@@ -16,31 +15,8 @@ from opsgate.model.errors import ConnectionLost, Denied, Failed, InvalidInput, O
 from opsgate.model.tasks import together
 from opsgate.safety.roots import is_within
 from opsgate.tools.file_diffs import approvers_diff, file_diff
+from opsgate.tools.file_steps import FileStep
 from opsgate.tools.plans import NO_CONTENT, Plan, Undo
-
-
-@dataclass(frozen=True)
-class FileStep:
-    """One path, from the state that was read to the one that it should have. It fails if the path has changed since."""
-
-    before: FileState
-    after: FileState
-    feed: Feed | None = None
-    """The content, where it is too large for `after` to hold."""
-
-    def __str__(self) -> str:
-        before, after = self.before, self.after
-        words = "remove" if not after.type else "change" if before.type else "create"
-        if before.is_folder or after.is_folder:
-            words += " folder"
-        elif before.is_link or after.is_link:
-            words += " link"
-        words += f" {readable(after.path)}"
-        if after.mode not in (None, before.mode) and not after.is_link:
-            words += f", mode {after.mode:o}"
-        if before.type and after.owner not in (None, before.owner):
-            words += f", owner {after.owner}"
-        return words
 
 
 @dataclass
@@ -108,26 +84,29 @@ class FileChange:
         ]
         losses = [f"Later work on {readable(path)} overlaps the change, and would go." for path in self.lost_work or ()]
         is_undo = self.lost_work is not None
+        with_secrets = [step for step in self.steps if step.secrets]
         needs_record = not too_large and (losses or not is_undo)
         return Plan(
             effects,
             self.apply,
             undo=undo(nodes=before, written=after, sudo=self.sudo) if undo and needs_record else None,
-            destroys=bool(losses),
-            basis=[*effects, *(f"{step.before.state} {step.after.state}" for step in self.steps)],
+            destroys=bool(losses or with_secrets),
+            basis=[*effects, *(f"{step.before.state} {step.shown.state}" for step in self.steps)],
             locks=[f"file:{readable(step.after.path)}" for step in self.steps],
-            warnings=[*losses, *too_large],
+            warnings=[*losses, *too_large, *_readable_by_others(with_secrets)],
             diff=await self._diff() or None,
             question_diff=self._approvers_diff,
             keeps_later_work=is_undo,
             rests_on=_digests(before),
             writes=_digests(after),
+            hazards=[*map(str, with_secrets), *too_large] if with_secrets else None,
         )
 
     async def apply(self) -> None:
         started: list[FileStep] = []
         try:
             for step in self.steps:
+                await step._record_secrets(self.machine)  # first, so that they are masked whatever follows
                 started.append(step)
                 if not await become(self.machine, step.before, step.after, self.sudo, step.feed):
                     self.machine.context.note(f"{readable(step.after.path)} is not empty, so it was kept.")
@@ -188,10 +167,18 @@ class FileChange:
     def _sides(self) -> Iterator[tuple[str, tuple[bytes, bytes, str, str]]]:
         """Each path whose contents are known, with both of them and their names in a diff."""
         for step in self.steps:
-            old, new = (state.content if state.is_file else b"" for state in (step.before, step.after))
+            old, new = (state.content if state.is_file else b"" for state in (step.before, step.shown))
             old_name, new_name = (state.path if state.type else "/dev/null" for state in (step.before, step.after))
             if old is not None and new is not None:
                 yield step.after.path, (old, new, old_name, new_name)
+
+
+def _readable_by_others(steps: Sequence[FileStep]) -> list[str]:
+    return [
+        f"Other users can read {readable(step.after.path)} (mode {mode:o}), and so the secret in it."
+        for step in steps
+        if (mode := step.after.mode or 0) & (stat.S_IRGRP | stat.S_IROTH)
+    ]
 
 
 def _digests(states: Sequence[FileState]) -> dict[str, str]:

@@ -1,7 +1,6 @@
 import posixpath
-from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from opsgate import (
     Content,
@@ -10,38 +9,20 @@ from opsgate import (
     InvalidInput,
     Machine,
     Plan,
-    Word,
     together,
 )
 from opsgate_homelab.files.changes import ChangeInput, FollowUp
 from opsgate_homelab.files.entries import readable
+from opsgate_homelab.files.exposure import git_warnings
 from opsgate_homelab.files.masked import holds_secrets
+from opsgate_homelab.files.texts import Mode, NewFile, NewFiles, NewTextInput
 from opsgate_homelab.tools import scout
 
-Mode = Annotated[str, Field(pattern=r"^(0o?)?[0-7]{3}$")]
 
-
-class NewFile(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True, coerce_numbers_to_str=True)
-
-    path: Word
-    content: Content
-    mode: Mode | None = None
-
-
-class WriteInput(ChangeInput):
+class WriteInput(ChangeInput, NewTextInput):
     content: Content | None = None
-    files: list[NewFile] | None = Field(None, max_length=100, description="Several files, below the folder target")
+    files: NewFiles | None = Field(None, description="Several files, below the folder target")
     mode: Mode | None = Field(None, description="Octal, such as 600")
-
-    @field_validator("files", mode="before")
-    @classmethod
-    def _from_mapping(cls, files: Any) -> Any:
-        """`{"compose.yaml": "..."}` is the other obvious way to write it."""
-        match files:
-            case [dict() as mapping] if not mapping.keys() & {"path", "content"}:
-                return [{"path": path, "content": content} for path, content in mapping.items()]
-        return files
 
     @model_validator(mode="after")
     def _has_one_form(self) -> "WriteInput":
@@ -58,6 +39,7 @@ async def write(machine: Machine, params: WriteInput) -> Plan:
 
     Missing folders are created. A file that exists keeps its owner, and its mode unless `mode` is given. If any
     file, `validate` or `reload` fails, all is put back. To keep the secrets in a file, use edit.
+    {{secret:NAME}} in the content is filled in with that secret.
     """
     context, sudo = machine.context, params.sudo
     files = params.files or [NewFile(path=params.path, content=params.content or "")]
@@ -70,11 +52,12 @@ async def write(machine: Machine, params: WriteInput) -> Plan:
     warnings = []
     for file, old in zip(files, states, strict=True):
         mode = file.mode or params.mode
-        new = old.holding(file.content.encode(), int(mode, 8) if mode else None)
+        step = await FileStep.writing(context, old, params.marked(file.content), int(mode, 8) if mode else None)
         # "Already so" would confirm a guess at a secret.
         if has_secrets := await holds_secrets(context, old.content or b""):
             warnings.append(f"The secrets now in {readable(old.path)} are overwritten. edit would keep them.")
-        if has_secrets or new.state != old.state:
-            steps.append(FileStep(old, new))
+        if has_secrets or step.after.state != old.state:
+            steps.append(step)
+    warnings += await git_warnings(machine, steps)
     follow_up = await FollowUp.of(machine, params, target, target if params.files else posixpath.dirname(target))
     return await follow_up.plan(FileChange(machine, steps, sudo=sudo), warnings)
