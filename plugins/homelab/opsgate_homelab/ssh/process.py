@@ -1,6 +1,7 @@
 """One command in a host's shell, as `supervise` needs it."""
 
 import asyncio
+import sys
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -26,6 +27,7 @@ class RemoteOutput:
         self._end = end
         self._held = b""
         """What may be the start of the end mark."""
+        self._unread = memoryview(b"")
         self.started = False
         self.skipped = b""
         """What a login script printed."""
@@ -37,8 +39,18 @@ class RemoteOutput:
         return self.after_end is not None
 
     async def read(self, n: int) -> bytes:
+        if not self._unread:
+            self._unread = memoryview(await self._all_that_has_come())
+        chunk, self._unread = self._unread[:n], self._unread[n:]
+        return bytes(chunk)
+
+    async def _all_that_has_come(self) -> bytes:
+        """asyncssh grants the host a whole new window whenever a paused channel is read at all.
+
+        Behind a slow reader that took only a part each time, the rest would pile up without end.
+        """
         with suppress(asyncssh.Error, OSError):  # a lost link shows as a missing exit status
-            while not self.has_marked_end and (chunk := await self._reader.read(n)):
+            while not self.has_marked_end and (chunk := await self._reader.read(sys.maxsize)):
                 if not self.started:
                     chunk = await self._after_start(chunk)
                 if chunk := await self._before_end(chunk):
