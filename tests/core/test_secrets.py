@@ -98,7 +98,7 @@ async def test_the_plan_warns_of_other_readers_and_of_git(ops, home):
 
 @pytest.mark.parametrize(
     ("text", "kind", "words"),
-    [("{{secret:dv}}", "not_found", "Did you mean db"), ("{{secret:a b}}", "invalid_input", "literal=true")],
+    [("{{secret:dv}}", "not_found", "Choose from: db"), ("{{secret:a b}}", "invalid_input", "literal=true")],
 )
 async def test_a_wrong_name_fails_before_anyone_is_asked(ops, home, text, kind, words):
     reply = await ops.call("scout.write", target=f"local:{home}/f", content=text)

@@ -11,6 +11,9 @@ from pathlib import Path
 
 from opsgate.cli.app import app
 from opsgate.tools import file_changes
+from opsgate_homelab.backup.arrival import Arrival
+from opsgate_homelab.backup.restic import Restic
+from opsgate_homelab.backup.safety_net import SafetyNet
 from opsgate_homelab.compose.definition import Definition
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.files.changes import FollowUp
@@ -44,6 +47,10 @@ def staged(owner, name, machine_of, counts=lambda *arguments: True):
 staged(Engine, "call", lambda engine, *_: engine.machine, lambda engine, method, *_: method != "GET")
 staged(Engine, "pull", lambda engine, *_: engine.machine)
 staged(Definition, "run", lambda definition, *_: definition.stack.machine)
+staged(Restic, "work", lambda restic, *_: restic.machine)
+staged(SafetyNet, "disarm", lambda net: net._machine)
+staged(Arrival, "_make_room", lambda arrival, *_: arrival.machine)
+staged(Arrival, "_copy", lambda arrival, *_: arrival.machine)
 staged(Git, "apply", lambda git, *_: git.machine)
 staged(Uv, "apply", lambda uv, *_: uv.machine)
 staged(ChangeRecord, "write", lambda record, machine, *_: machine)

@@ -18,12 +18,16 @@ from pathlib import Path
 
 import pytest
 
+from tests.homelab.backup.conftest import site
+from tests.homelab.backup.sites import PASSWORD
 from tests.homelab.compose.stacks import GOOD, release, service
 from tests.hug.repos import IDENTITY, Folder
 from tests.runs.calls import findings, step
 from tests.server.serving import HELLO, until
-from tests.support.client import OPSGATE, write_config
+from tests.support.client import OPSGATE, cli, write_config
 from tests.uv.support import SampleProject, offline_config, pyproject, uv_env, wheelhouse  # noqa: F401
+
+__all__ = ["site"]
 
 SERVER = Path(__file__).with_name("pausing_server.py")
 WAYS = ["cancel", "stdin", "cut", "kill"]
@@ -114,7 +118,11 @@ def on_lab(request, make_gateway, tmp_path, lab):
     """A plain run shares the ways out between the two kinds of host."""
     if not request.config.getoption("--long") and (WAYS.index(request.param) % 2 == 0) != (lab.kind == "old"):
         pytest.skip("tried on the other kind of host: add --long")
-    return lambda make, stages: sweep(request, make_gateway, tmp_path, lab.config(lab.one), request.param, make, stages)
+
+    def on_lab(make, stages, config=None):
+        return sweep(request, make_gateway, tmp_path, config or lab.config(lab.one), request.param, make, stages)
+
+    return on_lab
 
 
 @pytest.mark.sampled
@@ -227,6 +235,59 @@ async def test_a_change_to_a_stack(on_lab, docker, project, action, stages):
         )
 
     await on_lab(make, stages)
+
+
+async def test_a_deployment(on_lab, docker, project):
+    def make(number):
+        shop = project(f"shop{number}").write(".env", "MODE=a\n").define({"web": service(env_file=".env")}).up()
+
+        def state():
+            running = [c["Config"]["Env"] for c in shop.containers().values() if c["State"]["Running"]]
+            return (
+                shop.sh("cat .env"),
+                [[v for v in env if "MODE" in v] for env in running],
+                len(containers(docker, f"{shop.name}-")),
+            )
+
+        call = step("flux.compose.deploy", **shop.at, edits=[{"path": ".env", "old": "a", "new": "b"}], wait_seconds=1)
+        return Change(call, state, lambda: state() == ("MODE=b\n", [["MODE=b"]], 1))
+
+    await on_lab(make, 3)
+
+
+def data_of(site, stack, host):
+    """None unless it runs there."""
+    return site.data(stack, host) if site.docker(f"ps -qf name={stack.name}-", host=host) else None
+
+
+async def test_a_restore(on_lab, site):
+    def make(number):
+        shop = site.shop(f"shop{number}")
+        then = site.data(shop)
+        assert cli("call", "flux", "backup", "create", f"project={shop.name}", "--config", config).returncode == 0
+        site.change_data(shop)
+        call = step("flux.backup.restore", **shop.at, wait_seconds=1)
+        return Change(call, lambda: data_of(site, shop, shop.host), lambda: data_of(site, shop, shop.host) == then)
+
+    config = write_config(Path.home(), settings := site.config(limits={"timeout": 10}, password=PASSWORD))
+    await on_lab(make, 12, settings)
+
+
+async def test_a_move(on_lab, site, lab):
+    def make(number):
+        shop = site.shop(f"shop{number}")
+        site.project(f"shop{number}", lab.two)
+        site.sh(f"mkdir -p {site.folder}/shop{number}", lab.two)
+        site.sh(f"base64 -d | tar -C {site.folder} -x", lab.two, stdin=site.sh(f"tar -C {site.folder} -c . | base64"))
+        data = site.data(shop)
+
+        def state():
+            return data_of(site, shop, lab.one), data_of(site, shop, lab.two)
+
+        call = step("flux.compose.move", project=shop.name, to=lab.two, wait_seconds=1)
+        return Change(call, state, lambda: state() == (None, data))
+
+    await on_lab(make, 13, site.config(limits={"timeout": 10}))
 
 
 async def test_a_recreation_killed_after_the_rename_is_reported_spared_and_mended(make_gateway, lab, docker, tmp_path):

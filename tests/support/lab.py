@@ -34,6 +34,7 @@ def pytest_configure(config):
     for marker in (
         "lab: needs the lab's hosts; run with --lab",
         "both_kinds: runs on old lab hosts and on new ones, as any test with the `docker` fixture does",
+        "one_kind(kind): a slow test with the `docker` fixture runs only on old lab hosts, or only on new ones",
         "fails_on_new_hosts(reason): a fault in opsgate makes it fail on new lab hosts, and only there",
     ):
         config.addinivalue_line("markers", marker)
@@ -45,7 +46,8 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     uses_docker = "docker" in metafunc.fixturenames or metafunc.definition.get_closest_marker("both_kinds")
     if uses_docker and "lab_kind" in metafunc.fixturenames:
-        metafunc.parametrize("lab_kind", PREFIXES, indirect=True)
+        only = metafunc.definition.get_closest_marker("one_kind")
+        metafunc.parametrize("lab_kind", only.args if only else PREFIXES, indirect=True)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,12 +1,13 @@
 """This plugin's section of the config, and the keys that it adds to each host."""
 
 import os
+import re
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from opsgate import HostKeys, HostPaths, LocalPath, Settings
 
@@ -14,6 +15,8 @@ SYNAPSE_COMPOSE_PATHS = ("/compose", "/mnt/cache/compose", "/mnt/cache/code")
 """synapse-mcp searches these on every host, so opsgate does not warn when one of them is missing."""
 
 SSHOption = Annotated[str, Field(pattern=r"^\w+[ =].+$")]
+
+VariableName = Annotated[str, Field(pattern=r"^[A-Z][A-Z0-9_]*$")]
 
 TLS_PORT = 2376
 
@@ -65,10 +68,48 @@ DockerKey = Annotated[
 ]
 
 
+class Keep(Settings):
+    """As for `restic forget --keep-daily` and the rest."""
+
+    last: int = Field(0, ge=0, description="The newest so many")
+    hourly: int = Field(0, ge=0, description="The last of each of so many hours")
+    daily: int = Field(0, ge=0, description="Of so many days")
+    weekly: int = Field(0, ge=0, description="Weeks")
+    monthly: int = Field(0, ge=0, description="Months")
+    yearly: int = Field(0, ge=0, description="Years")
+
+    def options(self) -> list[str]:
+        return [f"--keep-{period}={count}" for period, count in self if count]
+
+
+class BackupSettings(Settings):
+    repository: str | None = Field(None, description="A folder on the host, or a restic URL such as rest:https://...")
+    password: SecretStr | None = Field(None, description='Best written as "{{secret:NAME}}"')
+    env: dict[VariableName, SecretStr] = Field(default_factory=dict, description="For restic, such as a login")
+    keep: Keep = Field(default_factory=Keep, description="What backup.prune keeps: last, hourly, daily, weekly, ...")
+    exclude: HostPaths = Field(default_factory=list, description="Folders and files that are never copied or restored")
+    overdue_days: float = Field(8, gt=0, description="Triage reports a stack whose last backup is older")
+
+    @field_validator("repository")
+    @classmethod
+    def _is_a_place(cls, repository: str) -> str:
+        if "{{" in repository:
+            raise ValueError("takes no secret; put a login in `env`, as RESTIC_REST_USERNAME and RESTIC_REST_PASSWORD")
+        if not re.match(r"/|[a-z0-9]+:", repository):
+            raise ValueError("must be a full path on the host, or a URL such as rest:https://NAME/PATH")
+        return repository.removeprefix("local:")
+
+    def overridden_by(self, own: "BackupSettings") -> "BackupSettings":
+        """A host's own keys win, and its `exclude` adds to this."""
+        given = {name: getattr(own, name) for name in own.model_fields_set}
+        return self.model_copy(update=given | {"exclude": [*self.exclude, *own.exclude]})
+
+
 class HomelabSettings(Settings):
     ssh_config: LocalPath | None = Field(None, description="Read in place of ~/.ssh/config")
     connect_timeout: float = Field(5, gt=0, le=600, description="Seconds to wait for a host to answer")
     compose_cache_seconds: float = Field(300, ge=0, description="How long a search of compose_paths is reused")
+    backup: BackupSettings = Field(default_factory=BackupSettings, description="Where and how stacks are backed up")
 
     def private_paths(self) -> list[Path | None]:
         """A ProxyCommand written into ssh_config would run unasked at the next connection.
@@ -89,6 +130,7 @@ class HomelabHost(HostKeys):
     gives_way: ClassVar = ("description", "backup", "wake")
 
     description: str = Field("", max_length=200, description="What it is for, as `map` and `nodes` show it")
+    backup: BackupSettings = Field(default_factory=BackupSettings, description="Overrides plugins.homelab.backup")
     wake: Wake | None = Field(None, description="Wake-on-LAN: mac, and optionally via, address and port")
     compose_paths: HostPaths = Field(default_factory=list, description="Folders to search for Compose projects")
     docker: DockerKey = Field(

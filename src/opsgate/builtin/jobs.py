@@ -134,7 +134,7 @@ async def cancel_job(call: Call, params: JobInput) -> Plan:
     """Stop a job in any process, withdraw its question, or dismiss one that was interrupted.
 
     A command, build or pull is stopped. Any other change that has begun first finishes or goes back; cancelling it
-    a second time cuts it short, and is a destroy. So is stopping a package manager.
+    a second time cuts it short, and is a destroy. So is cancelling an upgrade or a restore.
     """
     view = JobView(call, params.id)
     run = await view.read(collect=False)
@@ -159,6 +159,8 @@ async def cancel_job(call: Call, params: JobInput) -> Plan:
     warnings = []
     if any(not command.seconds for command in view.commands(run)):
         warnings.append("It has no time limit, since stopping a package manager can leave packages half configured.")
+    elif run.started and not run.ended and _is_risky_to_cancel(call, run):
+        warnings.append("It replaces data. Once it has begun to, it goes on to its end, so that the data is whole.")
     if run.stop_requests and not run.ended and not run.detached:
         warnings.append(
             "It is still finishing after an earlier cancel. This cuts it short, and may leave it half done."
@@ -166,3 +168,13 @@ async def cancel_job(call: Call, params: JobInput) -> Plan:
     verb = "dismiss the interrupted" if run.ended else "stop" if run.started else "withdraw"
     stops = [f"stop on {command.host}, if it still runs: {command.command}" for command in view.commands(run)]
     return Plan([f"{verb} {name}", *stops], apply, destroys=bool(warnings), warnings=warnings, result=row)
+
+
+def _is_risky_to_cancel(call: Call, run: RunRecord) -> bool:
+    """The effects of a run of several steps are its steps' actions, numbered."""
+    names = [effect.partition(" ")[2] for effect in run.effects] if run.action == "gateway.run" else [run.action]
+    handlers = call.services.registry.handlers
+    tools = [handlers[tool] for tool in {name.partition(".")[0] for name in names} if tool in handlers]
+    return any(
+        action.risky_to_cancel and action.full_name in names for tool in tools for action in tool.actions.values()
+    )

@@ -55,6 +55,7 @@ class Action:
     function: Callable[[Any, Any], Awaitable[Any]]
     listed_as: str | None = None
     """For an action that is a listed tool by itself, as another MCP server's are."""
+    risky_to_cancel: bool = False
 
     @property
     def name(self) -> str:
@@ -160,9 +161,14 @@ class BaseHandler(Generic[Subject]):
         *,
         destroys: bool = False,
         scope: Scope | Callable[[Any], Scope] | None = None,
+        risky_to_cancel: bool = False,
     ) -> Callable[[Function], Function]:
-        """Declare `async def f(subject, params) -> Plan | list[Plan]`, which must itself change nothing."""
-        return lambda function: self._declare(action, subaction, "destroy" if destroys else "write", scope, function)
+        """Declare `async def f(subject, params) -> Plan | list[Plan]`, which must itself change nothing.
+
+        With `risky_to_cancel`, cancelling its job once that has begun is a destroy.
+        """
+        effect: Effect = "destroy" if destroys else "write"
+        return lambda function: self._declare(action, subaction, effect, scope, function, risky_to_cancel)
 
     def undo(self, name: str) -> Callable[[UndoType], UndoType]:
         """Register an `Undo` subclass under the name that its stored records will carry."""
@@ -252,12 +258,15 @@ class BaseHandler(Generic[Subject]):
         effect: Effect,
         scope: Scope | Callable[[Any], Scope] | None,
         function: Function,
+        risky_to_cancel: bool = False,
     ) -> Function:
         hints = [hint for name, hint in get_type_hints(function).items() if name != "return"]
         model = hints[-1] if hints else None
         if not (isinstance(model, type) and issubclass(model, Input)):
             raise TypeError(f"{function.__name__}: annotate its second argument with a subclass of Input")
-        declared = Action(self.name, action, subaction, effect, scope or self.scope, model, function)
+        declared = Action(
+            self.name, action, subaction, effect, scope or self.scope, model, function, None, risky_to_cancel
+        )
         if action == "help" or not all(_NAME.fullmatch(part) for part in declared.name.split(".")):
             raise ValueError(f"{declared.full_name} cannot name an action: use a-z, 0-9 and _, and not 'help'")
         if declared.name in self._actions:

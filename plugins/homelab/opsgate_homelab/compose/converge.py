@@ -65,7 +65,24 @@ class Convergence:
         running = {labels.service_of(container) for container in stack.containers if labels.is_up(container)}
         return sorted({*self.restarted, *on_network} & running)
 
+    @property
+    def touched(self) -> list[str]:
+        """The services that get a container, or a fresh start."""
+        return [name for name in self.services if name in self.recreated or self.added(name) or self.starts(name)]
+
     async def run(self) -> None:
+        await self._prepare()
+        await self.start(self.services)
+
+    async def create(self) -> None:
+        """All of it but the start."""
+        await self._prepare()
+        await self._up(self.services, "--no-start", "--no-recreate")
+
+    async def start(self, services: Sequence[str]) -> None:
+        await self._up(services, "--detach", "--no-recreate")
+
+    async def _prepare(self) -> None:
         definition, engine = self.definition, self.definition.stack.engine
         if pulls := [name for name in self.pulls if name not in self.builds]:
             await definition.run("pull", services=pulls)
@@ -79,7 +96,6 @@ class Convergence:
             await engine.call("DELETE", f"/networks/{edit.old.id}")
         if self.recreated:
             await self._up(sorted(self.recreated), "--no-start", "--force-recreate")
-        await self._up(self.services, "--detach", "--no-recreate")
 
     async def _up(self, services: Sequence[str], *options: str) -> None:
         # Not --no-deps: some releases then hash the service differently, and the next plain `up` recreates it.

@@ -8,10 +8,10 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from opsgate import Completed, Failed, InvalidInput, suggest, together
+from opsgate import Completed, Failed, InvalidInput, is_within, suggest, together
 from opsgate_homelab.compose import labels, references, secrets
 from opsgate_homelab.compose.files import adds_files, check_files
-from opsgate_homelab.compose.source import KEPT_BYTES, Source, compose
+from opsgate_homelab.compose.source import FILE_NAMES, KEPT_BYTES, Source, compose
 from opsgate_homelab.compose.stack import Stack
 
 NAMESPACES = ("network_mode", "ipc", "pid")
@@ -116,6 +116,16 @@ class Definition:
             used[kind] = [declared[name] for name in names if name in declared]
         return used
 
+    def binds(self, service: str) -> list[tuple[str, bool]]:
+        """The host's paths that a service mounts, each with whether it may write there."""
+        spec, used = self.spec(service), unescaped(self.resources(service))
+        found = [(m["source"], not m.get("read_only")) for m in spec.get("volumes", ()) if m.get("type") == "bind"]
+        found += [(device, True) for each in used["volumes"] if (device := each.get("driver_opts", {}).get("device"))]
+        return found + [(each["file"], False) for each in (*used["secrets"], *used["configs"]) if "file" in each]
+
+    def first_mounted(self, service: str, files: Iterable[str]) -> str | None:
+        return next((file for file in files if any(is_within(file, path) for path, _ in self.binds(service))), None)
+
     def digest(self, service: str) -> str:
         text = json.dumps([self.services[service], self.resources(service)], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()
@@ -164,6 +174,11 @@ class Definition:
     async def run(self, *words: str, services: Sequence[str]) -> None:
         """Run a long Compose command, and stream its output as progress."""
         context = self.stack.machine.context
+        if words[0] == "pull":  # it would print a line for each step of each layer
+            words = (*words, "--quiet")
+            await context.progress(
+                f"Pulling {', '.join(dict.fromkeys(map(self.image, services)))} for {self.stack.name}"
+            )
         async with context.stoppable() if words[0] in ("pull", "build") else nullcontext():
             await compose(
                 self.stack.engine,
@@ -269,6 +284,18 @@ async def load(
         if own != stack.source and len(undefined) == len(stack.containers_of(*services)):
             return await load(stack.read_from(own), profiles, services)
     return Definition(stack, model, sorted(chosen), sorted(wanted), unset, plain_files, file_digests)
+
+
+async def from_model(stack: Stack, model: dict[str, Any], profiles: Sequence[str]) -> Definition:
+    """For a plan: a definition that was resolved at another time or on another host. Its files may not be here."""
+    services = {name: {k: v for k, v in spec.items() if k != "env_file"} for name, spec in model["services"].items()}
+    model = {key: value for key, value in model.items() if not key.startswith("x-")} | {"services": services}
+    [file] = stack.source.paths(FILE_NAMES[0])
+    draft = ((file, json.dumps(model, ensure_ascii=False).encode()), (*stack.source.paths(".env"), None))
+    stack = stack.read_from(stack.source.model_copy(update={"files": (file,), "env_files": (), "draft": draft}))
+    public = {stack.name, stack.source.folder, *services, *(spec.get("image", "") for spec in services.values())}
+    await secrets.conceal_stack(stack, model, public)
+    return Definition(stack, model, list(profiles), sorted(services), [], (), {})
 
 
 async def _resolve(

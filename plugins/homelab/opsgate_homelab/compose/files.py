@@ -36,6 +36,11 @@ async def check_files(stack: Stack) -> tuple[str, ...]:
         _LOOK, env_file, *named, *source.paths(*FILE_NAMES, *_OVERRIDES), sudo=stack.engine.needs_root
     )
     *unreadable, settings = done.text.split("\0")
+    draft = dict(source.draft)
+    unreadable = [file for file in (*unreadable, *draft) if draft.get(file) is None]
+    if env_file in draft:
+        lines = (draft[env_file] or b"").decode(errors="replace").splitlines()
+        settings = "\n".join(line for line in lines if not line.lstrip().startswith("#"))
     plain = _plain_files(source, unreadable, settings)
     missing = [file for file in named if file in unreadable]
     # Without its usual file in the folder, Compose would go on to the parent folders and run another project.
@@ -43,7 +48,10 @@ async def check_files(stack: Stack) -> tuple[str, ...]:
         missing += source.paths(FILE_NAMES[0])
     if missing:
         what = ", ".join(missing)
-        raise FilesMissing(f"{stack.name} on {machine.name} needs files that are missing or unreadable: {what}.", hint)
+        hint = "Put them in `files`." if draft else hint
+        raise FilesMissing(
+            f"{stack.name or source.folder} on {machine.name} needs files that are missing or unreadable: {what}.", hint
+        )
     return plain
 
 

@@ -18,7 +18,7 @@ _HOST_NAMESPACES = {
     "uts": "UTSMode",
 }
 _LISTS = {"cap_add": "CapAdd", "security_opt": "SecurityOpt", "device_cgroup_rules": "DeviceCgroupRules"}
-_SYSTEM_FOLDERS = (
+SYSTEM_FOLDERS = (
     *("/bin", "/boot", "/dev", "/etc", "/lib", "/proc", "/root", "/run", "/sbin", "/sys", "/usr"),
     *("/var/lib/docker", "/var/run", "/var/spool"),
 )
@@ -41,23 +41,26 @@ def hazards(change: Convergence) -> list[str]:
 
 
 def one_way(change: Convergence) -> str:
-    moving = [
+    moving = migrating(change)
+    return f"{', '.join(moving)} got another image, which may have migrated its data." if moving else ""
+
+
+def migrating(change: Convergence) -> list[str]:
+    """The services that get another image, and have data for it to change."""
+    return [
         name
         for name in sorted(change.new_images | set(change.recreated))
         for container in change.kept(name)[:1]
         if name in change.new_images or container.config.image != change.definition.image(name)
-        if any(mount.writable and mount.type != "tmpfs" for mount in container.mounts)
+        if container.data_mounts
     ]
-    return f"{', '.join(moving)} got another image, which may have migrated its data." if moving else ""
 
 
 def _powers_in(change: Convergence, service: str) -> set[str]:
-    spec, used = change.definition.spec(service), change.definition.resources(service)
+    spec = change.definition.spec(service)
     devices = [each["source"] if isinstance(each, dict) else each.split(":")[0] for each in spec.get("devices", ())]
     wants_gpus = spec.get("gpus") or spec.get("deploy", {}).get("resources", {}).get("reservations", {}).get("devices")
-    binds = [(m["source"], not m.get("read_only")) for m in spec.get("volumes", ()) if m.get("type") == "bind"]
-    binds += [(device, True) for each in used["volumes"] if (device := each.get("driver_opts", {}).get("device"))]
-    binds += [(each["file"], False) for each in (*used["secrets"], *used["configs"]) if "file" in each]
+    binds = change.definition.binds(service)
     powers = _powers(change, spec, [*devices, *(["GPUs"] if wants_gpus else [])], binds)
     powers |= {f"the volumes of {entry}" for entry in spec.get("volumes_from", ()) if entry.startswith("container:")}
     hooks = [hook for kind in HOOKS for hook in spec.get(kind, ())]
@@ -91,6 +94,6 @@ def _is_system(change: Convergence, path: str) -> bool:
     stack = change.definition.stack
     if path in _HARMLESS or (is_within(path, stack.source.folder) and not path.endswith(".sock")):
         return False
-    holds_system = any(is_within(folder, path) for folder in (*_SYSTEM_FOLDERS, stack.machine.home))
-    is_part = any(is_within(path, folder) for folder in _SYSTEM_FOLDERS)
+    holds_system = any(is_within(folder, path) for folder in (*SYSTEM_FOLDERS, stack.machine.home))
+    is_part = any(is_within(path, folder) for folder in SYSTEM_FOLDERS)
     return holds_system or is_part or path.endswith(".sock") or "/.ssh" in path

@@ -45,8 +45,7 @@ async def unwell(stack: Stack) -> list[ContainerSummary]:
 
 async def _ended_by_itself(engine: Engine, container: Container) -> bool:
     """A service that was told to stop may exit with 0 too. Its restart policy, or the engine's events, give it away."""
-    policy = (container.raw["HostConfig"].get("RestartPolicy") or {}).get("Name")
-    if policy in ("always", "unless-stopped") or container.raw["HostConfig"].get("PortBindings"):
+    if container.is_meant_to_stay:
         return False
     times = (container.state.started_at, container.state.finished_at)
     started, ended = (datetime.fromisoformat(text).timestamp() for text in times)

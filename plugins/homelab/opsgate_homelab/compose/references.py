@@ -53,7 +53,7 @@ async def check_references(engine: Engine, source: Source) -> tuple[set[str], di
     reader = _Reader(engine, source)
     await reader.project(source.folder, source.files, source.env_files, {})
     await secrets.conceal(engine.machine, reader.variables, reader.public)
-    engine.machine.keep(_files_last_time)[source] = reader.paths
+    engine.machine.keep(_files_last_time)[source.folder] = reader.paths
     return reader.public, reader.digests
 
 
@@ -63,7 +63,7 @@ async def fetch_files(engine: Engine, source: Source) -> None:
     await reader.fetch(reader.first_paths(source.folder, source.files, source.env_files))
 
 
-def _files_last_time(host: Host, executor: Executor) -> dict[Source, list[str]]:
+def _files_last_time(host: Host, executor: Executor) -> dict[str, list[str]]:
     """They are fetched along with a project's first files, since it will probably name them again."""
     return {}
 
@@ -92,10 +92,12 @@ class _Reader:
     async def fetch(self, paths: Sequence[str]) -> None:
         if wanted := {path for path in paths if path not in self._fetched}:
             if not self._fetched:
-                wanted.update(self._machine.keep(_files_last_time).get(self._source, ()))
+                wanted.update(self._machine.keep(_files_last_time).get(self._source.folder, ()))
             shell, *fields = (await self._machine.shell(_READ, *sorted(wanted), sudo=self._sudo)).text.split("\0")
             self._shell = dict(re.findall(r"(?m)^(\w+)=(.*)", shell)) | {"PWD": self._source.folder}
             self._fetched |= zip(sorted(wanted), zip(fields[0::2], fields[1::2], strict=False), strict=False)
+            for path, content in self._source.draft:
+                self._fetched[path] = path, (content or b"").decode(errors="replace")
 
     async def project(
         self, folder: str, files: Sequence[str], env_files: Sequence[str], inherited: Mapping[str, str]
@@ -124,7 +126,8 @@ class _Reader:
         def paths(written: Sequence[str]) -> list[str]:
             return [self._path(folder, dotenv.fill_in(each, variables)) for each in written]
 
-        self.public.update(dotenv.fill_in(name, variables) for name in mentions.public)
+        # Nobody has approved a draft, so it must not make a secret public by using it in a name.
+        self.public.update(name if self._source.draft else dotenv.fill_in(name, variables) for name in mentions.public)
         self.variables += [(name, value) for name, value in self._shell.items() if name in text]
         self.variables += [("SECRET", variables.get(name, "")) for name in mentions.secret_variables]
         await self._read(paths([*mentions.env_files, *mentions.extended]))

@@ -29,7 +29,8 @@ shift
 for p do
   case $p in /*) ;; "~") p=$HOME ;; "~/"*) p=$HOME/${{p#??}} ;; *) p=$HOME/$p ;; esac
   if [ -d "$p" ] && [ -r "$p" ] && [ -x "$p" ]; then
-    find -L "$p" -maxdepth {DEPTH} \( -name .git -o -name node_modules -o -name .zfs \) -prune -o \
+    find -L "$p" -maxdepth {DEPTH} \( -name .git -o -name node_modules -o -name .zfs -o -name '*.before-move*' \) \
+      -prune -o \
       -type f \( -name {" -o -name ".join(FILE_NAMES)} \) -exec sh -c "$describe" sh {{}} +
   else
     printf 'unreadable\0%s\0\0' "$p"
@@ -64,9 +65,9 @@ def main_file(source: Source) -> str:
     return posixpath.join(source.folder, *source.files[:1])
 
 
-async def resolve_project_name(engine: Engine, folder: str, files: tuple[str, ...] = ()) -> str:
+async def resolve_project_name(engine: Engine, source: Source) -> str:
     """The name as Compose itself works it out, from the files, `.env` and the folder."""
-    done = await compose(engine, Source(name="", folder=folder, files=files), ["config", "--format=json"])
+    done = await compose(engine, source, ["config", "--format=json"])
     return str(json.loads(done.stdout)["name"])
 
 
@@ -116,6 +117,6 @@ async def _project_name(engine: Engine, folder: str, lines: str) -> str:
     if plain := _PLAIN_NAME.fullmatch(lines):
         return plain[1]
     try:
-        return await resolve_project_name(engine, folder) if lines else folder_name(folder)
+        return await resolve_project_name(engine, Source(name="", folder=folder)) if lines else folder_name(folder)
     except ComposeOperationError:  # any action on the project will show this error
         return folder_name(folder)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Self, Unpack
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from opsgate import (
     CommandFailed,
@@ -21,6 +21,7 @@ from opsgate import (
     flags,
 )
 from opsgate_homelab.compose import labels
+from opsgate_homelab.compose.drafts import Draft, try_out
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.models import ContainerSummary
 
@@ -57,6 +58,8 @@ class Source(BaseModel):
     files: tuple[str, ...] = ()
     """In order. Without any, Compose picks the folder's usual file and its override."""
     env_files: tuple[str, ...] = ()
+    draft: Draft = Field((), exclude=True, repr=False)
+    """For a plan: files to read as they will be, and not as they are."""
 
     @classmethod
     def of(cls, name: str, containers: Sequence[ContainerSummary]) -> Self:
@@ -76,11 +79,14 @@ class Source(BaseModel):
         return tuple(posixpath.normpath(posixpath.join(self.folder, file)) for file in files)
 
     def options(self) -> list[str]:
+        def named(path: str) -> str:
+            return posixpath.relpath(path, self.folder) if self.draft and path.startswith("/") else path
+
         return [
             *flags(project_name=self.name),
-            f"--project-directory={self.folder}",
-            *(f"--file={file}" for file in self.files),
-            *(f"--env-file={file}" for file in self.env_files),
+            f"--project-directory={named(self.folder)}",
+            *(f"--file={named(file)}" for file in self.files),
+            *(f"--env-file={named(file)}" for file in self.env_files),
         ]
 
 
@@ -97,11 +103,11 @@ async def compose(
     options["cwd"] = "/" if engine.needs_root else source.folder  # the user may be unable to enter it
     try:
         if not program.is_standalone:
-            if done := await _run_if_there(machine, ["docker", "compose", *arguments], options):
+            if done := await _run_if_there(machine, ["docker", "compose", *arguments], options, source):
                 return done
             await _require_standalone(engine)
             program.is_standalone = True
-        if done := await _run_if_there(machine, ["docker-compose", *arguments], options):
+        if done := await _run_if_there(machine, ["docker-compose", *arguments], options, source):
             return done
         program.is_standalone = False
         raise _no_compose(machine)
@@ -113,10 +119,15 @@ async def compose(
         raise ComposeOperationError(message, "Its output follows.", output=error.output) from error
 
 
-async def _run_if_there(machine: Machine, argv: Sequence[str], options: RunOptions) -> Completed | None:
+async def _run_if_there(
+    machine: Machine, argv: Sequence[str], options: RunOptions, source: Source | None = None
+) -> Completed | None:
     """None if the host lacks that kind of Compose, and so nothing has run."""
     try:
-        done = await machine.run(argv, **options)
+        if source and source.draft:
+            done = await try_out(machine, source.draft, source.folder, argv, options)
+        else:
+            done = await machine.run(argv, **options)
     except MissingProgram:
         return None
     except CommandFailed as error:

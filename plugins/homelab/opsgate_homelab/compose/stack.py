@@ -10,7 +10,7 @@ from opsgate_homelab.compose import labels
 from opsgate_homelab.compose.references import check_references
 from opsgate_homelab.compose.scan import cached_scan, main_file, resolve_project_name
 from opsgate_homelab.compose.source import FILE_NAMES, Source
-from opsgate_homelab.compose.store import ProjectRecord, load_records, merge_records, save_record
+from opsgate_homelab.compose.store import ProjectRecord, load_record, load_records, merge_records, save_record
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.models import ContainerSummary
 
@@ -137,8 +137,20 @@ async def find_stack(machine: Machine, name: str) -> Stack:
     return found[0]
 
 
+async def stack_from(engine: Engine, source: Source) -> Stack:
+    """The project as it is now, but with these files, even if others have been used since."""
+    record = await load_record(engine.machine, source.name) or ProjectRecord(source=source)
+    return (await Stack(engine, record).reread()).read_from(source)
+
+
 async def stack_at(machine: Machine, path: str, name: str | None) -> Stack:
     """The project in a folder or file. One that has run from there keeps its name and its options."""
+    stack, is_known = await stack_in(machine, path, name)
+    return stack if is_known else await with_name(stack)
+
+
+async def stack_in(machine: Machine, path: str, name: str | None, *, may_be_empty: bool = False) -> tuple[Stack, bool]:
+    """And whether it has run from there. If not, it has yet to go through `with_name`."""
     engine = await engine_of(machine)
     real = await machine.confine(path, sudo=engine.needs_root)
     running = await with_containers(engine)
@@ -146,10 +158,11 @@ async def stack_at(machine: Machine, path: str, name: str | None) -> Stack:
     known = [*running.values(), *past]
     done = await machine.shell(_CLASSIFY_PATH, real, *(stack.source.folder for stack in known), sudo=engine.needs_root)
     kind, *folders = done.text.split("\0")
-    if not kind:
+    if not (kind or may_be_empty):
         hint = f"Give a Compose file, or a folder that holds one of {', '.join(FILE_NAMES)}."
         raise NotFound(f"There is no Compose file at {real} on {machine.name}.", hint)
-    folder, files = (posixpath.dirname(real), (real,)) if kind.strip() == "file" else (real, ())
+    is_file = kind.strip() == "file" or (not kind and real.endswith((".yaml", ".yml")))
+    folder, files = (posixpath.dirname(real), (real,)) if is_file else (real, ())
     here = [
         stack
         for stack, its_folder in zip(known, folders, strict=True)
@@ -166,12 +179,18 @@ async def stack_at(machine: Machine, path: str, name: str | None) -> Stack:
         names = ", ".join(stack.name for stack in here)
         raise Ambiguous(f"On {machine.name}, {names} were all started from {folder}.", "Say which with `project`.")
     if here:
-        return here[0]
-    await check_references(engine, Source(name=name or "", folder=folder, files=files))
-    name = name or await resolve_project_name(engine, folder, files)
-    if taken := running.get(name):
+        return here[0], True
+    return Stack(engine, ProjectRecord(source=Source(name=name or "", folder=folder, files=files))), False
+
+
+async def with_name(stack: Stack) -> Stack:
+    """A new project, under the name that it was given or that its files give it."""
+    engine, source = stack.engine, stack.source
+    await check_references(engine, source)
+    name = source.name or await resolve_project_name(engine, source)
+    if taken := (await with_containers(engine, name)).get(name):
         raise Ambiguous(
-            f"A project named {name} already runs on {machine.name}, from {main_file(taken.source)}.",
+            f"A project named {name} already runs on {stack.machine.name}, from {main_file(taken.source)}.",
             "Give the new one another name with `project`, or take the old one down first.",
         )
-    return Stack(engine, ProjectRecord(source=Source(name=name, folder=folder, files=files)))
+    return stack.read_from(source.model_copy(update={"name": name}))

@@ -24,6 +24,8 @@ class ProjectRecord(BaseModel):
     """The services that had containers. They show which profiles were on."""
     digests: dict[str, str] = Field(default_factory=dict)
     """For each service, the digest of the last definition that is known to have run."""
+    moved_to: str = ""
+    """The host that it was moved to, until it has containers here again."""
 
 
 async def load_records(machine: Machine) -> list[ProjectRecord]:
@@ -43,6 +45,10 @@ async def save_record(machine: Machine, record: ProjectRecord) -> None:
             _write(machine, record)
 
     await asyncio.to_thread(save)
+
+
+async def forget_record(machine: Machine, project: str) -> None:
+    await asyncio.to_thread(lambda: _file(machine, project).unlink(missing_ok=True))
 
 
 async def merge_records(machine: Machine, seen: Sequence[ProjectRecord]) -> list[ProjectRecord]:

@@ -79,7 +79,7 @@ async def _stale_files(definition: Definition) -> dict[str, list[str]]:
         for container in definition.stack.containers_of(service)[:1]
         if container.state != "created"  # newer releases copy them at the start
     ]
-    values = await _variables(definition, {entry["environment"] for *_, entry in copies if "environment" in entry})
+    values = await variables_of(definition, {entry["environment"] for *_, entry in copies if "environment" in entry})
     contents = await together(_read(definition, container, path) for _, container, path, _ in copies)
     stale: dict[str, list[str]] = {}
     for (service, _, path, entry), content in zip(copies, contents, strict=True):
@@ -89,7 +89,7 @@ async def _stale_files(definition: Definition) -> dict[str, list[str]]:
     return stale
 
 
-async def _variables(definition: Definition, names: set[str]) -> Mapping[str, str]:
+async def variables_of(definition: Definition, names: set[str]) -> Mapping[str, str]:
     """The values that Compose has for these variables. Older releases can only be asked to fill them in somewhere."""
     if not names:
         return {}

@@ -24,10 +24,22 @@ class WatchTimeouts:
     """Seconds for which a container without one must stay up."""
 
 
+ROLLBACK_TIMEOUTS = WatchTimeouts(health=30, steady=2)
+"""What has run here before is watched only briefly."""
+
+OnFailure = Literal["rollback", "keep"] | None
+
+
 @dataclass(frozen=True)
 class Verdict:
     kind: Literal["good", "starting", "bad"]
     description: str
+
+
+def worst_of(verdicts: Mapping[str, Verdict], names: Mapping[str, str]) -> dict[str, Verdict]:
+    """For each member, the worst verdict on any of its containers."""
+    worst_last = sorted(verdicts.items(), key=lambda item: ("good", "starting", "bad").index(item[1].kind))
+    return {names[id_]: verdict for id_, verdict in worst_last}
 
 
 def judge(container: Container, may_end: bool, elapsed: float, timeouts: WatchTimeouts) -> Verdict | None:

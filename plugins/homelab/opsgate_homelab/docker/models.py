@@ -10,6 +10,7 @@ PROJECT_LABEL = "com.docker.compose.project"
 FOLDER_LABEL = "com.docker.compose.project.working_dir"
 STOP_CODES = {0, 130, 137, 143}
 """The exit codes that follow `docker stop`: 0, or 128 plus SIGINT, SIGKILL or SIGTERM."""
+NOT_DATA = (".sock", "/etc/localtime", "/etc/timezone")
 
 
 def short_id(full: str) -> str:
@@ -172,6 +173,26 @@ class Container(InspectedObject):
         return _folders(self.config.labels)
 
     @property
+    def is_meant_to_stay(self) -> bool:
+        """Whether it is no job, going by its restart policy and its ports."""
+        return self._would_restart or bool(self.raw["HostConfig"].get("PortBindings"))
+
+    @property
+    def was_stopped(self) -> bool:
+        """On purpose, and not by a crash."""
+        state = self.state
+        return not state.running and (self._would_restart or (state.exit_code in STOP_CODES and not state.oom_killed))
+
+    @property
+    def _would_restart(self) -> bool:
+        return (self.raw["HostConfig"].get("RestartPolicy") or {}).get("Name") in ("always", "unless-stopped")
+
+    @property
+    def data_mounts(self) -> list[str]:
+        """The host paths where new code could change data for good."""
+        return [m.source for m in self.mounts if m.writable and m.type != "tmpfs" and not m.source.endswith(NOT_DATA)]
+
+    @property
     def manifest_digest(self) -> str:
         """Names this platform's part of its image. Only the containerd image store tells it."""
         return str((self.raw.get("ImageManifestDescriptor") or {}).get("digest", ""))
@@ -234,3 +255,14 @@ class Reference(NamedTuple):
     def is_id(text: str) -> bool:
         """Whether this is an image's id, which no registry knows."""
         return re.fullmatch(r"(sha256:)?[0-9a-f]{12,64}", text) is not None
+
+
+def repository_of(name: str) -> str:
+    """One spelling for `nginx` and `docker.io/library/nginx`."""
+    return re.sub(r"^((index\.)?docker\.io/)?(library/)?", "", Reference.parse(name).repository)
+
+
+def digests_of(image: Image | None, name: str) -> list[str]:
+    """The digests under which this image was pulled from, or pushed to, the repository of `name`."""
+    known = image.repo_digests if image else []
+    return [Reference.parse(entry).digest for entry in known if repository_of(entry) == repository_of(name)]

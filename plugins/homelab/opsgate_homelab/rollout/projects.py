@@ -14,8 +14,7 @@ from opsgate_homelab.compose.definition import Definition, load
 from opsgate_homelab.compose.forecast import forecast
 from opsgate_homelab.compose.leftout import left_by_update
 from opsgate_homelab.compose.source import Source
-from opsgate_homelab.compose.stack import Stack
-from opsgate_homelab.compose.store import ProjectRecord
+from opsgate_homelab.compose.stack import Stack, stack_from
 from opsgate_homelab.compose.survey import Survey
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.models import Container, ContainerSummary
@@ -39,6 +38,15 @@ class ProjectUpdate(UpdateRecord):
         own = [row for row in rows if labels.project_of(row) == self.name]
         new = {row.id: found[1] for row in own if row.state == "created" and (found := _TEMPORARY_NAME.match(row.name))}
         return {*new, *(row.id for row in own if row.name in new.values())}
+
+    def way_to_data(self, host: str) -> str:
+        saved = "its backup" if self.backup else ", ".join(self.snapshots)
+        call = f"compose.rollback with host={host} project={self.name} data=true"
+        return (
+            f"{call} puts the data back from {saved} first, and then the images, for this project alone."
+            if saved
+            else ""
+        )
 
     async def folders(self, engine: Engine) -> list[str]:
         return [self.source.folder]
@@ -130,9 +138,7 @@ class ProjectUpdate(UpdateRecord):
         return [name for name in present if name not in needed]
 
     async def _stack(self, engine: Engine) -> Stack:
-        """The project as it is now, but with the files that the update used, even if others have been used since."""
-        now = await Stack(engine, ProjectRecord(source=self.source)).reread()
-        return now.read_from(self.source)
+        return await stack_from(engine, self.source)
 
     def _edited(self, definition: Definition) -> list[str]:
         now = {name: definition.digest(name) for name in definition.services}

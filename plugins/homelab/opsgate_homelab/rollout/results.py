@@ -26,4 +26,5 @@ class UpdateResult(HostResult):
     name: str
     services: list[MemberRow]
     snapshots: list[str] = Field(default_factory=list)
+    backup_id: str | None = None
     logs: list[LogRow] = Field(default_factory=list)

@@ -1,27 +1,21 @@
 """One update from start to end: pull, snapshot, recreate, watch, and go back if it fails."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Literal, NoReturn
+from typing import NoReturn
 
-from opsgate import ConnectionLost, Failed, NotFound, OpsError, OutcomeUnknown, Plan, Unreachable, together
+from opsgate import ConnectionLost, Failed, OpsError, OutcomeUnknown, Plan, Unreachable, together
 from opsgate_homelab.compose.snapshot import StackSnapshot, Step, mismatches
 from opsgate_homelab.compose.stack import Stack
-from opsgate_homelab.compose.watch import Verdict, WatchTimeouts, watch
+from opsgate_homelab.compose.verdicts import last_words
+from opsgate_homelab.compose.watch import OnFailure, Verdict, WatchTimeouts, watch, worst_of
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.models import Container, short_id
-from opsgate_homelab.logs.lines import TimedLogInput
 from opsgate_homelab.rollout.registry import ImageCheck, canonical
-from opsgate_homelab.rollout.results import MemberRow, UpdateResult
-from opsgate_homelab.rollout.undo import UpdateRecord, data_mounts
-from opsgate_homelab.system import zfs
-
-OnFailure = Literal["rollback", "keep"] | None
-
-LOG_LINES = 15
-
-_RANK = {"good": 0, "starting": 1, "bad": 2}
+from opsgate_homelab.rollout.rejected import RejectedCheck, reject
+from opsgate_homelab.rollout.results import MemberRow, MemberStatus, UpdateResult
+from opsgate_homelab.rollout.safekeeping import Safekeeping
+from opsgate_homelab.rollout.undo import UpdateRecord
 
 
 @dataclass
@@ -49,6 +43,7 @@ class RolloutOptions:
     timeouts: WatchTimeouts
     on_failure: OnFailure
     snapshot: bool
+    backup: bool = False
     rejected: set[str] = field(default_factory=set)
     """Image names that were rolled back. They are not pulled again for another project, which would move the tag."""
 
@@ -66,10 +61,10 @@ class Rollout:
         stale = [member for member, image_check in candidate.image_checks.items() if image_check.needs_pull]
         self._pulls = sorted({update.members[member] for member in stale})
         self._mounts = {
-            member: [path for container in candidate.containers[member] for path in data_mounts(container)]
+            member: [path for container in candidate.containers[member] for path in container.data_mounts]
             for member in self._moving
         }
-        self._datasets: list[str] = []
+        self._keeping = Safekeeping(candidate.engine.machine)
         self._before: StackSnapshot | None = None
         self._rows = {member: self._initial_row(member) for member in (*candidate.image_checks, *self._moving)}
         self._result = UpdateResult(name=update.name, services=list(self._rows.values()))
@@ -78,25 +73,33 @@ class Rollout:
         candidate, update = self._candidate, self._update
         if not self._pulls:
             return Plan(result=self._result, warnings=candidate.warnings, host=self._engine.machine.name)
-        candidate.warnings += [*await self._choose_datasets(), *await self._shared_image_warnings()]
-        effects = [
-            *(self._describe_step(member) for member in self._moving),
-            *candidate.effects,
-            *(f"snapshot {dataset} before anything is recreated" for dataset in self._datasets),
-            self._describe_failure_handling(),
-        ]
+        # One service's new image may migrate another's data, as an application does its database's.
+        paths = {
+            path for group in candidate.containers.values() for container in group for path in container.data_mounts
+        }
+        self._keeping = keeping = await Safekeeping.of(
+            self._engine.machine,
+            sorted(paths) if self._options.snapshot else [],
+            candidate.stack if self._options.backup else None,
+        )
+        candidate.warnings += [*keeping.warnings, *await self._shared_image_warnings()]
+        steps = [*(self._describe_step(member) for member in self._moving), *candidate.effects]
+        on_failure = self._describe_failure_handling()
 
         async def save() -> UpdateRecord:
             await update.refresh(self._engine)
+            keeping.name_in(update)
             return update
 
         ids = [container.id for member in update.members for container in candidate.containers[member]]
+        latest = [image_check.latest or "" for image_check in candidate.image_checks.values()]
         return Plan(
-            effects,
+            [*steps, *keeping.effects, on_failure],
             self._apply,
             compare=self._compare,
             undo=save,
-            basis=[*effects, *ids, *candidate.basis, *(s.latest or "" for s in candidate.image_checks.values())],
+            basis=[*steps, *keeping.basis, on_failure, *ids, *candidate.basis, *latest],
+            acts_as=keeping.acts_as,
             locks=[*candidate.locks, *(f"image:{canonical(name)}" for name in update.images)],
             warnings=candidate.warnings,
             result=self._result.model_copy(deep=True),
@@ -108,7 +111,8 @@ class Rollout:
             "outdated", detail="an updated service needs it"
         )
         image = self._candidate.containers[member][0].config.image
-        return MemberRow(name=member, image=image, status=image_check.status, detail=image_check.detail)
+        status: MemberStatus = "skipped" if isinstance(image_check, RejectedCheck) else image_check.status
+        return MemberRow(name=member, image=image, status=status, detail=image_check.detail)
 
     def _describe_step(self, member: str) -> str:
         name, image_check = self._update.members[member], self._candidate.image_checks.get(member)
@@ -128,18 +132,6 @@ class Rollout:
         if kept:
             return f"{watching} roll back all but {', '.join(kept)} (writable mounts)"
         return f"{watching} roll back"
-
-    async def _choose_datasets(self) -> list[str]:
-        """Find the datasets to snapshot. Returns a warning if some mounts are not on ZFS."""
-        if not self._options.snapshot:
-            return []
-        paths = sorted({path for paths in self._mounts.values() for path in paths})
-        found = await zfs.datasets_under(self._engine.machine, paths) if paths else {}
-        self._datasets = sorted({dataset for datasets in found.values() for dataset in datasets})
-        elsewhere = [path for path in paths if not found[path]]
-        if not elsewhere:
-            return []
-        return [f"Not on ZFS, so there will be no snapshot of: {', '.join(elsewhere)}."]
 
     async def _shared_image_warnings(self) -> list[str]:
         """Warn if containers outside this update use an image name that it pulls."""
@@ -177,8 +169,8 @@ class Rollout:
     async def _run(self) -> UpdateResult:
         engine, update = self._engine, self._update
         before = await update.containers(engine)
-        self._before = await self._snapshot()  # an earlier update in this call may have changed the stack
         moved = await self._prepare(before)
+        self._before = await self._snapshot()  # a backup, or an earlier update in this call, may have changed it
         if not moved:
             return self._result
         fault = None
@@ -197,20 +189,20 @@ class Rollout:
             if not (member in update.may_end and container.state.status == "created")
         }
         verdicts = await watch(engine, names, update.may_end, self._options.timeouts) if names else {}
-        worst_last = sorted(verdicts.items(), key=lambda item: _RANK[item[1].kind])
-        worst = {names[id_]: verdict for id_, verdict in worst_last}
+        worst = worst_of(verdicts, names)
         for member, verdict in worst.items():
             if member in self._rows:
                 self._rows[member].health = verdict.description
         if fault or any(verdict.kind != "good" for verdict in worst.values()):
-            await self._collect_logs({id_: names[id_] for id_, verdict in verdicts.items() if verdict.kind != "good"})
+            unwell = {id_: names[id_] for id_, verdict in verdicts.items() if verdict.kind != "good"}
+            self._result.logs = await last_words(engine, unwell)
             # One that never started, as when its dependency failed, has not touched its data.
             ran = {member for member, container in new if container.state.status != "created"}
             await self._fail(moved, ran, worst, fault)
         return self._result
 
     async def _prepare(self, before: dict[str, list[Container]]) -> list[str]:
-        """Pull and snapshot. Returns the members whose image name now points to another image."""
+        """Pull, and save the data. Returns the members whose image name now points to another image."""
         engine, update = self._engine, self._update
         tags_before = await update.tags(engine)
         try:
@@ -224,9 +216,9 @@ class Rollout:
                 if not all(await together(engine.runs(c, tags[update.members[member]]) for c in before.get(member, ())))
             ]
             if moved:
-                label = f"{zfs.snapshot_name()}-{re.sub(r'[^A-Za-z0-9_.-]', '-', update.name)}"
-                for dataset in self._datasets:
-                    update.snapshots.append(await zfs.take_snapshot(engine.machine, dataset, label))
+                await self._keeping.save(update, self._result)
+            else:
+                update.snapshots, update.backup = [], ""
         except Unreachable:
             raise
         except OpsError as error:
@@ -235,7 +227,6 @@ class Rollout:
                     await engine.tag(image_id, name)
             error.message = f"{update.name} was not updated, and runs as before. {error.message}"
             raise
-        self._result.snapshots = update.snapshots
         for member in self._moving:
             row, name = self._rows[member], update.members[member]
             if member in moved:
@@ -246,14 +237,6 @@ class Rollout:
             else:
                 row.status, row.detail = "current", ""
         return moved
-
-    async def _collect_logs(self, names: dict[str, str]) -> None:
-        last = TimedLogInput.model_validate({"lines": LOG_LINES})
-        for id_, member in names.items():
-            try:
-                self._result.logs += await self._engine.last_logs(id_, last, source=member)
-            except (Failed, NotFound) as error:  # not every logging driver can be read
-                self._engine.machine.context.note(f"No logs of {member}. {error.message}")
 
     def _why_kept(self, member: str, ran: Collection[str], starting: Collection[str]) -> str | None:
         """Why a member stays on its new image after a failure, or None if it is rolled back.
@@ -298,12 +281,25 @@ class Rollout:
             sentences.append(await self._roll_back_members(back))
         if kept:
             sentences.append(f"Left on the new image: {', '.join(kept)}.")
-        hint = "gateway undo.apply returns to the previous images." if kept else "See the logs before trying again."
+        if is_broken:
+            bad = [member for member in moved if member in verdicts and verdicts[member].kind == "bad"] or moved
+            checks = self._candidate.image_checks
+            await reject(engine.machine, update.name, (checks[m].latest or "" for m in bad if m in checks))
+        hint = self._way_back(kept, ran)
         if starting and kept:
             hint = f"It may only need more time, so look at its state again first. {hint}"
         for warning in self._candidate.warnings:  # a failure's answer has no plan, and these matter most now
             engine.machine.context.note(warning)
         raise Failed(" ".join(sentences), hint, result=self._result)
+
+    def _way_back(self, kept: Collection[str], ran: Collection[str]) -> str:
+        """Old code must not meet migrated data, so the data comes first."""
+        update = self._update
+        to_data = update.way_to_data(self._engine.machine.name) if ran else ""
+        if to_data and self._candidate.stack:
+            return to_data
+        to_images = f"gateway undo.apply with only={update.name} returns to the previous images."
+        return f"{to_data} {to_images if kept else 'See the logs before trying again.'}".lstrip()
 
     async def _roll_back_members(self, members: list[str]) -> str:
         engine, update = self._engine, self._update

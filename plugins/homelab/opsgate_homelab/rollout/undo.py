@@ -5,24 +5,20 @@ before anything is recreated. So whatever starts these containers later gets the
 """
 
 import ast
+import re
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import ClassVar, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from opsgate import Failed, Machine, Plan, Undo, together
-from opsgate_homelab.compose.watch import WatchTimeouts, watch
+from opsgate_homelab.compose.watch import ROLLBACK_TIMEOUTS, watch, worst_of
 from opsgate_homelab.docker.client import Engine, engine_of
-from opsgate_homelab.docker.models import STOP_CODES, Container, ContainerSummary, Reference, short_id
-from opsgate_homelab.rollout.registry import digests_of
+from opsgate_homelab.docker.models import Container, ContainerSummary, Reference, digests_of, short_id
 from opsgate_homelab.rollout.results import MemberRow, UpdateResult
-
-ROLLBACK_TIMEOUTS = WatchTimeouts(health=30, steady=2)
-"""The previous images have run here before, so a rollback watches them only briefly."""
-
-_NOT_DATA = (".sock", "/etc/localtime", "/etc/timezone")
+from opsgate_homelab.system import zfs
 
 
 class RollbackSteps(NamedTuple):
@@ -53,6 +49,12 @@ class UpdateRecord(Undo):
     may_end: list[str] = Field(default_factory=list)
     """Members for which exit code 0 is success."""
     snapshots: list[str] = Field(default_factory=list)
+    backup: str = ""
+    """The label of the backup that was made first, if any."""
+    has_saved_data: bool = False
+    """Whether those snapshots or that backup are known to have been made."""
+    is_way_forward: bool = False
+    """Whether this takes back an undo, and not an update."""
     stay_stopped: list[str] = Field(default_factory=list, exclude=True)
     """Members that someone has stopped since the update. They go back without being started."""
 
@@ -91,7 +93,26 @@ class UpdateRecord(Undo):
 
     def towards(self, images: dict[str, PreviousImage]) -> Self:
         """A record that takes the same members to other images."""
-        return self.model_copy(update={"images": images, "snapshots": []})
+        nothing_saved = {"snapshots": [], "backup": "", "has_saved_data": False}
+        return self.model_copy(update={"images": images, "is_way_forward": True, **nothing_saved})
+
+    async def to_present_images(self, engine: Engine, more: Mapping[str, str] | None = None) -> Self:
+        """While that record lives, no prune removes them. `more` has image ids that go before the containers'."""
+        now = await self.containers(engine)
+        ids = {name: c.image_id for m, name in self.members.items() for c in now.get(m, ()) if name in self.images}
+        images = {
+            name: PreviousImage(id=id_, digest=next(iter(digests_of(await engine.image(id_), name)), ""))
+            for name, id_ in (ids | dict(more or {})).items()
+        }
+        return self.towards(images)
+
+    def snapshot_name(self) -> str:
+        return f"{zfs.snapshot_name()}-{re.sub(r'[^A-Za-z0-9_.-]', '-', self.name)}"
+
+    def way_to_data(self, host: str) -> str:
+        """How to get back the data that was saved, if any was."""
+        saved = ", ".join(self.snapshots)
+        return f"Copy its data back from {saved} first, while it is stopped." if saved else ""
 
     async def add(self, engine: Engine, member: str, container: Container, *, moves: bool) -> None:
         """Add a member. `moves` says that its image name will point to another image."""
@@ -107,10 +128,13 @@ class UpdateRecord(Undo):
 
     async def restore_tags(self, engine: Engine, names: Iterable[str]) -> None:
         for name in names:
-            previous = self.images[name]
-            if previous.digest and not await engine.image(previous.id):
-                await engine.pull(f"{Reference.parse(name).repository}@{previous.digest}")
-            await engine.tag(previous.id, name)
+            await self.fetch_image(engine, name)
+            await engine.tag(self.images[name].id, name)
+
+    async def fetch_image(self, engine: Engine, name: str) -> None:
+        previous = self.images[name]
+        if previous.digest and not await engine.image(previous.id):
+            await engine.pull(f"{Reference.parse(name).repository}@{previous.digest}")
 
     async def health(self, engine: Engine, members: Collection[str]) -> dict[str, str]:
         """Describe the health of members that were just rolled back. Bad health is an answer, not an error."""
@@ -119,33 +143,43 @@ class UpdateRecord(Undo):
         stopped = dict.fromkeys(idle, "stopped, as it was")
         names = {c.id: member for member in members if member not in stopped for c in now.get(member, ())}
         verdicts = await watch(engine, names, self.may_end, ROLLBACK_TIMEOUTS) if names else {}
-        worst_last = sorted(verdicts.items(), key=lambda item: item[1].kind != "good")
-        return stopped | {names[id_]: verdict.description for id_, verdict in worst_last}
+        return stopped | {member: verdict.description for member, verdict in worst_of(verdicts, names).items()}
 
     async def fingerprint(self, machine: Machine) -> str:
-        """It leaves out container ids, so that an update which rolled itself back leaves no undo."""
+        """It leaves out container ids, so that an update which rolled itself back leaves no undo.
+
+        Unless it has saved data, which is found through that undo.
+        """
         engine = await engine_of(machine)
         now = await self.containers(engine)
         states = [
             (member, sorted((c.name, c.image_id, c.state.running) for c in now.get(member, ())))
             for member in self.members
         ]
-        return repr([states, await self.tags(engine)])
+        return repr([states, await self.tags(engine), *([True] if self.has_saved_data else [])])
 
-    async def plan(self, machine: Machine, after: str | None) -> Plan:
+    async def plan(self, machine: Machine, after: str | None, *, with_data: bool = False) -> Plan:
+        """`with_data` says that the caller puts the data back too."""
         engine = await engine_of(machine)
         await machine.touch(*await self.folders(engine))
         now, tags = await self.containers(engine), await self.tags(engine)
         left = UpdateOutcome.of(after) if after else None
         # A member that has been given another image name since is no longer this update's.
         members = {m: name for m, name in self.members.items() if all(c.config.image == name for c in now.get(m, ()))}
-        stopped = [m for m in members if left and m in left.running and now.get(m) and all(map(_was_stopped, now[m]))]
+        stopped = [
+            m for m in members if left and m in left.running and now.get(m) and all(c.was_stopped for c in now[m])
+        ]
         stopped = [member for member in stopped if member not in self.may_end]
         narrowed = self.model_copy(update={"members": members, "stay_stopped": stopped})
-        return await narrowed._plan(engine, now, tags, left)
+        return await narrowed._plan(engine, now, tags, left, with_data)
 
     async def _plan(
-        self, engine: Engine, now: dict[str, list[Container]], tags: dict[str, str], left: "UpdateOutcome | None"
+        self,
+        engine: Engine,
+        now: dict[str, list[Container]],
+        tags: dict[str, str],
+        left: "UpdateOutcome | None",
+        with_data: bool,
     ) -> Plan:
         machine = engine.machine
         effects, acts_as = [], [self.acts_as]
@@ -159,17 +193,17 @@ class UpdateRecord(Undo):
             if tags[name] != previous.id:
                 effects.append(f"point {name} back at {short_id(previous.id)}")
         rest = await self.describe_rollback(engine)
-        with_data = [
+        migrated = [
             member
             for member, name in self.members.items()
             if name in self.images
-            and any(c.image_id != self.images[name].id and data_mounts(c) for c in now.get(member, ()))
+            and any(c.image_id != self.images[name].id and c.data_mounts for c in now.get(member, ()))
         ]
         overlaps = [*(self._later_images(now, tags, left) if left else ()), *rest.overlaps]
         warnings = [*overlaps, *rest.warnings]
-        if with_data:
-            kept = f" It was saved before the update in {', '.join(self.snapshots)}." if self.snapshots else ""
-            warnings.append(f"The data of {', '.join(with_data)} stays as the new image left it.{kept}")
+        if migrated and not with_data:
+            stays = f"The data of {', '.join(migrated)} stays as the new image left it."
+            warnings.append(f"{stays} {self.way_to_data(machine.name)}".rstrip())
 
         async def apply() -> UpdateResult:
             await self.restore_tags(engine, self.images)
@@ -194,8 +228,8 @@ class UpdateRecord(Undo):
         return Plan(
             [*effects, *rest.effects],
             apply,
-            undo=partial(self._way_forward, engine, now, tags, left) if overlaps and left else None,
-            destroys=rest.destroys or bool(with_data or overlaps),
+            undo=partial(self._way_forward, engine, tags, left) if overlaps and left else None,
+            destroys=rest.destroys or bool(migrated or overlaps),
             basis=[*effects, *rest.effects, *(c.id for group in now.values() for c in group)],
             locks=rest.locks,
             warnings=warnings,
@@ -220,17 +254,10 @@ class UpdateRecord(Undo):
                     found.append(f"{container.name} has been paused since, and would run again.")
         return found
 
-    async def _way_forward(
-        self, engine: Engine, now: dict[str, list[Container]], tags: dict[str, str], left: "UpdateOutcome"
-    ) -> Self:
-        """The record that takes this undo back. While it lives, no prune removes the later images."""
-        ids = {name: c.image_id for m, name in self.members.items() for c in now.get(m, ()) if name in self.images}
-        ids |= {name: id_ for name, id_ in tags.items() if id_ not in ("", self.images[name].id, left.tags.get(name))}
-        images = {
-            name: PreviousImage(id=id_, digest=next(iter(digests_of(await engine.image(id_), name)), ""))
-            for name, id_ in ids.items()
-        }
-        return self.towards(images)
+    async def _way_forward(self, engine: Engine, tags: dict[str, str], left: "UpdateOutcome") -> Self:
+        """The record that takes this undo back."""
+        later = {name: id_ for name, id_ in tags.items() if id_ not in ("", self.images[name].id, left.tags.get(name))}
+        return await self.to_present_images(engine, later)
 
 
 class UpdateOutcome(NamedTuple):
@@ -243,18 +270,6 @@ class UpdateOutcome(NamedTuple):
 
     @classmethod
     def of(cls, fingerprint: str) -> Self:
-        states, tags = ast.literal_eval(fingerprint)
+        states, tags, *_ = ast.literal_eval(fingerprint)
         images = {member: {image for _, image, _ in containers} for member, containers in states}
         return cls(images, {member for member, containers in states if any(up for *_, up in containers)}, tags)
-
-
-def _was_stopped(container: Container) -> bool:
-    """Whether it was stopped on purpose. One that has crashed is the usual reason for an undo, and must run again."""
-    state = container.state
-    would_restart = (container.raw["HostConfig"].get("RestartPolicy") or {}).get("Name") in ("always", "unless-stopped")
-    return not state.running and (would_restart or (state.exit_code in STOP_CODES and not state.oom_killed))
-
-
-def data_mounts(container: Container) -> list[str]:
-    """The host paths where new code could have changed data for good."""
-    return [m.source for m in container.mounts if m.writable and m.type != "tmpfs" and not m.source.endswith(_NOT_DATA)]

@@ -1,16 +1,16 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from opsgate import Denied, Failed, Machine, NotFound, Plan, together
+from opsgate import Denied, Failed, Machine, NotFound, Plan
 from opsgate_homelab.actions.flux.compose.inputs import ProjectInput
 from opsgate_homelab.compose import drift, labels
+from opsgate_homelab.compose.activity import remove_in_order
 from opsgate_homelab.compose.definition import Definition, load
 from opsgate_homelab.compose.describe import as_written, describe_hooks
 from opsgate_homelab.compose.neighbours import cut_off_warnings
 from opsgate_homelab.compose.snapshot import StackSnapshot, Step, mismatches
 from opsgate_homelab.compose.stack import Stack, find_stack
 from opsgate_homelab.compose.survey import Survey
-from opsgate_homelab.docker.errors import EngineError
 from opsgate_homelab.docker.models import ContainerSummary
 from opsgate_homelab.tools import flux
 
@@ -53,24 +53,13 @@ async def down(machine: Machine, params: DownInput) -> Plan:
     leftovers = _leftovers(stack, definition, before, others, params.remove_volumes)
     hooks = await _stop_hooks(definition) if definition else []
 
-    async def remove(container: ContainerSummary) -> None:
-        with suppress(NotFound):  # one started with --rm goes as it stops
-            await engine.call("POST", f"/containers/{container.id}/stop", timeout=seconds)
-            try:
-                await engine.call("DELETE", f"/containers/{container.id}", timeout=seconds)
-            except EngineError as error:
-                if "already in progress" not in error.reason:
-                    raise
-
     async def apply() -> None:
         if survey:
             has_run = [name for name in survey.definition.services if drift.runs_as_defined(survey, name)]
             await stack.record_digests({name: survey.definition.digest(name) for name in has_run})
             if hooks:  # only Compose runs them
                 await survey.definition.run("stop", services=[])
-        for group in reversed(labels.in_start_order(stack.all_containers)):
-            await machine.context.progress(f"Removing {', '.join(container.name for container in group)}")
-            await together(map(remove, group))
+        await remove_in_order(engine, stack.all_containers)
         paths = [f"/networks/{id_}" for id_ in leftovers.networks.values()] + [
             f"/volumes/{name}" for name in leftovers.volumes
         ]

@@ -6,11 +6,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from opsgate import HostInput, Machine, Word, together
+from opsgate import HostInput, Input, Machine, Word, together
 from opsgate_homelab.compose.definition import read_files_ahead
 from opsgate_homelab.compose.stack import Stack, find_stack, split_names, stack_at
 from opsgate_homelab.compose.store import load_record
+from opsgate_homelab.compose.watch import WatchTimeouts
 from opsgate_homelab.docker.client import engine_of
+
+HEALTH_SECONDS = 60
+STEADY_SECONDS = 15
 
 
 def _project(name: str) -> str:
@@ -40,6 +44,14 @@ class ServiceInput(ProjectInput):
     @property
     def services(self) -> list[str]:
         return split_names(self.service or "")
+
+
+class WatchInput(Input):
+    wait_seconds: int | None = Field(None, ge=1, le=3600)
+
+    @property
+    def timeouts(self) -> WatchTimeouts:
+        return WatchTimeouts(self.wait_seconds or HEALTH_SECONDS, self.wait_seconds or STEADY_SECONDS)
 
 
 class ProjectOrPathInput(HostInput):

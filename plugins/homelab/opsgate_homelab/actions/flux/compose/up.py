@@ -5,11 +5,10 @@ from pydantic import Field
 from opsgate import Failed, Machine, Plan
 from opsgate_homelab.actions.flux.compose.inputs import ProjectOrPathInput, ServiceInput
 from opsgate_homelab.actions.flux.compose.results import StackResult
-from opsgate_homelab.compose import drift, health, labels
-from opsgate_homelab.compose.converge import Convergence, converge
+from opsgate_homelab.compose import health, labels
 from opsgate_homelab.compose.definition import Definition, load
-from opsgate_homelab.compose.forecast import forecast
 from opsgate_homelab.compose.hazards import hazards, one_way
+from opsgate_homelab.compose.launch import Launch
 from opsgate_homelab.compose.snapshot import StackSnapshot, mismatches
 from opsgate_homelab.compose.stack import Stack, find_stack, split_names
 from opsgate_homelab.compose.survey import Survey
@@ -42,54 +41,37 @@ async def recreate(machine: Machine, params: ServiceInput) -> Plan:
 
 async def _plan(definition: Definition, services: Sequence[str], *, wait: bool = False, force: bool = False) -> Plan:
     stack = after = definition.stack
-    if not services:
-        raise Failed(f"{stack.name} has no service that is on by default.", "Name a `profile` or a `service`.")
-    survey = await Survey.of(definition)
-    change = converge(survey, services, force=force, keep_scale=force)
-    made = [name for name in change.services if name in change.recreated or change.added(name)]
-    if not force:
-        change.pulls += [name for name in made if definition.always_pulls(name) and name not in change.pulls]
-    plan = await forecast(change)
-    has_work = bool(plan.effects)
-    containers = stack.containers_of(*change.services)
-    if wait and not has_work:
+    launch = await Launch.of(await Survey.of(definition), services, force=force)
+    change, waits = launch.change, []
+    if wait and not launch.effects:
         await _require_well(stack, change.services)
-        plan.effects += [f"wait until {c.name} is healthy" for c in containers if health.is_starting(c)]
-    has_run = [name for name in change.services if name in made or drift.runs_as_defined(survey, name)]
+        containers = stack.containers_of(*change.services)
+        waits = [f"wait until {c.name} is healthy" for c in containers if health.is_starting(c)]
 
     async def apply() -> StackResult:
         nonlocal after
-        if has_work:
-            await change.run()
-        await stack.record_digests({name: definition.digest(name) for name in has_run})
+        await launch.run()
         after = await (health.settled(stack, change.services) if wait else stack.reread())
         if wait:
             await _require_well(after, change.services)
         return await StackResult.of(after)
 
     async def compare() -> list[str]:
-        return mismatches(plan.steps, survey.now.steps_to(await StackSnapshot.of(after)))
+        return mismatches(launch.forecast.steps, change.survey.now.steps_to(await StackSnapshot.of(after)))
 
     return Plan(
-        plan.effects,
+        [*launch.effects, *waits],
         apply,
         compare=compare,
-        destroys=plan.destroys,
-        basis=[*plan.effects, *map(definition.digest, change.services), *(container.id for container in containers)],
+        destroys=launch.forecast.destroys,
+        basis=[*waits, *launch.basis],
         locks=[stack.lock],
-        warnings=[*plan.warnings, *_image_warnings(change)],
-        result=None if plan.effects else await StackResult.of(stack),
+        warnings=launch.warnings,
+        result=None if launch.effects or waits else await StackResult.of(stack),
         hazards=hazards(change),
-        rests_on=definition.file_digests | _pulled_images(change),
+        rests_on=launch.rests_on,
         one_way=one_way(change),
     )
-
-
-def _pulled_images(change: Convergence) -> dict[str, str]:
-    """The names that have come to mean another image than the one that runs. No file says so."""
-    images, names = change.survey.images, {service: change.definition.image(service) for service in change.new_images}
-    moved = [name for service, name in names.items() if change.kept(service)[0].config.image == name]
-    return {f"image {name}": images[name].id for name in moved if name in images}
 
 
 async def _require_well(stack: Stack, services: Sequence[str]) -> None:
@@ -97,14 +79,3 @@ async def _require_well(stack: Stack, services: Sequence[str]) -> None:
         states = "; ".join(f"{labels.service_of(container)} is {container.status}" for container in unwell)
         message = f"Not all of {stack.name} is well: {states}."
         raise Failed(message, "See compose.logs.", result=await StackResult.of(stack))
-
-
-def _image_warnings(change: Convergence) -> list[str]:
-    """No label tells what an image was built from, or whether its registry has a newer one."""
-    definition, warnings = change.definition, []
-    if built := [name for name in change.services if definition.is_built(name) and name not in change.builds]:
-        warnings.append(f"Not built again: {', '.join(built)}. After an edit to a build, call compose.build first.")
-    if pulling := [name for name in change.services if definition.always_pulls(name) and name not in change.pulls]:
-        names = ", ".join(pulling)
-        warnings.append(f"Not pulled, though their pull_policy has plain Compose do so: {names}. compose.update does.")
-    return warnings

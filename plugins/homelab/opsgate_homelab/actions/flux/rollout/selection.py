@@ -12,13 +12,10 @@ from opsgate import (
     Plan,
     together,
 )
+from opsgate_homelab.actions.flux.compose.inputs import WatchInput
 from opsgate_homelab.compose.stack import split_names
-from opsgate_homelab.compose.watch import WatchTimeouts
 from opsgate_homelab.rollout.runner import RolloutOptions
 from opsgate_homelab.settings import HomelabHost
-
-HEALTH_SECONDS = 60
-STEADY_SECONDS = 15
 
 Planner = Callable[[Machine, list[str]], Awaitable[list[Plan]]]
 """The plans for these names on a host, or for everything there if none is given."""
@@ -26,16 +23,16 @@ Finder = Callable[[Machine, list[str]], Awaitable[Collection[str]]]
 """Which of these names a host has."""
 
 
-class UpdateInput(HostInput):
+class UpdateInput(WatchInput, HostInput):
     naming: ClassVar[str]
     """The parameter that holds the names."""
 
     all: bool = False
-    wait_seconds: int | None = Field(None, ge=1, le=3600)
     on_failure: Literal["rollback", "keep"] | None = Field(
         None, description="Default: roll back what has no writable mounts"
     )
     snapshot: bool = Field(False, description="Snapshot the ZFS datasets under the mounts first")
+    force: bool = Field(False, description="Also try an image that failed before")
 
     @model_validator(mode="after")
     def _is_clear(self) -> Self:
@@ -52,8 +49,7 @@ class UpdateInput(HostInput):
         return "each" if not self.names else "find" if len(self.names) == 1 else "fleet"
 
     def terms(self) -> RolloutOptions:
-        patience = WatchTimeouts(self.wait_seconds or HEALTH_SECONDS, self.wait_seconds or STEADY_SECONDS)
-        return RolloutOptions(patience, self.on_failure, self.snapshot)
+        return RolloutOptions(self.timeouts, self.on_failure, self.snapshot)
 
 
 async def plans_for(where: Machine | Context, params: UpdateInput, plan: Planner, find: Finder) -> Plan | list[Plan]:

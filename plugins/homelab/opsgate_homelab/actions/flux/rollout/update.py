@@ -1,10 +1,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from opsgate import Context, Denied, Failed, InvalidInput, Machine, NotFound, Plan, together
 from opsgate_homelab.actions.flux.compose.inputs import Names
@@ -17,8 +18,9 @@ from opsgate_homelab.docker.models import Container
 from opsgate_homelab.rollout.containers import container_candidate
 from opsgate_homelab.rollout.projects import project_candidate
 from opsgate_homelab.rollout.registry import ImageCheck, check_images
+from opsgate_homelab.rollout.rejected import without_rejected
 from opsgate_homelab.rollout.results import UpdateResult
-from opsgate_homelab.rollout.runner import Candidate, Rollout
+from opsgate_homelab.rollout.runner import Candidate, Rollout, RolloutOptions
 from opsgate_homelab.tools import flux
 
 AT_ONCE = 4
@@ -33,6 +35,10 @@ class UpdateProjectsInput(UpdateInput):
 
     project: Names | None = None
     service: Names | None = None
+    backup: bool = Field(False, description="Back each project up first")
+
+    def terms(self) -> RolloutOptions:
+        return replace(super().terms(), backup=self.backup)
 
     @model_validator(mode="after")
     def _services_are_of_one_project(self) -> Self:
@@ -54,7 +60,8 @@ async def update_projects(where: Machine | Context, params: UpdateProjectsInput)
     Projects go in turn under one approval, and `all` on every host needs host=all too. A health check has
     `wait_seconds` (default 60) to pass. A container without one must stay up that long (default 15) with no restart.
     By default a failure rolls back only services without writable mounts, since new code may have migrated their
-    data, and nothing is rolled back for being slow to start; `on_failure` overrides that. The undo goes back for all.
+    data, and nothing is rolled back for being slow to start; `on_failure` overrides that. The undo goes back for all,
+    and compose.rollback for one project, with the data that `backup` or `snapshot` saved.
     """
 
     async def plan(machine: Machine, names: list[str]) -> list[Plan]:
@@ -73,8 +80,9 @@ async def update_projects(where: Machine | Context, params: UpdateProjectsInput)
             members = [container for container in containers if container.id in ids]
             if names or any(found[container.id].status != "current" for container in members):
                 services = list(dict.fromkeys(map(labels.service_of, stack.select(params.service))))
+                checks = found if params.force else await without_rejected(machine, stack.name, found)
                 chosen = services if params.service else []
-                factories[stack.name] = partial(project_candidate, stack, chosen, members, found)
+                factories[stack.name] = partial(project_candidate, stack, chosen, members, checks)
         _note_current(machine, [stack.name for stack in stacks if stack.name not in factories])
         return await _plans(machine, factories, params)
 
@@ -104,7 +112,9 @@ async def update_containers(where: Machine | Context, params: UpdateContainersIn
         current = [c.name for c in containers if not names and found[c.id].status == "current"]
         _note_current(machine, current)
         factories: CandidateFactories = {
-            c.name: partial(_candidate, engine, c, stacks, found) for c in containers if c.name not in current
+            c.name: partial(_candidate, engine, c, stacks, found, params.force)
+            for c in containers
+            if c.name not in current
         }
         return await _plans(machine, factories, params)
 
@@ -120,9 +130,11 @@ async def update_containers(where: Machine | Context, params: UpdateContainersIn
 
 
 async def _candidate(
-    engine: Engine, container: Container, stacks: list[Stack], found: Mapping[str, ImageCheck]
+    engine: Engine, container: Container, stacks: list[Stack], found: Mapping[str, ImageCheck], force: bool
 ) -> Candidate:
     stack = next((stack for stack in stacks if any(c.id == container.id for c in stack.containers)), None)
+    if not force:
+        found = await without_rejected(engine.machine, stack.name if stack else container.name, found)
     if stack and found[container.id].needs_pull:
         members = await engine.inspect_all([row.id for row in stack.containers])
         service = container.config.labels[labels.SERVICE]

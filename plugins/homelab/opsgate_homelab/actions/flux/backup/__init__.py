@@ -1,0 +1,1 @@
+"""`flux backup`: stacks in a restic repository."""
