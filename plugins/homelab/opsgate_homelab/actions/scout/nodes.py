@@ -1,7 +1,7 @@
 from pydantic import Field
 
 from opsgate import Context, Host, HostInput, OpsError, Page, Paged, Problem, Result, together
-from opsgate_homelab.settings import HomelabSettings
+from opsgate_homelab.settings import HomelabHost, HomelabSettings
 from opsgate_homelab.tools import scout
 
 
@@ -17,11 +17,12 @@ class NodeRow(Result):
     user: str | None = None
     via: str | None = None
     tags: list[str]
+    description: str = ""
 
 
 @scout.read("nodes", scope="fleet")
 async def nodes(context: Context, params: NodesInput) -> Page[NodeRow]:
-    """The configured hosts and their tags. It contacts none of them.
+    """The configured hosts, with their tags and what each is for. It contacts none of them.
 
     Address, port and user are those that SSH will use, with ssh_config applied. `via` is a jump host.
     """
@@ -31,6 +32,7 @@ async def nodes(context: Context, params: NodesInput) -> Page[NodeRow]:
 
     async def describe(host: Host) -> NodeRow:
         node = NodeRow(name=host.name, address=host.address or host.name, protocol="local", tags=host.tags)
+        node.description = host.keys(HomelabHost).description
         if not host.is_local:
             node.protocol = "ssh"
             try:
