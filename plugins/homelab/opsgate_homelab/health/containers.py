@@ -39,15 +39,24 @@ class Fault:
 
 
 async def check_containers(
-    checkup: Checkup, engine: Engine, rows: Sequence[ContainerSummary], all_rows: Sequence[ContainerSummary]
+    checkup: Checkup,
+    engine: Engine,
+    rows: Sequence[ContainerSummary],
+    all_rows: Sequence[ContainerSummary],
+    *,
+    conceal_all: bool = False,
 ) -> list[Container]:
-    """Judge `rows`, some of the host's containers, and their stacks. Returns the faulty ones."""
+    """Judge `rows`, some of the host's containers, and their stacks. Returns the faulty ones.
+
+    It conceals the secrets of those, or with `conceal_all` of all `rows`.
+    """
     checkup.seen["container"] += len(rows)
+    to_conceal = [row for row in rows if conceal_all or _is_suspect(row)]
     rows = [row for row in rows if row.labels.get("com.docker.compose.oneoff") != "True" or row.state == "running"]
     # Some releases of Podman leave health out of the list.
     reads: list[Awaitable[Any]] = [
         engine.inspect_all([row.id for row in rows if engine.is_podman or _is_suspect(row)]),
-        conceal_containers(engine, [row for row in rows if _is_suspect(row)], all_rows),
+        conceal_containers(engine, to_conceal, all_rows),
     ]
     suspects: list[Container] = (await together(reads))[0]
     killed = await _killed_by_hand(engine, [each for each in suspects if _has_failed(each)])

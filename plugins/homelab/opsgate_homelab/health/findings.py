@@ -5,7 +5,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from pydantic import Field
+
 from opsgate import Finding, HostResult, Machine, NextCall
+from opsgate_homelab.health.probing import ProbeResult
 from opsgate_homelab.logs.showing import without_colour
 from opsgate_homelab.system.formatting import clipped
 from opsgate_homelab.system.scripts import ScriptOutput
@@ -20,9 +23,21 @@ class Detail(HostResult):
     name: str
     facts: list[str]
     log: list[str]
+    recent_errors: list[str] | None = None
+    """The log's errors of the last day, with repeats folded, oldest first. None if this does not tell."""
+    ports: list[ProbeResult] = Field(default_factory=list)
 
     def text(self) -> str:
-        return _indented(f"{self.kind} {self.name} on {self.host}", *self.facts, *(f"log| {line}" for line in self.log))
+        errors = (
+            ["none in the last day, as far as the log was read"] if self.recent_errors == [] else self.recent_errors
+        )
+        return _indented(
+            f"{self.kind} {self.name} on {self.host}",
+            *self.facts,
+            *(f"port| {port.text()}" for port in self.ports),
+            *(f"error| {line}" for line in errors or ()),
+            *(f"log| {line}" for line in self.log),
+        )
 
 
 def _indented(*lines: str) -> str:

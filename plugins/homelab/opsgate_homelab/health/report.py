@@ -16,6 +16,7 @@ _CAUSES = (
     "pool_degraded",
     "mount_hung",
     "mount_broken",
+    "mount_missing",
     "disk_full",
     "inodes_full",
     "memory",
@@ -83,7 +84,7 @@ def report(
             findings.append(_unreachable(host, problem.message))
             errors.append(UnreachableProblem(**dict(problem)))
     findings.sort(key=_rank)
-    checked = sorted({name for checkup in checkups for name in checkup.checked})
+    checked = sorted({name for checkup in checkups for name in checkup.checked if name not in checkup.skipped})
     seen = sum((checkup.seen for checkup in checkups), Counter[str]())
     return HealthReport(
         items=findings,

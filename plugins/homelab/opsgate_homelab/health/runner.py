@@ -2,23 +2,34 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Literal
 
 from opsgate import Denied, Machine, MissingProgram, OpsError, Unreachable, together
-from opsgate_homelab.docker.client import engine_of
+from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.errors import EngineDown
-from opsgate_homelab.health import doctor_checks, storage, system
+from opsgate_homelab.docker.models import ContainerSummary
+from opsgate_homelab.health import doctor_checks, fstab, packages, storage, system
+from opsgate_homelab.health.certificates import check_certificates
 from opsgate_homelab.health.containers import check_containers
 from opsgate_homelab.health.findings import Checkup, HostCheck, NotChecked
+from opsgate_homelab.health.unapplied import check_stack_files
 from opsgate_homelab.settings import HomelabSettings
 from opsgate_homelab.system.scripts import SCRIPT_TIMEOUT_SECONDS, ScriptOutput, run_scripts
 
 CheckGroup = Literal["resources", "containers", "services", "logs", "processes", "docker", "network"]
 
 GROUPS: dict[CheckGroup, Sequence[HostCheck]] = {
-    "resources": (storage.DISKS, storage.POOLS, system.MEMORY, system.CLOCK, system.REBOOT),
+    "resources": (
+        storage.DISKS,
+        fstab.FSTAB,
+        storage.POOLS,
+        system.MEMORY,
+        system.CLOCK,
+        system.REBOOT,
+        packages.PACKAGES,
+    ),
     "services": (system.UNITS,),
     "logs": (doctor_checks.LOGS,),
     "processes": (doctor_checks.PROCESSES,),
@@ -36,21 +47,34 @@ async def check_host(machine: Machine, groups: Sequence[CheckGroup]) -> Checkup:
 
 
 async def run_checks(checkup: Checkup, checks: Sequence[HostCheck]) -> None:
-    """Run the checks' scripts, and judge each one's output.
+    await judge_outputs(checkup, await ask_host(checkup, checks))
+
+
+async def ask_host(checkup: Checkup, checks: Sequence[HostCheck]) -> dict[HostCheck, ScriptOutput]:
+    """Run the checks' scripts.
 
     The host is contacted even when there are no checks. That shows whether the host is down or only its engine is slow.
     """
+    asked = time.time()
+    outputs = await run_scripts(checkup.machine, {check.name: check.script_for(checkup.machine) for check in checks})
+    checkup.asked_between = asked, time.time()
+    return {check: outputs[check.name] for check in checks}
 
+
+async def judge_outputs(checkup: Checkup, outputs: Mapping[HostCheck, ScriptOutput]) -> None:
     async def judge(check: HostCheck, output: ScriptOutput) -> None:
         async with checking(checkup, check.name):
             if output.hung:
                 raise TimeoutError
             await check.judge(checkup, output)
 
-    asked = time.time()
-    outputs = await run_scripts(checkup.machine, {check.name: check.script_for(checkup.machine) for check in checks})
-    checkup.asked_between = asked, time.time()
-    await together(judge(check, outputs[check.name]) for check in checks)
+    await together(judge(check, output) for check, output in outputs.items())
+
+
+async def run_check(checkup: Checkup, name: str, check: Awaitable[object]) -> None:
+    """For checks that go side by side, each with a time limit of its own."""
+    async with checking_engine(checkup, name):
+        await check
 
 
 @asynccontextmanager
@@ -89,9 +113,22 @@ async def checking_engine(checkup: Checkup, name: str) -> AsyncIterator[None]:
             raise NotChecked("Docker is down") from None
 
 
-async def _check_engine(checkup: Checkup, containers: bool) -> None:
-    async with checking_engine(checkup, "containers" if containers else "docker"):
+async def list_containers(checkup: Checkup, name: str) -> tuple[Engine, list[ContainerSummary]] | None:
+    """None if the check of that name cannot be made."""
+    async with checking_engine(checkup, name):
         engine = await engine_of(checkup.machine)
-        rows = await engine.containers()
-        if containers:
-            await check_containers(checkup, engine, rows, rows)
+        return engine, await engine.containers()
+    return None
+
+
+async def _check_engine(checkup: Checkup, containers: bool) -> None:
+    listed = await list_containers(checkup, "containers" if containers else "docker")
+    if listed and containers:
+        engine, rows = listed
+        await together(
+            [
+                run_check(checkup, "containers", check_containers(checkup, engine, rows, rows)),
+                run_check(checkup, "certificates", check_certificates(checkup, engine, rows)),
+                run_check(checkup, "stack files", check_stack_files(checkup, engine, rows, rows)),
+            ]
+        )

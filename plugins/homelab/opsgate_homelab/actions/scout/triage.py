@@ -15,16 +15,19 @@ class TriageInput(HostInput, Paged):
 async def triage(context: Context, params: TriageInput) -> HealthReport:
     """What is wrong on all hosts, the worst first, each with evidence and the next call. Start here.
 
-    It checks that hosts answer; containers, stacks and systemd units; disks, mounts and ZFS pools; memory, the
-    clock, pending reboots and interrupted changes. What it could not check, it says. With `name`, it looks closely at
-    that container, Compose project, Compose service or unit, with its last log lines and its host's disks and memory.
+    It checks that hosts answer; containers, stacks and systemd units; certificates on published ports; stack files
+    that were edited and not applied; disks, mounts and ZFS pools; memory, the clock, half-configured packages, pending
+    reboots and interrupted changes. What it could not check, it says. With `name`, it looks closely at that container,
+    Compose project, Compose service or unit: it probes its ports, and shows its recent errors, its last log lines and
+    its host's disks and memory.
     """
     if params.name is None:
         return await examine(context, params.host, partial(check_host, groups=["containers", "services", "resources"]))
     hosts = context.hosts(params.host)
     known_names: set[str] = set()
     checkups, problems = await context.each(hosts, partial(check_by_name, name=params.name, known_names=known_names))
-    others = [each for each in await context.findings(params.host) if params.name in f"{each.subject} {each.evidence}"]
+    word = params.name.lower()
+    others = [each for each in await context.findings(params.host) if word in f"{each.subject} {each.evidence}".lower()]
     found = report(context, checkups.values(), problems, others)
     if found.details or others or not checkups:
         return found
