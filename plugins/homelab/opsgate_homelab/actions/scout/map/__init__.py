@@ -1,0 +1,1 @@
+"""`scout map`: the lab on one page."""
