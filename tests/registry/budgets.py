@@ -27,6 +27,7 @@ _BY_GROUP = {
     "unwip 26, wip 20, wipe 13",
     "hug.worktree": "create 13, delete 18, list 6",
     "scout": "beam 11, delta 3, df 2, du 2, edit 6, emit 2, exec 2, find 3, nodes 0, peek 1, probe 4, ps 2, "
+    "changes 4, map 4, "
     "remove 8, triage 4, write 6",
     "scout.logs": "auth 3, dmesg 2, journal 2, syslog 3, timeline 4",
     "scout.zfs": "datasets 4, delete_snapshot 9, pools 6, rollback 12, scrub 17, snapshot 13, snapshots 4",
