@@ -58,6 +58,7 @@ BY_ACTION = {
     "scout.find": {"target": "{host}:{root}", "grep": "DB_"},
     "scout.edit": {"old": "MODE=a", "new": "MODE=b"},
     "scout.write": {"content": "MODE=c\n"},
+    "scout.changes": {"since": "2h"},
     "scout.probe": {"port": 5000, "path": "/v2/"},
     "scout.zfs.snapshot": {"snapshot": "new"},
     "gateway.run": {"steps": [{"tool": "scout", "arguments": {"action": "peek", "target": "local:{root}/repo/.env"}}]},

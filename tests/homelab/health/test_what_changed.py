@@ -137,6 +137,14 @@ async def test_roots_and_rules_hide_names_and_floods_fold(stacks, home):
         assert gap in text
 
 
+async def test_a_pull_that_rewrites_many_stacks_is_one_row(stacks, home):
+    for number in range(12):
+        (home / f"stacks/app{number}").mkdir()
+        (home / f"stacks/app{number}/compose.yaml").touch()
+    [row] = (await stacks.ok("scout.changes", kinds=["file"]))["items"]
+    assert (row["subject"], row["count"], len(row["names"])) == (f"{home}/stacks", 12, 6)
+
+
 async def test_reboots_take_in_what_started_with_them(stacks, program):
     def at(days_ago):
         return f"Mon {datetime.fromtimestamp(booted - days_ago * 86400, UTC):%Y-%m-%d %H:%M:%S} UTC"

@@ -73,7 +73,7 @@ async def judge_outputs(checkup: Checkup, outputs: Mapping[HostCheck, ScriptOutp
 
 async def run_check(checkup: Checkup, name: str, check: Awaitable[object]) -> None:
     """For checks that go side by side, each with a time limit of its own."""
-    async with checking_engine(checkup, name):
+    async with checking(checkup, name):
         await check
 
 

@@ -52,8 +52,10 @@ class ChangedFile(NamedTuple):
     was_written: bool
     """If not, it was moved there, unpacked, or given another owner or mode."""
     is_folder: bool
+    start: str
+    """The folder that was searched."""
     top: str
-    """Its stack's folder, or else the one that was searched."""
+    """Its stack's folder, or else `start`."""
 
 
 async def search_files(changes: HostChanges, containers: Sequence[ContainerSummary]) -> list[ChangedFile]:
@@ -149,7 +151,7 @@ async def _readable(changes: HostChanges, outputs: dict[str, ScriptOutput], tops
             if (entry := _ENTRY.fullmatch(line)) and is_within(path := entry[4], start):
                 at, is_folder = int(entry[1]), int(entry[3], 16) >> 12 == 4
                 top = next(top for top in tops if is_within(path, top))
-                file = ChangedFile(path, at, int(entry[2]) >= changes.start, is_folder, top)
+                file = ChangedFile(path, at, int(entry[2]) >= changes.start, is_folder, start, top)
                 (found if await machine.may_read(path) else barred).append(file)
             elif (refusal := _REFUSAL.fullmatch(line)) and await machine.may_read(refusal[1]):
                 closed.append(refusal[1])

@@ -24,19 +24,19 @@ def add_files(changes: HostChanges, found: Sequence[ChangedFile], runs: Sequence
             run.files += not file.is_folder
         else:
             own.append(file)
-    for top, files in grouped(own, lambda file: file.top).items():
-        rest = []
+    rest = []
+    for files in grouped(own, lambda file: file.start).values():
         for burst in bursts(files, lambda file: file.at, BURST_SECONDS):
             if len(set(map(_branch, burst))) > MOST_IN_A_BURST:
-                _add_many(changes, top, burst)
+                _add_many(changes, burst)
             else:
                 rest += burst
-        for alike in grouped(rest, _branch).values():
-            if len(alike) > MOST_IN_A_FOLDER:
-                _add_many(changes, posixpath.commonpath([file.path for file in alike]), alike)
-            else:
-                for file in alike:
-                    changes.add(file.at, "file", file.path, _what(file))
+    for alike in grouped(rest, _branch).values():
+        if len(alike) > MOST_IN_A_FOLDER:
+            _add_many(changes, alike)
+        else:
+            for file in alike:
+                changes.add(file.at, "file", file.path, _what(file))
 
 
 def _without_explained_folders(found: Sequence[ChangedFile]) -> list[ChangedFile]:
@@ -47,11 +47,12 @@ def _without_explained_folders(found: Sequence[ChangedFile]) -> list[ChangedFile
 
 def _branch(file: ChangedFile) -> str:
     """The entry of its top folder that it lies in, or is."""
-    return posixpath.relpath(file.path, file.top).partition("/")[0]
+    return posixpath.join(file.top, posixpath.relpath(file.path, file.top).partition("/")[0])
 
 
-def _add_many(changes: HostChanges, folder: str, files: Sequence[ChangedFile]) -> None:
+def _add_many(changes: HostChanges, files: Sequence[ChangedFile]) -> None:
     """Files that a person would edit lie near the top, and an edit is often what came last."""
+    folder = posixpath.commonpath([file.path for file in files])
     ranked = sorted(files, key=lambda file: (file.is_folder, file.path.count("/"), -file.at, file.path))
     names = [posixpath.relpath(file.path, folder) for file in ranked]
     changes.add(max(file.at for file in files), "file", folder, f"{len(files)} entries changed", names)
