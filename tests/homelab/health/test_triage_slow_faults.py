@@ -180,9 +180,9 @@ async def test_stack_files_that_were_edited_and_not_applied(lab, admin, make_gat
 
 
 async def test_by_name_in_any_case_with_ports_and_errors_that_chatter_hides(lab, admin, docker, round_trips):
-    script = "for n in 1 2 3; do echo ERROR: try $n with $DB_PASSWORD; done; seq 50; exec httpd -f -p 8096"
+    script = "for n in 1 2 3; do echo ERROR: try $n with $DB_PASSWORD; done; echo WARN; seq 50; exec httpd -f -p 8096"
     name = docker.run("jellyfin", "-e DB_PASSWORD=hunter2222 -p 18096:8096 -p 18920:8920", script)
-    dead = docker.run("dead", "-p 18097:8096")
+    dead = docker.run("dead", "-p 18097:8096", "echo db: connection refused; exec sleep 999")
     lab.sh(lab.one, LISTENS.format("busybox wget -qO- 127.0.0.1:18096 2>&1 | grep -q 404"))
     report = await admin.ok("scout.triage", name=name.upper())
     [detail] = report["details"]
@@ -194,4 +194,4 @@ async def test_by_name_in_any_case_with_ports_and_errors_that_chatter_hides(lab,
         await admin.ok("scout.triage", name=name)
     assert round_trips.count <= 4
     text = await admin.text("scout.triage", name=dead)
-    assert "port_dead" in text and "nothing answers on port 18097" in text and "error| none in the last day" in text
+    assert "port_dead" in text and "nothing answers on port 18097" in text and "ago: db: connection refused" in text

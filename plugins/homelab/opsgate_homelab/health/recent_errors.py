@@ -9,7 +9,7 @@ from opsgate import Context
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.errors import EngineError
 from opsgate_homelab.logs.folding import Event, EventFolder, priority_of
-from opsgate_homelab.logs.records import ERR, LogRecord
+from opsgate_homelab.logs.records import ERR, WARNING, LogRecord
 from opsgate_homelab.logs.showing import LogMask
 from opsgate_homelab.system.formatting import clipped, format_duration
 
@@ -29,15 +29,20 @@ async def container_log(engine: Engine, container_id: str) -> list[LogRecord] | 
 
 
 def recent_errors(context: Context, records: Iterable[LogRecord]) -> list[str]:
-    """The newest, oldest first. A long log takes a while, so call this in a thread."""
+    """The newest, oldest first. Without any, it gives the warnings, such as a refused connection.
+
+    A long log takes a while, so call this in a thread.
+    """
     mask, folder, since = LogMask(context), EventFolder(""), time.time() - RECENT_SECONDS
     for record in records:
         message = mask.begin(record.message, record.source)
-        if record.time and record.time >= since and priority_of(message, record.priority) <= ERR:
+        if record.time and record.time >= since and priority_of(message, record.priority) <= WARNING:
             shown = mask.finish(message)
-            if priority_of(shown, record.priority) <= ERR:
-                folder.add(record.time, "", shown, ERR)
-    return [_worded(event) for event in sorted(folder.events.values(), key=lambda event: event.last)[-MOST_SHOWN:]]
+            if (priority := priority_of(shown, record.priority)) <= WARNING:
+                folder.add(record.time, "", shown, priority)
+    events = sorted(folder.events.values(), key=lambda event: event.last)
+    errors = [event for event in events if event.priority <= ERR]
+    return [_worded(event) for event in (errors or events)[-MOST_SHOWN:]]
 
 
 def _worded(event: Event) -> str:

@@ -81,7 +81,7 @@ def add_engine(changes: HostChanges, found: EngineChanges, boots: list[Boot]) ->
         for verb, alike in grouped(of_kind, lambda change: change.verb).items():
             for burst in bursts(alike, lambda change: change.at, BURST_SECONDS):
                 if len(burst) > MOST_APART:
-                    changes.add(burst[-1].at, kind, counted(len(burst), kind), verb, [each.name for each in burst])
+                    changes.add(burst[-1].at, kind, "", f"{len(burst)} {verb}", [each.name for each in burst])
                 else:
                     for change in burst:
                         changes.add(change.at, kind, change.name, f"{verb} {change.detail}".strip())
@@ -130,7 +130,8 @@ def _of_images(
 ) -> list[EngineChange]:
     tagged = {each.id: _seconds((each.raw.get("Metadata") or {}).get("LastTagTime", "")) for each in inspected}
     of_images = [event for event in events if event.type == "image"]
-    pulled = {event.id: event.at for event in of_images if event.action == "pull"}
+    # Docker gives the tag as the event's id, and Podman as its name.
+    pulled = {tag: event.at for event in of_images if event.action == "pull" for tag in (event.id, event.name)}
     found = []
     for image in images:
         name, its_id = ", ".join(image.tags[:3]), f"as {short_id(image.id)}"
@@ -139,7 +140,7 @@ def _of_images(
         elif tagged.get(image.id, 0) >= start:
             found.append(EngineChange(tagged[image.id], name, "pulled, built or tagged", its_id))
         elif image.created >= start:
-            found.append(EngineChange(image.created, name, "built, here or elsewhere,", its_id))
+            found.append(EngineChange(image.created, name, "built here or elsewhere", its_id))
     deleted = {event.id: event.at for event in of_images if event.action == "delete"}
     return found + [EngineChange(at, short_id(image_id), "removed") for image_id, at in deleted.items()]
 

@@ -88,7 +88,7 @@ def add_units(changes: HostChanges, events: Sequence[UnitEvent], triggered: Scri
     for what, alike in grouped(latest, lambda event: event.verb).items():
         for burst in bursts(alike, lambda event: event.at, BURST_SECONDS):
             if len(burst) > MOST_APART:
-                changes.add(burst[-1].at, "unit", f"{len(burst)} units", what, [event.unit for event in burst])
+                changes.add(burst[-1].at, "unit", "", f"{len(burst)} {what}", [event.unit for event in burst])
             else:
                 for event in burst:
                     changes.add(event.at, "unit", event.unit, what)

@@ -41,7 +41,8 @@ async def add_system(machine: Machine, found: MappedHost) -> None:
 def _storage(disks: Sequence[Disk]) -> list[MappedStorage]:
     groups: dict[str, list[Disk]] = {}
     for disk in disks:
-        if disk.mount == "/" or not (disk.type == "tmpfs" or any(is_within(disk.mount, top) for top in _NO_DATA)):
+        is_plumbing = disk.type in ("tmpfs", "overlay") or any(is_within(disk.mount, top) for top in _NO_DATA)
+        if disk.mount == "/" or not is_plumbing:
             groups.setdefault(disk.pool or disk.mount, []).append(disk)
     return [_as_one(group) for group in groups.values()]
 
