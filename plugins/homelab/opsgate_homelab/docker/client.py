@@ -2,21 +2,19 @@
 
 import asyncio
 import json
-import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from datetime import datetime
-from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from opsgate import Ambiguous, InvalidInput, Machine, MissingProgram, NotFound, Unreachable, suggest, together
+from opsgate_homelab.docker.container_log import ContainerLog
 from opsgate_homelab.docker.credentials import registry_auth
 from opsgate_homelab.docker.errors import EngineError
-from opsgate_homelab.docker.models import Container, ContainerSummary, Image, ImageSummary, Reference
-from opsgate_homelab.docker.streams import json_lines, log_batches
-from opsgate_homelab.logs.lines import LogLine, LogRow, TimedLogInput, last_lines
+from opsgate_homelab.docker.models import Container, ContainerSummary, Image, ImageSummary, Reference, short_id
+from opsgate_homelab.docker.pulling import follow_pull
+from opsgate_homelab.logs.lines import LogLine, LogRow, TimedLogInput
 from opsgate_homelab.settings import HomelabHost
 
 if TYPE_CHECKING:
@@ -25,10 +23,8 @@ if TYPE_CHECKING:
 
 Query = Mapping[str, Any]
 """None is left out, and anything but text is sent as JSON: `{"all": True, "filters": {"label": ["a=b"]}}`."""
-Streams = Literal["both", "stdout", "stderr"]
 
 GRACE_SECONDS = 10
-RECENT_LINES = 2000
 MIN_ID_PREFIX = 4
 """A shorter one, such as `db`, is too often a name from another host that happens to start an id on this one."""
 
@@ -196,58 +192,24 @@ class Engine:
         seconds = limits.job_timeout if grace < 0 else limits.timeout + grace
         await self.call("POST", f"/containers/{container.id}/{'restart' if restart else 'stop'}", timeout=seconds)
 
+    def log(self, container_id: str, name: str = "") -> ContainerLog:
+        """`name` is for the note that tells of a damaged log."""
+
+        def request(query: Query, timeout: float | None) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
+            return self.stream("GET", f"/containers/{container_id}/logs", query, timeout=timeout)
+
+        title = f"{name or short_id(container_id)} on {self.machine.name}"
+        return ContainerLog(self.machine.context, title, request, may_stop_early=not self.is_podman)
+
     async def logs(self, container_id: str, *, tail: int) -> AsyncIterator[LogLine]:
         """The last `tail` lines, oldest first."""
-        async for lines in self.log_batches(container_id, tail=tail):
+        async for lines in self.log(container_id).batches(tail=tail):
             for line in lines:
                 yield line
 
-    async def log_batches(
-        self,
-        container_id: str,
-        *,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        tail: int | None = None,
-        streams: Streams = "both",
-        timeout: float | None = None,
-    ) -> AsyncIterator[list[LogLine]]:
-        """Lines as they arrive, oldest first. The engine takes `tail` before it applies `until` and `streams`.
-
-        A reader that may stop early wraps this in `contextlib.aclosing`.
-        """
-        query = {
-            "stdout": streams != "stderr",
-            "stderr": streams != "stdout",
-            "timestamps": True,
-            "tail": tail,
-            "since": since and f"{since.timestamp():.6f}",
-            "until": until and f"{max(until.timestamp(), 1):.6f}",  # 0 would mean "no limit"
-        }
-        async with self.stream("GET", f"/containers/{container_id}/logs", query, timeout=timeout) as chunks:
-            async for lines in log_batches(chunks):
-                yield lines
-
-    async def last_logs(
-        self,
-        container_id: str,
-        params: TimedLogInput,
-        *,
-        streams: Streams = "both",
-        source: str = "",
-        after: asyncio.Event | None = None,
-    ) -> list[LogRow]:
-        """The last `lines` lines that fit every other parameter. None is looked at until `after` is set."""
-        since, until = params.since_time, params.until_time
-        read = partial(self.log_batches, container_id, since=since, until=until, streams=streams)
-        keep = partial(last_lines, params=params, context=self.machine.context, source=source, after=after)
-        if not (params.grep or params.until or streams != "both"):
-            return await keep(read(tail=params.lines))
-        # The engine cannot search, and takes many seconds to send a long log, so its end is tried first.
-        rows = await keep(read(tail=RECENT_LINES))
-        if len(rows) == params.lines:
-            return rows
-        return await keep(read(timeout=self.machine.context.limits.job_timeout))
+    async def last_logs(self, container_id: str, params: TimedLogInput, *, source: str = "") -> list[LogRow]:
+        """The last `lines` lines that fit every other parameter."""
+        return await self.log(container_id).last(params, source=source)
 
     async def images(self, **filters: Sequence[str]) -> list[ImageSummary]:
         rows = await self.get("/images/json", filters=filters or None)
@@ -295,28 +257,13 @@ class Engine:
 
         If the host already has this image for a foreign architecture, that same architecture is pulled.
         """
-        context, reference = self.machine.context, Reference.parse(name)
+        reference = Reference.parse(name)
         # Without `tag`, the engine pulls every tag of the repository.
         query = {"fromImage": reference.repository, "tag": reference.digest or reference.tag}
         old = await self.image(name)
         if old and old.architecture != (await self.get("/version"))["Arch"]:
             query["platform"] = "/".join(filter(None, (old.os, old.architecture, old.variant)))
-        headers, seconds = await self.registry_auth(name), context.limits.job_timeout
-        await context.progress(f"Pulling {name} on {self.machine.name}")
-        try:
-            pulling = self.stream("POST", "/images/create", query, headers=headers, timeout=seconds)
-            async with context.stoppable(), pulling as chunks:
-                async for event in json_lines(chunks):
-                    # The status has already been sent as 200, so a failure comes as an event.
-                    if reason := event.get("errorDetail", {}).get("message") or event.get("error"):
-                        raise EngineError(self.machine.name, 500, reason)
-                    words = (event.get(key) for key in ("id", "status", "progress"))
-                    await context.stream(" ".join(filter(None, words)).encode() + b"\n")
-        except EngineError as error:
-            error.message = f"Cannot pull {name} on {self.machine.name}: {error.reason.rstrip('.')}."
-            if re.search("auth|denied|credentials", error.reason):
-                error.hint = "Check the name. For a private image, the user runs `docker login` on that host."
-            else:
-                error.hint = "Check the name and tag, and that the host can reach the registry."
-            raise
+        headers, seconds = await self.registry_auth(name), self.machine.context.limits.job_timeout
+        request = self.stream("POST", "/images/create", query, headers=headers, timeout=seconds)
+        await follow_pull(self.machine, name, request)
         return Image.of(await self.get(f"/images/{name}/json"))

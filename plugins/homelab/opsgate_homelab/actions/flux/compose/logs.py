@@ -26,7 +26,7 @@ async def logs(machine: Machine, params: ComposeLogsInput) -> Page[LogRow]:
         service = labels.service_of(container)
         source = service if len(stack.containers_of(service)) == 1 else container.name
         try:
-            return await stack.engine.last_logs(container.id, params, source=source)
+            return await stack.engine.log(container.id, container.name).last(params, source=source)
         except (EngineError, NotFound) as error:
             machine.context.note(f"{container.name} was left out. {error.message}")
             return []

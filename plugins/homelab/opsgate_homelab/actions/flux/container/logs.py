@@ -3,7 +3,8 @@ import asyncio
 from opsgate import Machine, Page, together
 from opsgate_homelab.actions.flux.container.inputs import ContainerInput
 from opsgate_homelab.compose.secrets import conceal_containers
-from opsgate_homelab.docker.client import Streams, engine_of
+from opsgate_homelab.docker.client import engine_of
+from opsgate_homelab.docker.container_log import Streams
 from opsgate_homelab.logs.lines import LogRow, TimedLogInput
 from opsgate_homelab.tools import flux
 
@@ -28,7 +29,7 @@ async def logs(machine: Machine, params: ContainerLogsInput) -> Page[LogRow]:
         is_concealed.set()
 
     async def read() -> None:
-        lines.extend(await engine.last_logs(row.id, params, streams=params.stream, after=is_concealed))
+        lines.extend(await engine.log(row.id, row.name).last(params, streams=params.stream, after=is_concealed))
 
     await together([conceal(), read()])
     return Page(items=lines, from_end=True)

@@ -4,7 +4,6 @@ from datetime import UTC, datetime, timedelta
 
 from opsgate import (
     Context,
-    Failed,
     HostInput,
     InvalidInput,
     Machine,
@@ -110,13 +109,10 @@ class HostReader:
 
     async def _container(self, engine: Engine, container: ContainerSummary) -> None:
         name, timeout = container.name, self._machine.context.limits.job_timeout
-        async for lines in engine.log_batches(container.id, since=self._since, until=self._until, timeout=timeout):
+        log = engine.log(container.id, name)
+        async for lines in log.batches(since=self._since, until=self._until, timeout=timeout):
             for stamp, _, message in lines:
-                try:
-                    time = datetime.fromisoformat(stamp).timestamp()
-                except ValueError:  # the engine reports a damaged log in a line with no time
-                    raise Failed(f"Docker says: {stamp} {self._mask.shown(message)[:200]}") from None
-                self._take(time, name, message, None)
+                self._take(datetime.fromisoformat(stamp).timestamp(), name, message, None)
 
     def _from_journal(self, record: LogRecord) -> None:
         if record.container not in self._containers:  # or it would count twice
