@@ -1,8 +1,8 @@
 """Counting the round trips that a call waits for, with no clock.
 
 Every answer from a host is held until all that is under way has been answered and the gateway has nothing left to do.
-Then all are let go at once, which is one round trip. It counts commands, pings, requests to Docker and new forwarded
-connections. Logins and shells are started ahead, so only the benchmark, on a delayed link, sees those.
+Then all are let go at once, which is one round trip. It counts commands, pings, requests to Docker and registries, and
+new forwarded connections. Logins and shells are started ahead, so only the benchmark, on a delayed link, sees those.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import pytest
 
 from opsgate_homelab.docker import unix_socket
+from opsgate_homelab.registries import network
 from opsgate_homelab.ssh import connection, executor
 
 QUIET_PASSES = 50
@@ -74,19 +75,23 @@ async def round_trips(monkeypatch):
     counted(connection, "_ping")
     counted(unix_socket.UnixSocketBackend, "connect_unix_socket")
 
-    stream, run_in_executor = unix_socket._UnixSocketStream, loop.run_in_executor
-    read, write = stream.read, stream.write
+    def count_requests(stream):
+        read, write = stream.read, stream.write
 
-    async def write_request(self, *args, **options):
-        self.has_asked = True
-        await write(self, *args, **options)
+        async def write_request(self, *args, **options):
+            self.has_asked = True
+            await write(self, *args, **options)
 
-    async def read_answer(self, *args, **options):
-        is_first, self.has_asked = self.has_asked, False
-        return await (trips.trip(read(self, *args, **options)) if is_first else read(self, *args, **options))
+        async def read_answer(self, *args, **options):
+            is_first, self.has_asked = self.has_asked, False
+            return await (trips.trip(read(self, *args, **options)) if is_first else read(self, *args, **options))
 
-    monkeypatch.setattr(stream, "write", write_request)
-    monkeypatch.setattr(stream, "read", read_answer)
+        monkeypatch.setattr(stream, "write", write_request)
+        monkeypatch.setattr(stream, "read", read_answer)
+
+    count_requests(unix_socket._UnixSocketStream)
+    count_requests(network._HostStream)
+    run_in_executor = loop.run_in_executor
     monkeypatch.setattr(loop, "run_in_executor", lambda *args: trips.in_thread(run_in_executor(*args)))
     # A connection is never fresh from an earlier call, and a busy machine never makes anything stale or stalled.
     monkeypatch.setattr(connection.HostConnection, "mark_alive", lambda self: None)

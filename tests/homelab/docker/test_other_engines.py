@@ -171,16 +171,15 @@ async def test_containers_and_projects_are_changed_and_taken_back(lab, start, pu
     assert engine("ps -aq") == ""
 
 
-async def test_rootless_podman_says_what_is_outdated_or_why_it_cannot(start, publish):
+async def test_rootless_podman_says_what_is_outdated(start, publish):
     engine = start("podman", "ops")
     images = {"old": publish("old", GOOD), "same": publish("same", GOOD, "ENV A=1"), "single": IMAGE}
     engine.sh("; ".join(f"podman create -q --name {name} {image} sh" for name, image in images.items()))
     engine.sh("podman commit -q single mine; podman create --name built mine sh")
     publish("old", GOOD, "ENV V=2")
-    for name, status in {"old": "outdated", "same": "current", "built": "local", "single": "unknown"}.items():
+    for name, status in {"old": "outdated", "same": "current", "built": "local", "single": "current"}.items():
         [row] = (await engine.gateway.ok("flux.container.outdated", container_id=name))["items"]
         assert row["status"] == status, row
-    assert "one platform" in row["detail"]
 
 
 def settings(found):

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from opsgate import Ambiguous, InvalidInput, Machine, MissingProgram, NotFound, Unreachable, suggest, together
 from opsgate_homelab.docker.container_log import ContainerLog
-from opsgate_homelab.docker.credentials import registry_auth
+from opsgate_homelab.docker.credentials import auth_header, registry_login
 from opsgate_homelab.docker.errors import EngineError
 from opsgate_homelab.docker.models import Container, ContainerSummary, Image, ImageSummary, Reference, short_id
 from opsgate_homelab.docker.pulling import follow_pull
@@ -242,8 +242,11 @@ class Engine:
 
     async def registry_auth(self, name: str) -> dict[str, str]:
         """The headers that carry the host user's login for this image's registry."""
+        return auth_header(await self.registry_login(name))
+
+    async def registry_login(self, name: str) -> dict[str, str]:
         try:
-            return await registry_auth(
+            return await registry_login(
                 self.machine, Reference.parse(name).repository, podman=self.is_podman, sudo=self.needs_root
             )
         except Unreachable:

@@ -21,8 +21,15 @@ done
 """
 
 
-async def registry_auth(machine: Machine, image: str, *, podman: bool, sudo: bool = False) -> dict[str, str]:
-    """The header for a request about this image; none if the host's user has not logged in to its registry."""
+def auth_header(login: Mapping[str, str]) -> dict[str, str]:
+    """What carries a login to the engine."""
+    from docker import auth
+
+    return {HEADER: auth.encode_header(dict(login)).decode()} if login else {}
+
+
+async def registry_login(machine: Machine, image: str, *, podman: bool, sudo: bool = False) -> dict[str, str]:
+    """The login for this image; empty if the host's user has not logged in to its registry."""
     from docker import auth, errors  # `engine_of` has imported the package by now
 
     try:
@@ -46,9 +53,7 @@ async def registry_auth(machine: Machine, image: str, *, podman: bool, sudo: boo
             f"Docker's saved logins on {machine.name} cannot be read ({type(error).__name__}).",
             "The user can mend ~/.docker/config.json there, or run `docker login` again.",
         ) from None
-    if not login:
-        return {}
-    return {HEADER: auth.encode_header({**login, "serveraddress": server}).decode()}
+    return {**login, "serveraddress": server} if login else {}
 
 
 def _decode_login(entry: Mapping[str, Any]) -> dict[str, str]:

@@ -66,10 +66,11 @@ class SSHExecutor(Executor):
     async def relay(self, argv: Sequence[str]) -> str:
         return await self._local_socket(tuple(argv), lambda _, path: relay_program(self._last_turn, path, argv))
 
-    async def connect(self, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    async def connect(self, port: int, address: str = "localhost") -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """The host resolves `address`, and makes the connection."""
         connection = await self._host_connection.checked()
         try:
-            return await open_port(connection, port)
+            return await open_port(connection, address, port)
         except asyncssh.ChannelOpenError as error:
             if connection.is_closed():
                 raise connection_lost(self._host.name) from error

@@ -100,12 +100,14 @@ async def _join(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, shel
         await asyncio.gather(*ways, return_exceptions=True)
 
 
-async def open_port(connection: SSHClientConnection, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    """Connect to a port on the host's loopback. The streams are on a real socket, so they can start TLS."""
+async def open_port(
+    connection: SSHClientConnection, address: str, port: int
+) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """Connect from the host to that port. The streams are on a real socket, so they can start TLS."""
     caller_end, relay_end = socket.socketpair()
     _, relay = await asyncio.get_running_loop().create_connection(_Forwarder, sock=relay_end)
     try:
-        await connection.create_connection(lambda: cast(Any, SSHForwarder(relay)), "localhost", port)
+        await connection.create_connection(lambda: cast(Any, SSHForwarder(relay)), address, port)
     except BaseException:
         relay.close()
         caller_end.close()

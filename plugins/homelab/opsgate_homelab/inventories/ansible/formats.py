@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from opsgate import ConfigError, read_yaml, suggest
-from opsgate_homelab.files.textfile import read_text
 from opsgate_homelab.inventories.ansible.groups import AnsibleInventory, AnsibleVariable, InventoryMember, Variables
 from opsgate_homelab.inventories.characters import refuse_odd, refuse_odd_keys
+from opsgate_homelab.system.textfile import read_text
 
 YAML_SUFFIXES = (".yml", ".yaml", ".json")
 MAX_LINE = 20_000

@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from opsgate import ConfigError
-from opsgate_homelab.files.textfile import read_text
+from opsgate_homelab.system.textfile import read_text
 
 MAX_INCLUDE_DEPTH = 16
 """As in OpenSSH."""

@@ -33,6 +33,9 @@ class OutdatedRow(HostResult):
     image: str
     digest: str | None
     latest_digest: str | None
+    version: str
+    latest_version: str
+    newer_tags: list[str]
     detail: str
 
 
@@ -49,8 +52,9 @@ class OutdatedContainerRow(OutdatedRow):
 async def outdated_projects(machine: Machine, params: OutdatedProjectsInput) -> list[OutdatedServiceRow]:
     """Which services have a newer image in their registry. It pulls nothing.
 
-    `status` is outdated, current, pinned (to a digest), local (built on the host) or unknown. Without `project`, it
-    covers the projects that run.
+    `status` is outdated, current, pinned (to a digest), local (built on the host) or unknown, and is about the
+    tag in use. `newer_tags` are later versions of it: update does not move to those, so edit `image:` for one.
+    Without `project`, it covers the projects that run.
     """
     engine = await engine_of(machine)
     if params.project:
@@ -74,7 +78,8 @@ async def outdated_projects(machine: Machine, params: OutdatedProjectsInput) -> 
 async def outdated_containers(machine: Machine, params: OutdatedContainersInput) -> list[OutdatedContainerRow]:
     """Which running containers have a newer image in their registry. It pulls nothing.
 
-    `status` is outdated, current, pinned (to a digest), local (built on the host) or unknown.
+    `status` is outdated, current, pinned (to a digest), local (built on the host) or unknown, and is about the
+    tag in use. `newer_tags` are later versions of it, to which update does not move.
     """
     engine = await engine_of(machine)
     if params.container_id:
@@ -87,16 +92,23 @@ async def outdated_containers(machine: Machine, params: OutdatedContainersInput)
 
 
 async def _rows(engine: Engine, containers: Sequence[Container]) -> list[tuple[Container, OutdatedRow]]:
-    """The outdated ones first."""
-    found = await check_images(engine, containers)
+    """The outdated ones first, and of each status those with newer tags."""
+    found = await check_images(engine, containers, tags=True)
+
+    def urgency(container: Container) -> tuple[int, bool]:
+        return get_args(ImageStatus).index(found[container.id].status), not found[container.id].newer_tags
+
     rows = []
-    for container in sorted(containers, key=lambda container: get_args(ImageStatus).index(found[container.id].status)):
+    for container in sorted(containers, key=urgency):
         image_check = found[container.id]
         row = OutdatedRow(
             status=image_check.status,
             image=container.config.image,
             digest=image_check.digest,
             latest_digest=image_check.latest,
+            version=image_check.version,
+            latest_version=image_check.latest_version,
+            newer_tags=list(image_check.newer_tags),
             detail=image_check.detail,
         )
         rows.append((container, row))

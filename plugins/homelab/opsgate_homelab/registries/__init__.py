@@ -1,0 +1,1 @@
+"""Asking an image registry directly, from where a host stands."""
