@@ -124,6 +124,22 @@ async def test_the_host_connects_to_a_registry_that_is_not_its_localhost(ask, se
     assert addresses == ["127.0.0.2"]
 
 
+async def test_away_from_loopback_only_the_engines_settings_allow_plain_http(ask, serve, monkeypatch):
+    plain, listed, self_signed = serve(listing), serve(listing), serve(listing, tls=True)
+
+    async def info(*_):
+        return {"RegistryConfig": {"IndexConfigs": {listed.address: {"Secure": False}}}}
+
+    monkeypatch.setattr(Engine, "get", info)
+    for module in ("network", "repository"):
+        monkeypatch.setattr(f"opsgate_homelab.registries.{module}.is_loopback", lambda _: False)
+    registries = await ask(plain)
+    assert await registries.digest(f"{listed.address}/app:1") == DIGEST
+    assert await registries.digest(f"{plain.address}/app:1") is None
+    assert "does not trust its certificate" in (await registries.tags(f"{self_signed.address}/app")).trouble
+    assert not plain.seen and not self_signed.seen
+
+
 async def test_no_login_follows_a_redirect_or_a_strangers_challenge(ask, serve):
     stranger = serve(lambda _: (401, {"WWW-Authenticate": f'Bearer realm="http://{stranger.address}/t"'}, {}))
     moved = 307, {"Location": f"http://{stranger.address}/"}, {}

@@ -33,6 +33,8 @@ class Registries:
         self._engine = engine
         self._repositories: dict[str, Repository] = {}
         self._unreachable: dict[str, NoConnection] = {}
+        self._engine_settings: dict[str, Any] | None = None
+        self._reading_settings = asyncio.Lock()
         self._turns = asyncio.Semaphore(QUESTIONS_AT_ONCE)
 
     async def digest(self, name: str) -> str | None:
@@ -70,16 +72,8 @@ class Registries:
 
     @asynccontextmanager
     async def _asking(self, name: str) -> AsyncIterator["Repository"]:
-        # They import httpcore2, which is slow to import until `engine_of` has done so in a thread.
-        from opsgate_homelab.registries.network import HostHttp
-        from opsgate_homelab.registries.repository import Repository
-
-        machine, path = self._engine.machine, Reference.parse(name).repository
-        if path not in self._repositories:
-            login = partial(self._engine.registry_login, name)
-            self._repositories[path] = Repository(machine.keep(HostHttp), path, login)
-        repository = self._repositories[path]
-        seconds = min(MAX_SECONDS, machine.context.limits.timeout)
+        repository = await self._repository(name)
+        seconds = min(MAX_SECONDS, self._engine.machine.context.limits.timeout)
         async with self._turns:
             if repository.registry in self._unreachable:
                 raise NoConnection(self._unreachable[repository.registry].message)
@@ -91,6 +85,27 @@ class Registries:
             except NoConnection as error:
                 self._unreachable[repository.registry] = error
                 raise
+
+    async def _repository(self, name: str) -> "Repository":
+        # They import httpcore2, which is slow to import until `engine_of` has done so in a thread.
+        from opsgate_homelab.registries.network import HostHttp
+        from opsgate_homelab.registries.repository import DOCKER_HUB, Repository, is_on_loopback, split_name
+
+        path = Reference.parse(name).repository
+        registry, _ = split_name(path)
+        is_insecure = registry != DOCKER_HUB and not is_on_loopback(registry) and await self._is_insecure(registry)
+        if path not in self._repositories:
+            http, login = self._engine.machine.keep(HostHttp), partial(self._engine.registry_login, name)
+            self._repositories[path] = Repository(http, path, login, is_insecure=is_insecure)
+        return self._repositories[path]
+
+    async def _is_insecure(self, registry: str) -> bool:
+        """Whether the engine has that name among its `insecure-registries`."""
+        async with self._reading_settings:
+            if self._engine_settings is None:
+                config = (await self._engine.get("/info")).get("RegistryConfig") or {}
+                self._engine_settings = config.get("IndexConfigs") or {}
+        return self._engine_settings.get(registry, {}).get("Secure") is False
 
 
 def is_for_platform(part: dict[str, Any], image: Image) -> bool:

@@ -21,7 +21,7 @@ MAX_PAGES = 50
 MAX_TAGS = 100_000
 MAX_REDIRECTS = 3
 
-_DOCKER_HUB = "registry-1.docker.io"
+DOCKER_HUB = "registry-1.docker.io"
 _MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.list.v2+json, "
     "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json"
@@ -37,18 +37,25 @@ def split_name(repository: str) -> tuple[str, str]:
     registry, path = auth.split_repo_name(repository)
     if auth.resolve_index_name(registry) != auth.INDEX_NAME:
         return registry, path
-    return _DOCKER_HUB, path if "/" in path else f"library/{path}"
+    return DOCKER_HUB, path if "/" in path else f"library/{path}"
+
+
+def is_on_loopback(registry: str) -> bool:
+    return is_loopback(urlsplit(f"//{registry}").hostname)
 
 
 class Repository:
     """Each method raises `RegistryError` if it gets no answer. The login is read only if the registry asks for one."""
 
-    def __init__(self, http: HostHttp, name: str, read_login: Callable[[], Awaitable[Login]]) -> None:
+    def __init__(
+        self, http: HostHttp, name: str, read_login: Callable[[], Awaitable[Login]], *, is_insecure: bool = False
+    ) -> None:
+        """`is_insecure` is the engine's word for a registry that may be spoken to without TLS."""
         self._http = http
         self._read_login = read_login
         self.registry, self._path = split_name(name)
-        self._is_on_loopback = is_loopback(urlsplit(f"//{self.registry}").hostname)
-        self._scheme = "http" if self._is_on_loopback else "https"
+        self._is_on_loopback = is_on_loopback(self.registry)
+        self._scheme = "http" if self._is_on_loopback or is_insecure else "https"
         self._authorization: str | None = None
         self._authorizing = asyncio.Lock()
 
@@ -103,7 +110,7 @@ class Repository:
         return answer
 
     async def _send(self, method: str, target: str) -> HttpAnswer:
-        """On loopback a registry may speak either. One that wants TLS answers plain HTTP with 400, or hangs up."""
+        """Where plain HTTP is allowed, a registry may still want TLS. It then answers with 400, or hangs up."""
         place = f"{self.registry}/v2/{quote(self._path)}/{target}"
         if self._scheme == "http":
             try:
@@ -158,14 +165,14 @@ class Repository:
         return token
 
     def _checked(self, base: str, reference: str) -> str:
-        """A URL that the registry named. It needs TLS, and only a registry on loopback may name loopback."""
+        """A URL that the registry named. Another party needs TLS, and only a registry on loopback may name loopback."""
         with suppress(ValueError):
             url = urljoin(base, reference)
             parts = urlsplit(url)
             if is_loopback(parts.hostname):
                 is_allowed = self._is_on_loopback and parts.scheme in ("http", "https")
             else:
-                is_allowed = parts.scheme == "https"
+                is_allowed = parts.scheme == "https" or url.startswith(f"{self._scheme}://{self.registry}/")
             if is_allowed and url.isascii():
                 return url
         raise RegistryError("it points to an address that is not safe to follow")
