@@ -1,6 +1,7 @@
 import difflib
 import os
 import re
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -75,6 +76,19 @@ async def test_read_roots_and_path_rules_hold_for_what_a_search_meets(make_gatew
     for path in ("shut/c", "open/private/b"):
         await gateway.fails("scout.delta", "denied", source=f"box:~/{path}", content="")
         await gateway.fails("scout.beam", "denied", source=f"box:~/{path}", destination="local:~/copy")
+
+
+async def test_find_by_age_lists_the_newest_first(box):
+    for name, minutes in {"d/old.txt": 125, "d/a.txt": 60, "d/sub/b.log": 1, "d/ancient": 10**6}.items():
+        then = time.time() - 60 * minutes
+        os.utime(box.put(name, "needle"), (then, then))
+    recent = await box.ok("find", "d", since="2h")
+    assert names(recent, box) == ["d/sub/b.log", "d/a.txt"] and recent["items"][0]["modified"]
+    assert names(await box.ok("find", "d", since="2h", pattern="*.txt"), box) == ["d/a.txt"]
+    assert names(await box.ok("find", "d", since="30m", grep="needle"), box) == ["d/sub/b.log"]
+    assert len((await box.ok("find", "d", since="1970-01-02"))["items"]) == 4
+    assert not (await box.ok("find", "d/old.txt", since="2h"))["items"]
+    await box.fails("find", "invalid_input", "d", since="a while")
 
 
 async def test_du_lists_the_largest_first(box):

@@ -1,13 +1,15 @@
 import asyncio
+import math
 import re
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
 from typing import ClassVar
 
 from pydantic import Field, model_validator
 
-from opsgate import HostResult, Machine, Paged
+from opsgate import HostResult, Machine, Paged, Time, parse_time
 from opsgate_homelab.files.entries import Entry, Kind, PathInput, decode, encode, look, readable, shown, walk
 from opsgate_homelab.files.masked import MaskedText
 from opsgate_homelab.tools import scout
@@ -19,6 +21,7 @@ WHOLE_BYTES = 2**18
 LINES_AROUND = 120
 """In a larger file, fetched with each match. That covers a private key or a YAML block."""
 EXCERPT = 240
+CLOCK_MARGIN_MINUTES = 10
 
 # Exit codes say nothing here: grep's 1 for "no match" and its 2 for an error both become xargs's 123.
 _CANDIDATES = 'LC_ALL=C xargs -0 grep -l -I -F -e "$1" --'
@@ -40,13 +43,14 @@ _NUMBERED = re.compile(r"(\d+)[:-](.*)", re.DOTALL)
 class FindInput(PathInput, Paged):
     pattern: str | None = Field(None, max_length=500, description="Glob for the name")
     grep: str | None = Field(None, max_length=500, pattern=r"^[^\n]*$", description="Text that a line must hold")
+    since: Time | None = Field(None, description="Only what was modified after this: an age such as 2h, or a time")
     depth: int = Field(3, ge=1, le=10)
     limit: int = Field(100, ge=1, le=1000, description=Paged.model_fields["limit"].description)
 
     @model_validator(mode="after")
     def _asks_for_something(self) -> "FindInput":
-        if not (self.pattern or self.grep):
-            raise ValueError("give `pattern` (a glob for the name), `grep` (text in the content), or both")
+        if not (self.pattern or self.grep or self.since):
+            raise ValueError("give `pattern` (a glob for the name), `grep` (text in the content) or `since` (an age)")
         if "/" in (self.pattern or "").removeprefix("**/"):
             raise ValueError("pattern is compared with the name alone; put the folder in `target`")
         return self
@@ -58,19 +62,24 @@ class FoundFile(HostResult):
     path: str
     type: Kind
     size: int | None = None
+    modified: datetime | None = None
+    """Given with `since`."""
     line: int | None = None
     match: str | None = None
 
 
 @scout.read("find")
 async def find(machine: Machine, params: FindInput) -> list[FoundFile]:
-    """Find files below a folder by name (`pattern`), by content (`grep`), or both.
+    """Find files below a folder by name (`pattern`), by content (`grep`) or by age (`since`).
 
     `grep` is plain, case-sensitive text, and gives a row for each line. It skips binary files and never matches
-    inside a secret. Links are not followed.
+    inside a secret. `since` lists the newest first, and folders only if they fit a `pattern`. Links are not followed.
     """
     path = await machine.confine(params.path, read_only=True, sudo=params.sudo)
     tests = ["-name", (params.pattern or "*").removeprefix("**/"), *(["-type", "f"] if params.grep else [])]
+    since = parse_time(params.since) if params.since else None
+    if since:
+        tests += _age_tests(since, with_folders=bool(params.pattern))
     search = partial(walk, machine, path, params.depth, *tests, sudo=params.sudo)
     if not machine.host.is_local:  # a long listing would be parsed twice, for nothing
         await machine.read_ahead(look(machine, path, params.sudo), search())
@@ -78,15 +87,28 @@ async def find(machine: Machine, params: FindInput) -> list[FoundFile]:
     entries = [top]
     if top.kind == "directory":
         entries = await shown(machine, await search())
-    rows = await _grep(machine, entries, params.grep, params.sudo) if params.grep else [*map(_row, entries)]
+    if since:
+        recent = (entry for entry in entries if entry.modified >= int(since.timestamp()))
+        entries = sorted(recent, key=lambda entry: -entry.modified)
+    if params.grep:
+        rows = await _grep(machine, entries, params.grep, params.sudo)
+    else:
+        rows = [_row(entry, with_time=bool(since)) for entry in entries]
     if not rows and top.kind == "directory":
         machine.context.note(f"Searched {params.depth} levels down; `depth` goes up to 10.")
     return rows
 
 
-def _row(entry: Entry) -> FoundFile:
+def _age_tests(since: datetime, *, with_folders: bool) -> list[str]:
+    """They only shorten the listing. `find` counts whole minutes by the host's clock, so they leave a margin."""
+    minutes = max(math.ceil((datetime.now(UTC) - since).total_seconds() / 60), 0) + CLOCK_MARGIN_MINUTES
+    return ["-mmin", f"-{minutes}"] if with_folders else ["-mmin", f"-{minutes}", "!", "-type", "d"]
+
+
+def _row(entry: Entry, *, with_time: bool) -> FoundFile:
     size = entry.size if entry.kind == "file" else None
-    return FoundFile(path=readable(entry.path), type=entry.kind, size=size)
+    modified = datetime.fromtimestamp(entry.modified, UTC) if with_time else None
+    return FoundFile(path=readable(entry.path), type=entry.kind, size=size, modified=modified)
 
 
 async def _grep(machine: Machine, entries: list[Entry], text: str, sudo: bool) -> list[FoundFile]:
