@@ -37,12 +37,13 @@ async def test_beam_asks_before_it_overwrites_and_takes_bare_local_paths(box, ho
     assert path.read_text() == "old\n"
 
 
-async def test_beam_refuses_keys_system_paths_and_folders(box, tmp_path):
+async def test_beam_refuses_keys_and_system_paths(box, tmp_path):
     box.put("f", "x")
     box.put("tls.key", "x")
     await box.gateway.fails("scout.beam", "denied", source="box:~/tls.key", destination="box:~/plain")
     await box.gateway.fails("scout.beam", "denied", source="box:~/f", destination=f"box:{tmp_path}/f")
-    await box.gateway.fails("scout.beam", "invalid_input", source="box:~", destination="~/f")
+    os.mkfifo(box.home / "pipe")
+    await box.gateway.fails("scout.beam", "invalid_input", source="box:~/pipe", destination="~/f")
     await box.gateway.fails("scout.beam", "invalid_input", source="box:~/f", destination="box")
 
 

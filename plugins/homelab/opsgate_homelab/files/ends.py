@@ -23,12 +23,15 @@ class End:
     def __str__(self) -> str:
         return f"{self.machine.name}:{readable(self.path)}"
 
-    async def file(self) -> Entry:
-        """The regular file that is to be read there."""
+    async def entry(self) -> Entry:
+        """What is to be read there."""
         path = await self.machine.confine(self.path, read_only=True, sudo=self.sudo)
         if not await self.machine.may_read(path):
             raise Denied(f"Policy does not let {self} be read.", "Only the user can change that, in the config.")
-        entry = await look(self.machine, path, self.sudo)
+        return await look(self.machine, path, self.sudo)
+
+    async def file(self) -> Entry:
+        entry = await self.entry()
         if entry.kind != "file":
             raise InvalidInput(f"{self} is not a regular file.", "Name one file.")
         return entry

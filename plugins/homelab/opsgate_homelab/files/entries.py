@@ -16,7 +16,7 @@ MISSING, FORBIDDEN = 3, 5
 MAX_LISTING = 16 * 2**20
 
 # No path holds "//", so that ends an entry whatever its name is. busybox's stat cannot print a NUL.
-_FUNCTIONS = r"""
+STAT_FUNCTIONS = r"""
 export LC_ALL=C
 if stat -c %s / >/dev/null 2>&1; then by=-c form='%f %u %g %s %Y %d'; else by=-f form='%Xp %u %g %z %m %d'; fi
 exists() { [ -e "$1" ] || [ -L "$1" ]; }
@@ -136,7 +136,7 @@ def failure(machine: Machine, doing: str, done: Completed) -> Failed:
 
 async def look(machine: Machine, path: str, sudo: bool) -> Entry:
     """What is at a path that came from `confine`, if the user may read it."""
-    done = await machine.shell(_FUNCTIONS + _LOOK, path, ok=(0, MISSING, FORBIDDEN), sudo=sudo)
+    done = await machine.shell(STAT_FUNCTIONS + _LOOK, path, ok=(0, MISSING, FORBIDDEN), sudo=sudo)
     if done.exit_code == MISSING:
         raise NotFound(f"There is no {readable(path)} on {machine.name}.", "peek at its folder, or use find.")
     if done.exit_code == FORBIDDEN:
@@ -146,7 +146,7 @@ async def look(machine: Machine, path: str, sudo: bool) -> Entry:
 
 async def walk(machine: Machine, top: str, depth: int, *tests: str, sudo: bool) -> Walk:
     """Everything below a folder that passes `find`'s tests, folders before their contents. No link is followed."""
-    done = await machine.shell(_FUNCTIONS + _WALK, top, str(depth), str(MAX_LISTING), *tests, sudo=sudo)
+    done = await machine.shell(STAT_FUNCTIONS + _WALK, top, str(depth), str(MAX_LISTING), *tests, sudo=sudo)
     entries = [Entry.parse(line) for line in decode(done.stdout).split("//\n")[:-1]]
     entries.sort(key=lambda entry: entry.path.split("/"))
     cut = len(done.stdout) >= MAX_LISTING

@@ -16,6 +16,7 @@ from opsgate import (
     FileState,
     FileStep,
     Host,
+    InvalidInput,
     Plan,
     Result,
     Word,
@@ -24,6 +25,7 @@ from opsgate import (
 from opsgate_homelab.files.changes import ScoutFilesUndo
 from opsgate_homelab.files.ends import End, SourceInput, ends
 from opsgate_homelab.files.entries import Entry, checksum, failure, human
+from opsgate_homelab.files.folders.planning import compare_folders, plan_copy, size_of
 from opsgate_homelab.tools import scout
 
 CHUNKS_IN_FLIGHT = 8
@@ -42,6 +44,9 @@ class Copied(Result):
     size: int
     verified: bool | None = None
     """Whether the copy's SHA-256 was found to be the source's."""
+    entries: int | None = None
+    """For a folder: the files, folders and links that were copied. Those that were the same already are `unchanged`."""
+    unchanged: int | None = None
 
 
 def _copies(host: Host, executor: Executor) -> asyncio.Semaphore:
@@ -51,14 +56,20 @@ def _copies(host: Host, executor: Executor) -> asyncio.Semaphore:
 
 @scout.change("beam", destroys=True, scope="fleet")
 async def beam(context: Context, params: BeamInput) -> Plan:
-    """Copy one file between any two hosts, through the gateway, and check the copy.
+    """Copy a file or a folder between any two hosts, through the gateway, and check the copy.
 
-    `destination` may be a folder. A bare path is on `host`, or else on the gateway's machine. A new file gets the
-    source's mode; one that exists keeps its own, and is replaced only by a whole copy with the right checksum.
+    A bare path is on `host`, or else on the gateway's machine. A file goes into `destination` if that is a folder.
+    A folder becomes `destination`, or goes into it if that ends in /. It is merged with what is there, and nothing is
+    deleted. Links stay links, keys are left out, and with `sudo` owners are kept. A new file gets the source's mode;
+    one that exists keeps its own, and is replaced only by a whole copy with the right checksum.
     """
     source, destination = ends(context, params, params.source, params.destination)
     machine, sudo = destination.machine, destination.sudo
-    entry = await source.file()
+    entry = await source.entry()
+    if entry.kind == "directory":
+        return await _folder_plan(context, source, entry, destination)
+    if entry.kind != "file":
+        raise InvalidInput(f"{source} is a device, a pipe or a socket.", "Name a file or a folder.")
     path = await _file_path(destination, posixpath.basename(source.path))
     folders, [old] = await FileChange.prepare(machine, [path], sudo=sudo)
     [original] = await FileState.read(source.machine, [entry.path], sudo=source.sudo)
@@ -87,6 +98,28 @@ async def beam(context: Context, params: BeamInput) -> Plan:
     effect = f"copy {source} ({human(entry.size)}) to {destination}{over}{as_root}"
     effects, basis = [*plan.effects[:-1], effect], [*plan.basis, effect]
     return replace(plan, effects=effects, basis=basis, apply=apply, result=copied, host=machine.name)
+
+
+async def _folder_plan(context: Context, source: End, top: Entry, destination: End) -> Plan:
+    comparison = await compare_folders(source, top, destination)
+    plan = await plan_copy(comparison)
+    copied = Copied(
+        source=str(comparison.source),
+        destination=str(comparison.destination),
+        size=size_of(comparison.items),
+        entries=len(comparison.items),
+        unchanged=comparison.same or None,
+    )
+    verified, transfer = copied.model_copy(update={"verified": True}), plan.apply
+    if transfer is None:
+        return replace(plan, result=verified, host=destination.machine.name)
+
+    async def apply() -> Copied:
+        async with context.machine("local").keep(_copies):
+            await transfer()
+        return verified
+
+    return replace(plan, apply=apply, result=copied, host=destination.machine.name)
 
 
 async def _file_path(destination: End, name: str) -> str:

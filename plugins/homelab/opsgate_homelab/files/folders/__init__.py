@@ -1,0 +1,1 @@
+"""Copying a folder from one host to another."""
