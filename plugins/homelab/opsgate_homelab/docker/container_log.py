@@ -19,9 +19,10 @@ LogRequest = Callable[[dict[str, Any], float | None], AbstractAsyncContextManage
 """Asks the engine for the log, given a query and a time limit."""
 
 RECENT_LINES = 2000
-MOST_RECOVERED = 100_000
-"""Lines after the damage. The engine decodes all of a tail for each one that is tried."""
+MOST_RECOVERED = 1_000_000
+"""Lines after the damage."""
 TAILS_AT_ONCE = 4
+TAIL_GROWTH = 20
 
 
 class ContainerLog:
@@ -95,14 +96,16 @@ class ContainerLog:
         self, reading: "_Reading", tail: int | None, end: datetime
     ) -> AsyncGenerator[list[LogLine], None]:
         timeout = self._context.limits.job_timeout
-        if not await self._reaches(tail, end):
-            tail = await self._longest_whole_tail(min(tail or MOST_RECOVERED, MOST_RECOVERED), end)
-            resumed = await self._time_of_first_line(tail) or end
+        if not await self._time_of_first_line(tail, end):
+            most = min(tail or MOST_RECOVERED, MOST_RECOVERED)
+            tail, resumed = await self._whole_tail(most, end, reading.since)
             reading.is_damaged = not (reading.since and resumed <= reading.since)
             reading.gap = reading.reached, resumed
         async with aclosing(self._read(reading, tail, timeout)) as batches:
             async for lines in batches:
                 yield lines
+        if reading.gap and not (reading.is_past_until or reading.covers(end)):
+            reading.is_damaged, reading.gap = True, None
 
     async def _read(
         self, reading: "_Reading", tail: int | None, timeout: float | None
@@ -117,28 +120,31 @@ class ContainerLog:
                 if reading.is_past_until:
                     return
 
-    async def _longest_whole_tail(self, most: int, end: datetime) -> int:
-        whole, broken = 1, most + 1
-        while broken - whole > 1:
-            steps = range(1, TAILS_AT_ONCE + 1)
-            tails = sorted({whole + max(1, (broken - whole) * step // (TAILS_AT_ONCE + 1)) for step in steps})
-            for tail, reaches in zip(tails, await together(self._reaches(tail, end) for tail in tails), strict=True):
-                if not reaches:
+    async def _whole_tail(self, most: int, end: datetime, since: datetime | None) -> tuple[int, datetime]:
+        """The longest tail with no damage, or a shorter one that goes back to `since`, and the time of its first line.
+
+        A longer tail is whole if the engine gets from its start to that of a shorter one which is.
+        """
+        whole, start, broken = 1, end, most + 1
+        while broken - whole > 1 and not (since and start < since):
+            span, known = min(broken - whole, whole * TAIL_GROWTH), whole
+            tails = sorted({whole + max(1, span * step // (TAILS_AT_ONCE + 1)) for step in range(1, TAILS_AT_ONCE + 1)})
+            answers = await together(self._time_of_first_line(tail, start) for tail in tails)
+            for tail, arrives in zip(tails, answers, strict=True):
+                if not arrives:
                     broken = tail
                     break
                 whole = tail
-        return whole
-
-    async def _reaches(self, tail: int | None, end: datetime) -> bool:
-        batches = self._ask(tail, end, self._context.limits.job_timeout)
-        return any([any(map(_is_logged, lines)) async for lines in batches])
+            if whole > known:
+                start = await self._time_of_first_line(whole) or start
+        return whole, start
 
     async def _time_of_last_line(self) -> datetime | None:
         times = [_time(line) async for lines in self._ask(1) for line in lines[-1:] if _is_logged(line)]
         return max(times, default=None)
 
-    async def _time_of_first_line(self, tail: int) -> datetime | None:
-        async with aclosing(self._ask(tail)) as batches:
+    async def _time_of_first_line(self, tail: int | None, since: datetime | None = None) -> datetime | None:
+        async with aclosing(self._ask(tail, since, self._context.limits.job_timeout)) as batches:
             async for lines in batches:
                 if lines and _is_logged(lines[0]):
                     return _time(lines[0])
