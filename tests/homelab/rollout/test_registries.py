@@ -14,8 +14,6 @@ import pytest
 from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.registries.lookups import Registries
 from opsgate_homelab.rollout.registry import check_images
-from opsgate_homelab.ssh import executor
-from opsgate_homelab.ssh.forwarding import open_port
 from tests.homelab.compose.stacks import GOOD, release, service
 from tests.homelab.docker.conftest import fake_engine
 
@@ -51,15 +49,15 @@ class Handler(BaseHTTPRequestHandler):
 def serve(tmp_path):
     """`serve(respond)` starts a server, with its `address` and the requests that it has `seen`."""
 
-    def start(respond, tls=False, address="127.0.0.1"):
-        server = stack.enter_context(ThreadingHTTPServer((address, 0), Handler))
+    def start(respond, tls=False):
+        server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
         if tls:
             make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -keyout key -out cert"
             subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
             server.socket = context.wrap_socket(server.socket, server_side=True)
-        server.respond, server.seen, server.address = respond, [], f"{address}:{server.server_port}"
+        server.respond, server.seen, server.address = respond, [], f"127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         stack.callback(server.shutdown)
         return server
@@ -117,11 +115,10 @@ async def test_a_registry_with_tls_that_checks_the_password_itself(ask, serve):
     assert await (await ask(registry, {"auth": SAVED})).digest(f"{registry.address}/app:1") == DIGEST
 
 
-async def test_the_host_connects_to_a_registry_that_is_not_its_localhost(ask, serve, monkeypatch):
-    registry, addresses = serve(listing, address="127.0.0.2"), []
-    monkeypatch.setattr(executor, "open_port", lambda *args: addresses.append(args[1]) or open_port(*args))
-    assert await (await ask(registry)).digest(f"{registry.address}/app:1") == DIGEST
-    assert addresses == ["127.0.0.2"]
+async def test_what_the_host_cannot_reach_the_gateway_does_not_try(ask, serve, sshd):
+    registry, sshd.forwards_ports = serve(listing), False
+    assert "does not forward" in (await (await ask(registry)).tags(f"{registry.address}/app")).trouble
+    assert not registry.seen
 
 
 async def test_away_from_loopback_only_the_engines_settings_allow_plain_http(ask, serve, monkeypatch):

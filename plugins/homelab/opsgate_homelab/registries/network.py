@@ -92,14 +92,15 @@ class _HostBackend(httpcore2.AsyncNetworkBackend):
             raise NoConnection(error.message.removesuffix(".")) from error
 
     async def _connect(self, address: str, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        if not self._host.is_local:
+            from opsgate_homelab.ssh.executor import SSHExecutor  # a gateway with no SSH host never imports asyncssh
+
+            if isinstance(self._executor, SSHExecutor):
+                return await self._executor.connect(port, address)
         if address in ("localhost", "127.0.0.1", "::1"):
             return await self._executor.connect(port)
         if self._host.is_local:
             return await asyncio.open_connection(address, port)
-        from opsgate_homelab.ssh.executor import SSHExecutor  # a gateway with no SSH host never imports asyncssh
-
-        if isinstance(self._executor, SSHExecutor):
-            return await self._executor.connect(port, address)
         raise Failed(f"The executor of {self._host.name} reaches only that host's own ports.")
 
 
