@@ -1,5 +1,6 @@
 """`scout beam` of a folder."""
 
+import asyncio
 import os
 import stat
 
@@ -78,6 +79,16 @@ async def test_a_merge_names_what_it_overwrites_and_its_undo_keeps_later_work(bo
     undone = await box.undo(done)
     assert "sub/a" in undone["warnings"][0]
     assert tree(copy) == before | {"sub": tree(source)["sub"], "sub/a": ("-rw-r--r--", b"edited")}
+
+
+async def test_two_copies_are_undone_in_turn(here):
+    source = fill(here.home / "app", {"sub/f": "one"})
+    os.utime(source / "sub/f", (1000, 1000))
+    first = await here.gateway.ok("scout.beam", source="~/app", destination="~/copy")
+    fill(source, {"sub/f": "two"})
+    await here.undo(await here.gateway.ok("scout.beam", source="~/app", destination="~/copy"))
+    await here.undo(first)
+    assert not (here.home / "copy").exists()
 
 
 async def test_keys_odd_entries_and_what_rules_bar_stay_behind(make_gateway, sshd, home):
@@ -184,3 +195,19 @@ async def test_a_full_disk_leaves_nothing_behind(lab, lab_folder, make_gateway, 
         assert "No space left" in failed["error"]["message"] and lab.sh(lab.one, f"ls -A {lab_folder}") == ""
     finally:
         lab.sh(lab.one, f"umount {lab_folder}")
+
+
+@pytest.mark.parametrize("end", [0, 1], ids=["source", "destination"])
+async def test_a_link_cut_midway_leaves_nothing_behind(make_gateway, make_sshd, end):
+    first, second = make_sshd("a1"), make_sshd("b2")
+    gateway = make_gateway({"hosts": ["a1", "b2"], "policy": {"destroy": "allow"}})
+    with (fill(first.home / "app", {"big": ""}) / "big").open("wb") as file:
+        file.truncate(200_000_000)
+    call = asyncio.create_task(gateway.call("scout.beam", source="a1:~/app", destination="b2:~/app"))
+    while not any(second.home.glob(".opsgate-*/new/big")):
+        assert not call.done()
+        await asyncio.sleep(0.005)
+    (first, second)[end].cut()
+    reply = await call
+    assert reply.is_error and "Nothing at the destination was changed" in reply.error.message
+    assert os.listdir(second.home) == []

@@ -112,8 +112,8 @@ async def find_reloaded(machine: Machine, name: str) -> systemd.Unit | Container
         except MissingProgram:
             raise no_unit from None
         except (NotFound, Denied, EngineDown) as no_container:
-            hints = f"{no_container.hint} {no_unit.hint}"
-            raise NotFound(f"{no_unit.message} {no_container.message}", hints.strip()) from None
+            hint = f"For a container: {no_container.hint} For a unit: {no_unit.hint}"
+            raise NotFound(f"{no_unit.message} {no_container.message}", hint) from None
     if unit.is_down and unit.unit != name:
         with suppress(MissingProgram, NotFound, Denied, EngineDown):
             if (await ContainerRestart.of(machine, name)).is_due:

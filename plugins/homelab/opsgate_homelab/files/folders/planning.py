@@ -65,8 +65,13 @@ async def plan_copy(comparison: FolderComparison) -> Plan:
     created = {step.after.path: "directory" for step in above}
     created |= {item.path: signature(item.source) for item in comparison.created}
     before, after = [step.before for step in steps], [step.after for step in steps]
-    plan.undo = FolderCopyUndo(folder=path, created=created, nodes=before, written=after, sudo=destination.sudo)
-    return plan
+    undo = FolderCopyUndo(folder=path, created=created, nodes=before, written=after, sudo=destination.sudo)
+
+    async def apply() -> None:
+        await transfer.run()
+        undo.marks = {path: readable(mark) for path, mark in transfer.marks.items() if path in created}
+
+    return replace(plan, apply=apply, undo=undo)
 
 
 def size_of(items: Sequence[CopyItem]) -> int:

@@ -90,6 +90,8 @@ class FolderTransfer:
         new_folders = {item.path for item in comparison.created if item.source.kind == "directory"}
         self._moved = [item for item in comparison.items if posixpath.dirname(item.path) not in new_folders]
         """The rest move with their folders."""
+        self.marks: dict[str, str] = {}
+        """Once it is verified: the checksum or target of what each path gets."""
 
     async def check_rights(self) -> None:
         machine = self._destination.machine
@@ -161,6 +163,8 @@ class FolderTransfer:
         for item, entry in zip(items, staged, strict=True):
             if originals.get(item.source.path) != copies.get(entry.path):
                 raise _changed(item.source.path, source.machine.name)
+            if entry.path in copies:
+                self.marks[item.path] = copies[entry.path]
 
     async def _clear_stage(self) -> bool:
         machine, sudo = self._destination.machine, self._destination.sudo

@@ -5,11 +5,13 @@ import posixpath
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from pydantic import Field
+
 from opsgate import Denied, FileChange, FilesUndo, Machine, Plan, is_within
 from opsgate_homelab.files.changes import ScoutFilesUndo
-from opsgate_homelab.files.entries import Entry, failure
+from opsgate_homelab.files.entries import Entry, failure, readable
 from opsgate_homelab.files.folders.transfer import signature
-from opsgate_homelab.files.trees import existing, in_turns, nul_separated
+from opsgate_homelab.files.trees import existing, in_turns, marks, nul_separated
 from opsgate_homelab.tools import scout
 
 NAMED = 5
@@ -25,6 +27,8 @@ class FolderCopyUndo(FilesUndo):
     folder: str
     created: dict[str, str]
     """The `signature` of each path, folders before their contents."""
+    marks: dict[str, str] = Field(default_factory=dict)
+    """Each new file's SHA-256 and each link's target, once the copy has ended."""
 
     async def fingerprint(self, machine: Machine) -> str:
         present = await existing(machine, [self.folder, *self.created], self.sudo)
@@ -66,24 +70,34 @@ class FolderCopyUndo(FilesUndo):
         parents = {posixpath.dirname(path) for path in self.created}
         above = {str(folder) for path in parents for folder in (path, *PurePosixPath(path).parents)}
         paths = sorted({self.folder, *self.created, *(path for path in above if is_within(path, self.folder))})
-        present, roots = await existing(machine, paths, self.sudo), await machine.roots()
-        going, kept, real_folders = [], [], set()
+        present = await existing(machine, paths, self.sudo)
+        made, real_folders = [], set()
         async for path in in_turns(paths):
             entry = present.get(path)
-            if not entry or not (is_within(self.folder, path) or posixpath.dirname(path) in real_folders):
-                continue
-            if entry.kind == "directory":
-                real_folders.add(path)
-            if path not in self.created:
-                continue
-            if signature(entry) != self.created[path]:
-                kept.append(path)
-                continue
-            if refusal := roots.refusal(path, read_only=False):
+            if entry and (is_within(self.folder, path) or posixpath.dirname(path) in real_folders):
+                if entry.kind == "directory":
+                    real_folders.add(path)
+                if path in self.created:
+                    made.append(entry)
+        kept = await self._changed(machine, made)
+        staying = {str(folder) for path in kept for folder in (path, *PurePosixPath(path).parents)}
+        going, roots = [entry for entry in made if entry.path not in staying], await machine.roots()
+        async for entry in in_turns(going):
+            if refusal := roots.refusal(entry.path, read_only=False):
                 raise refusal
-            machine.paths.add(path)
-            going.append(entry)
+            machine.paths.add(entry.path)
         return going, kept
+
+    async def _changed(self, machine: Machine, entries: list[Entry]) -> list[str]:
+        """A file is read only if its size or time differs, as it does after an edit that was itself undone."""
+        changed = {entry.path for entry in entries if signature(entry) != self.created[entry.path]}
+        doubtful = [e for e in entries if e.path in self.marks and (e.path in changed or e.kind == "link")]
+        for path, mark in (await marks(machine, doubtful, self.sudo)).items():
+            if readable(mark) == self.marks[path]:
+                changed.discard(path)
+            else:
+                changed.add(path)
+        return sorted(changed)
 
     async def _remove(self, machine: Machine, entries: list[Entry]) -> None:
         files = [entry.path for entry in entries if entry.kind != "directory"]
@@ -95,4 +109,4 @@ class FolderCopyUndo(FilesUndo):
                 if done.exit_code:
                     raise failure(machine, f"remove the copy from {self.folder}", done)
         if folders and (left := await existing(machine, folders, self.sudo)):
-            machine.context.note(f"{len(left)} folders are not empty, so they were kept, such as {next(iter(left))}.")
+            machine.context.note(f"{next(iter(left))} holds something newer, so it was kept.")

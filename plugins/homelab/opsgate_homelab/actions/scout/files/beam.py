@@ -107,7 +107,7 @@ async def _folder_plan(context: Context, source: End, top: Entry, destination: E
         source=str(comparison.source),
         destination=str(comparison.destination),
         size=size_of(comparison.items),
-        entries=len(comparison.items),
+        entries=sum(1 for item in comparison.items if item.name),
         unchanged=comparison.same or None,
     )
     verified, transfer = copied.model_copy(update={"verified": True}), plan.apply
