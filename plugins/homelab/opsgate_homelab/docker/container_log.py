@@ -5,6 +5,7 @@ finds the start of a `tail` by counting lines from the end, so a tail that begin
 """
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, aclosing
 from datetime import UTC, datetime
@@ -196,9 +197,9 @@ class _Reading:
             return []
         last = _time(logged[-1])
         self.reached = max(last, self.reached or last)
-        if self._until and last > self._until:
+        if self._until and _is_after(logged[-1], self._until):
             self.is_past_until = True
-            logged = [line for line in logged if _time(line) <= self._until]
+            logged = [line for line in logged if not _is_after(line, self._until)]
         return logged if self._streams == "both" else [line for line in logged if line.stream == self._streams]
 
     def covers(self, end: datetime) -> bool:
@@ -213,6 +214,12 @@ def _is_logged(line: LogLine) -> bool:
 
 def _time(line: LogLine) -> datetime:
     return datetime.fromisoformat(line.timestamp)
+
+
+def _is_after(line: LogLine, time: datetime) -> bool:
+    """The engine counts nanoseconds, and `datetime` only microseconds."""
+    logged = _time(line)
+    return logged > time or (logged == time and bool(re.search(r"\.\d{6}0*[1-9]", line.timestamp)))
 
 
 def _shown(time: datetime) -> str:
