@@ -172,7 +172,6 @@ def api_classes() -> dict[str, type]:
     return {name: value for name, value in exported.items() if inspect.isclass(value)} | {
         "Document": _returned_by(opsgate.read_yaml),
         "Harness": testing.Harness,
-        "PastChange": get_args(get_type_hints(opsgate.Context.past_changes)["return"])[0],
         "Limits": type(Gateway({}).context().limits),
         "Question": _returned_by(Reply, "question"),
         "Request": _returned_by(BaseHandler.validate_input),

@@ -26,6 +26,7 @@ from opsgate.model.errors import (
 )
 from opsgate.model.findings import Finding, NextCall
 from opsgate.model.flags import flags
+from opsgate.model.history import PastChange
 from opsgate.model.host import Host, HostKeys, HostPaths
 from opsgate.model.inputs import CommandLine, Content, HostInput, Input, Offset, Paged, Word, split_command
 from opsgate.model.placeholders import mark_secrets
@@ -92,6 +93,7 @@ __all__ = [
     "OutcomeUnknown",
     "Page",
     "Paged",
+    "PastChange",
     "Plan",
     "Plugin",
     "Precondition",

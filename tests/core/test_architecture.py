@@ -18,8 +18,8 @@ GUIDE = (ROOT / "docs" / "plugins.md").read_text()
 FLOORS = {
     CORE: "version, model, output, safety, hosts, tools, config state, pipeline, upstreams, builtin, gateway, "
     "__init__, server testing, cli, __main__",
-    PLUGINS["homelab"]: "settings prompts, tools, system, files logs, ssh, inventories docker, compose, "
-    "backup deploy, rollout health, actions, cli, __init__",
+    PLUGINS["homelab"]: "settings prompts, tools, system, logs, ssh, inventories docker, files registries, "
+    "compose, backup deploy, rollout health, actions, cli, __init__",
     PLUGINS["hug"]: "prompts, git, tool, undo targets doctor, changes, actions, __init__",
     PLUGINS["uv"]: "prompts, process, tool inputs doctor, project, changes commands, diagnosis, actions, __init__",
 }

@@ -14,7 +14,10 @@ __all__ = ["round_trips"]
 ALLOW = {"policy": {"destroy": "allow"}}
 FAILING = {*CANNOT_SUCCEED, "uv.project.build"}
 """The project has no build backend that is to be had without a network."""
-FIRST = ["flux.container.pause", "flux.container.resume", "flux.service.stop", "flux.service.start"]
+FIRST = [
+    *("flux.container.pause", "flux.container.resume", "flux.service.stop", "flux.service.start"),
+    *("flux.compose.stop", "flux.compose.start"),
+]
 """In this order, each of these finds something to do."""
 LAST = ["flux.compose.down", "flux.compose.up", "flux.container.remove", "scout.remove", "scout.zfs.destroy"]
 

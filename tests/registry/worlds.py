@@ -117,31 +117,33 @@ docker ps -aqf name={name} | xargs docker inspect -f '{{{{.Id}}}} {{{{.State.Sta
 (docker images -q; docker network ls -q; docker volume ls -q) | sort
 systemctl show {name} -p MainPID -p UnitFileState -p ExecReload
 zfs list -H -t all -o name; zpool status | grep scrub
-find {root}/.. -type f -exec cksum {{}} +
+find {root}/.. /var/tmp/{name} -type f -exec cksum {{}} +
 """
 
 _CLEAR = """
 docker ps -aqf name={name} | xargs -r docker rm -fv
 docker network rm {name}_default
 docker images --format '{{{{.Repository}}}}:{{{{.Tag}}}}' | grep {name} | xargs -r docker rmi
-systemctl disable --now {name}; rm -rf /etc/systemd/system/{name}.service /srv/{name}
+systemctl disable --now {name}; rm -rf /etc/systemd/system/{name}.service /srv/{name} /var/tmp/{name}
 for try in 1 2 3 4 5; do zfs destroy -r tank/{name} && break; sleep 1; done  # zfs-fuse is slow to unmount
 """
 
 
 @pytest.fixture
-def homelab(lab):
-    """A container, a stack, a unit and a dataset on a lab host."""
+async def homelab(lab, make_gateway):
+    """A container, a stack, a unit, a dataset and a backup on a lab host."""
     name = f"walk{secrets.token_hex(3)}"
     names = {"name": name, "host": lab.one, "root": f"/srv/{name}/root", "image": IMAGE}
     root = [names["root"]]
     host = {"name": lab.one, "sudo": True, "roots": root, "read_roots": root, "compose_paths": root}
+    config = lab.config(host | {"backup": {"repository": f"/var/tmp/{name}", "password": SECRET, "keep": {"last": 1}}})
 
     def find(file):
         return lab.sh(lab.one, f"find /srv /home /root /tmp -name {file}; ls /{file}", check=False).split()
 
     try:
         lab.sh(lab.one, _SET_UP.format(**names, secret=SECRET, outside=OUTSIDE), stdin=ENV)
-        yield World(("flux", "scout"), lab.config(host), names, lambda: lab.sh(lab.one, _STATE.format(**names)), find)
+        await make_gateway(config).ok("flux.backup.create", project=name)
+        yield World(("flux", "scout"), config, names, lambda: lab.sh(lab.one, _STATE.format(**names)), find)
     finally:
         lab.sh(lab.one, _CLEAR.format(**names), check=False)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
-from opsgate import HostKeys, HostPaths, LocalPath, Settings
+from opsgate import HostKeys, HostPaths, LocalPath, Machine, Settings
 
 SYNAPSE_COMPOSE_PATHS = ("/compose", "/mnt/cache/compose", "/mnt/cache/code")
 """synapse-mcp searches these on every host, so opsgate does not warn when one of them is missing."""
@@ -99,11 +99,6 @@ class BackupSettings(Settings):
             raise ValueError("must be a full path on the host, or a URL such as rest:https://NAME/PATH")
         return repository.removeprefix("local:")
 
-    def overridden_by(self, own: "BackupSettings") -> "BackupSettings":
-        """A host's own keys win, and its `exclude` adds to this."""
-        given = {name: getattr(own, name) for name in own.model_fields_set}
-        return self.model_copy(update=given | {"exclude": [*self.exclude, *own.exclude]})
-
 
 class HomelabSettings(Settings):
     ssh_config: LocalPath | None = Field(None, description="Read in place of ~/.ssh/config")
@@ -144,3 +139,10 @@ class HomelabHost(HostKeys):
 
     def private_paths(self) -> list[Path | None]:
         return [self.ssh_config, self.docker.certs]
+
+
+def backup_settings(machine: Machine) -> BackupSettings:
+    """A host's own keys win, and its `exclude` adds to the common one."""
+    common, own = machine.context.settings(HomelabSettings).backup, machine.host.keys(HomelabHost).backup
+    given = {name: getattr(own, name) for name in own.model_fields_set}
+    return common.model_copy(update=given | {"exclude": [*common.exclude, *own.exclude]})

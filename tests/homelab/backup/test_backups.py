@@ -5,10 +5,12 @@ import json
 import re
 import shlex
 import subprocess
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
+from opsgate_homelab.backup.history import record_success
 from tests.homelab.backup.sites import PASSWORD, is_running, started_at
 from tests.homelab.compose.stacks import GOOD, image_id, release, service, until
 from tests.registry.test_walk import recorded
@@ -187,6 +189,16 @@ async def test_rules_on_stopping_containers_bind_a_backup(site):
     before = started_at(shop)
     await ops.fails("flux.backup.create", "denied", **shop.at)
     assert started_at(shop) == before
+
+
+@pytest.mark.one_kind("new")
+async def test_triage_reports_a_backup_that_is_overdue(site):
+    app, ops = site.project("app").define({"web": service()}).up(), site.gateway(overdue_days=2)
+    for days, kinds in ((1, []), (3, ["backup_overdue"])):
+        made = datetime.now(UTC) - timedelta(days=days)
+        await record_success(ops.gateway.context().machine(app.host), app.name, made)
+        found = (await ops.ok("scout.triage", host=app.host))["items"]
+        assert [finding["kind"] for finding in found if finding["subject"] == app.name] == kinds
 
 
 @pytest.mark.one_kind("new")

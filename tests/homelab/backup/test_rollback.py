@@ -79,7 +79,7 @@ async def test_from_a_snapshot_only_the_stacks_own_paths_go_back(site, docker):
 @pytest.mark.one_kind("old")
 async def test_without_saved_data_it_says_so_and_changes_nothing(site, docker):
     (app, _), ops = stack(site, "app", "data"), site.gateway()
-    new = release(docker, "app", GOOD, "ENV V=2")
-    await ops.ok("flux.compose.update", **app.at, **QUICK)
+    new = release(docker, "app", GOOD, "LABEL org.opencontainers.image.version=2.1")
+    assert "(unknown -> 2.1, " in (await ops.ok("flux.compose.update", **app.at, **QUICK))["effects"][0]
     refused = await ops.call("flux.compose.rollback", **app.at, data=True)
     assert "backup=true" in refused.error.hint and app.images()["web"] == new

@@ -22,7 +22,7 @@ from opsgate import (
 )
 from opsgate_homelab.files.entries import human
 from opsgate_homelab.files.piping import LONGEST_SECONDS
-from opsgate_homelab.settings import BackupSettings, HomelabHost, HomelabSettings
+from opsgate_homelab.settings import BackupSettings, backup_settings
 
 OLDEST = (0, 17)
 """The first with exit codes that tell the cause, and with `restore --delete`."""
@@ -41,10 +41,6 @@ class NoRepository(NotFound):
     pass
 
 
-def settings_for(machine: Machine) -> BackupSettings:
-    return machine.context.settings(HomelabSettings).backup.overridden_by(machine.host.keys(HomelabHost).backup)
-
-
 class Restic:
     def __init__(self, machine: Machine, settings: BackupSettings, variables: dict[str, str]) -> None:
         self.machine = machine
@@ -54,7 +50,7 @@ class Restic:
 
     @classmethod
     async def of(cls, machine: Machine) -> Self:
-        settings = settings_for(machine)
+        settings = backup_settings(machine)
         if not (settings.repository and settings.password):
             raise ConfigError(
                 f"No backup repository and password are set for {machine.name}.",

@@ -6,7 +6,7 @@ import re
 import time
 from dataclasses import dataclass, field
 
-from opsgate import Executor, Host, TimedOut
+from opsgate import Executor, Host, TimedOut, together
 from opsgate_homelab.compose.source import FILE_NAMES, ComposeOperationError, Source, compose
 from opsgate_homelab.compose.store import load_records
 from opsgate_homelab.docker.client import Engine
@@ -107,8 +107,9 @@ async def _scan(engine: Engine) -> Scan:
         else:
             folder = posixpath.normpath(path)
             name_lines[folder] = name_lines.get(folder, "") + lines
-    for folder, lines in sorted(name_lines.items()):
-        scan.sources.append(Source(name=await _project_name(engine, folder, lines), folder=folder))
+    folders = sorted(name_lines)
+    names = await together(_project_name(engine, folder, name_lines[folder]) for folder in folders)
+    scan.sources = [Source(name=name, folder=folder) for name, folder in zip(names, folders, strict=True)]
     return scan
 
 

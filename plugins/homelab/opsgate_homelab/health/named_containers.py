@@ -9,6 +9,7 @@ from opsgate import together
 from opsgate_homelab.compose import labels
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.models import PROJECT_LABEL, Container, ContainerSummary
+from opsgate_homelab.health.backups import check_backups
 from opsgate_homelab.health.certificates import check_sites
 from opsgate_homelab.health.containers import age, check_containers, restart_policy
 from opsgate_homelab.health.findings import Checkup, Detail
@@ -84,6 +85,7 @@ async def examine_containers(
             run_check(checkup, "containers", describe()),
             run_check(checkup, "certificates", check_sites(checkup, engine, rows, all_rows)),
             run_check(checkup, "stack files", check_stack_files(checkup, engine, rows, all_rows)),
+            check_backups(checkup, rows),
             *map(probe, rows),
         ]
     )

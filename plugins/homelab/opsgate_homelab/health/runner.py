@@ -11,6 +11,7 @@ from opsgate_homelab.docker.client import Engine, engine_of
 from opsgate_homelab.docker.errors import EngineDown
 from opsgate_homelab.docker.models import ContainerSummary
 from opsgate_homelab.health import doctor_checks, fstab, packages, storage, system
+from opsgate_homelab.health.backups import check_backups
 from opsgate_homelab.health.certificates import check_certificates
 from opsgate_homelab.health.containers import check_containers
 from opsgate_homelab.health.findings import Checkup, HostCheck, NotChecked
@@ -130,5 +131,6 @@ async def _check_engine(checkup: Checkup, containers: bool) -> None:
                 run_check(checkup, "containers", check_containers(checkup, engine, rows, rows)),
                 run_check(checkup, "certificates", check_certificates(checkup, engine, rows)),
                 run_check(checkup, "stack files", check_stack_files(checkup, engine, rows, rows)),
+                check_backups(checkup, rows),
             ]
         )

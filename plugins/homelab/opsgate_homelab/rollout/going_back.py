@@ -10,7 +10,7 @@ from opsgate_homelab.backup import catalog, copying, zfs_view
 from opsgate_homelab.backup.catalog import Backup
 from opsgate_homelab.backup.data import DataItem, StackData, listed, outermost
 from opsgate_homelab.backup.pausing import Pause
-from opsgate_homelab.backup.restic import Restic, settings_for
+from opsgate_homelab.backup.restic import Restic
 from opsgate_homelab.backup.saving import StackBackup, new_label
 from opsgate_homelab.backup.zfs_view import Part
 from opsgate_homelab.compose import activity, labels
@@ -18,6 +18,7 @@ from opsgate_homelab.compose.definition import load
 from opsgate_homelab.compose.stack import Stack, stack_from
 from opsgate_homelab.docker.client import engine_of
 from opsgate_homelab.rollout.projects import ProjectUpdate
+from opsgate_homelab.settings import backup_settings
 from opsgate_homelab.system import zfs
 from opsgate_homelab.tools import flux
 
@@ -55,7 +56,7 @@ async def plan_rollback(machine: Machine, update: ProjectUpdate, with_data: bool
     undo = RollbackUndo(way_back=await update.to_present_images(engine), with_data=with_data, running=running)
     if not with_data:
         return replace(images, undo=undo, destroys=True, keeps_later_work=False)
-    data = await StackData.of(stack, await load(stack), settings_for(machine).exclude)
+    data = await StackData.of(stack, await load(stack), backup_settings(machine).exclude)
     copy = await (_FromBackup.of(data, update) if update.backup else _FromSnapshots.of(data, update))
     if shared := {path: name for item in copy.items for path, name in data.sharers(item).items()}:
         uses = "; ".join(f"{name} uses {path}" for path, name in shared.items())

@@ -10,7 +10,7 @@ from opsgate import Failed, NotFound, OpsError, TimedOut, together
 from opsgate_homelab.compose import labels
 from opsgate_homelab.docker.client import Engine
 from opsgate_homelab.docker.errors import EngineError
-from opsgate_homelab.docker.models import Container, Image, Reference
+from opsgate_homelab.docker.models import Container, Image, Reference, digests_of, repository_of
 from opsgate_homelab.registries.lookups import Registries, is_for_platform
 from opsgate_homelab.registries.tags import is_versioned, newer_tags
 from opsgate_homelab.registries.versions import version_of
@@ -40,13 +40,7 @@ class ImageCheck:
 def canonical(name: str) -> str:
     """One spelling for `nginx`, `nginx:latest` and `docker.io/library/nginx`."""
     reference = Reference.parse(name)
-    return f"{_repository(name)}@{reference.digest}" if reference.digest else f"{_repository(name)}:{reference.tag}"
-
-
-def digests_of(image: Image | None, name: str) -> list[str]:
-    """The digests under which this image was pulled from, or pushed to, the repository of `name`."""
-    known = image.repo_digests if image else []
-    return [Reference.parse(entry).digest for entry in known if _repository(entry) == _repository(name)]
+    return f"{repository_of(name)}@{reference.digest}" if reference.digest else f"{repository_of(name)}:{reference.tag}"
 
 
 async def check_images(
@@ -158,7 +152,7 @@ async def _ask(engine: Engine, registries: Registries, name: str, image: Image |
         return None if isinstance(own, NotFound) else latest
     # A registry refuses an unknown name as it does a private one. But Docker Hub's bare names are never private.
     is_refused = re.search("denied|not found|unauthorized", latest.message)
-    return None if "/" not in _repository(name) or (looks_built and is_refused) else latest
+    return None if "/" not in repository_of(name) or (looks_built and is_refused) else latest
 
 
 async def _ask_podman(
@@ -198,10 +192,6 @@ async def _ask_podman(
 def _is_pinned(container: Container) -> bool:
     name = container.config.image
     return "@" in name or (Reference.is_id(name) and name.removeprefix("sha256:") in container.image_id)
-
-
-def _repository(name: str) -> str:
-    return re.sub(r"^((index\.)?docker\.io/)?(library/)?", "", Reference.parse(name).repository)
 
 
 async def _latest(engine: Engine, registries: Registries, name: str) -> str | OpsError:

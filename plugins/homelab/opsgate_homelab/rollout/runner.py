@@ -118,7 +118,9 @@ class Rollout:
         name, image_check = self._update.members[member], self._candidate.image_checks.get(member)
         title = member if member == self._update.name else f"{self._update.name}/{member}"
         if image_check and image_check.status == "outdated" and image_check.latest:
-            return f"update {title}: pull {name} ({short_id(image_check.latest)}) and recreate"
+            old, new = image_check.version, image_check.latest_version
+            versions = f"{old or 'unknown'} -> {new or 'unknown'}, " if old or new else ""
+            return f"update {title}: pull {name} ({versions}{short_id(image_check.latest)}) and recreate"
         if name in self._pulls:
             return f"update {title}: pull {name}, and recreate if that brings another image"
         return f"recreate {title}, since {name} is now another image on this host"

@@ -73,7 +73,7 @@ async def update_projects(where: Machine | Context, params: UpdateProjectsInput)
             machine.context.note(f"On {machine.name}, stopped and left alone: {', '.join(stopped)}.")
         stacks = [stack for stack in stacks if stack.name not in stopped]
         containers = await engine.inspect_all([container.id for stack in stacks for container in stack.containers])
-        found = await check_images(engine, containers)
+        found = await check_images(engine, containers, versions=True)
         factories: CandidateFactories = {}
         for stack in stacks:
             ids = {container.id for container in stack.containers}
@@ -108,7 +108,7 @@ async def update_containers(where: Machine | Context, params: UpdateContainersIn
             rows = [row for row in await engine.containers() if labels.is_up(row) and not labels.project_of(row)]
             containers = await engine.inspect_all([row.id for row in rows])
         stacks = list((await with_containers(engine)).values()) if names else []
-        found = await check_images(engine, containers)
+        found = await check_images(engine, containers, versions=True)
         current = [c.name for c in containers if not names and found[c.id].status == "current"]
         _note_current(machine, current)
         factories: CandidateFactories = {
@@ -139,7 +139,9 @@ async def _candidate(
         members = await engine.inspect_all([row.id for row in stack.containers])
         service = container.config.labels[labels.SERVICE]
         with suppress(FilesMissing):  # as with a stack that Portainer keeps inside its own volume
-            return await project_candidate(stack, [service], members, await check_images(engine, members))
+            return await project_candidate(
+                stack, [service], members, await check_images(engine, members, versions=True)
+            )
     return await container_candidate(engine, container, found[container.id])
 
 
