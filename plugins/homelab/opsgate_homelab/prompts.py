@@ -23,8 +23,8 @@ Update my Compose stacks.
    image whose status is unknown.
 2. Call {flux.compose.update} with dry_run=true for the outdated projects. Show me what would be recreated, and
    point out the services with writable mounts: new code may migrate their data, so they are not rolled back by default.
-3. Make the same call without dry_run, with a host's projects in one call so that I approve once. If it returns a
-   job, wait for that.
+3. Make the same call without dry_run, with a host's projects in one call so that I approve once. If I keep backups,
+   add backup=true. If it returns a job, wait for that.
 4. Report each project's result and the undo id. If one failed, show the logs that came back and whether it was
    rolled back, and do not try it again without asking me.
 """

@@ -16,10 +16,10 @@ async def triage(context: Context, params: TriageInput) -> HealthReport:
     """What is wrong on all hosts, the worst first, each with evidence and the next call. Start here.
 
     It checks that hosts answer; containers, stacks and systemd units; certificates on published ports; stack files
-    that were edited and not applied; backups; disks, mounts and ZFS pools; memory, the clock, half-configured packages, pending
-    reboots and interrupted changes. What it could not check, it says. With `name`, it looks closely at that container,
-    Compose project, Compose service or unit: it probes its ports, and shows its recent errors, its last log lines and
-    its host's disks and memory.
+    that were edited and not applied; backups; disks, mounts and ZFS pools; memory, the clock, half-configured packages,
+    pending reboots and interrupted changes. What it could not check, it says. With `name`, it looks closely at that
+    container, Compose project, Compose service or unit: it probes its ports, and shows its recent errors, its last log
+    lines and its host's disks and memory.
     """
     if params.name is None:
         return await examine(context, params.host, partial(check_host, groups=["containers", "services", "resources"]))
