@@ -46,7 +46,8 @@ async def test_restart_reload_enable_and_disable(lab, admin, unit):
     assert (await admin.ok("flux.service.reload", unit=name))["pid"] == first["pid"]
     assert "was-reloaded" in (await admin.ok("flux.service.status", unit=name))["log"]
     assert (await admin.ok("flux.service.restart", unit=name))["pid"] != first["pid"]
-    assert (await admin.ok("flux.service.enable", unit=name))["startup"] == "enabled"
+    enabled = await admin.ok("flux.service.enable", unit=name)
+    assert (enabled["startup"], enabled["effects"]) == ("enabled", [f"enable {name}.service (was disabled)"])
     disabled = await admin.ok("flux.service.disable", unit=name)
     assert (disabled["startup"], disabled["state"]) == ("disabled", "running")
     await admin.ok("gateway.undo.apply", id=disabled["undo"])

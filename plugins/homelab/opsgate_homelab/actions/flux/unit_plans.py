@@ -60,7 +60,7 @@ class UnitChange:
         reached = [unit, *self.dependents, *self.needed, *self.conflicting]
         return Plan(
             [
-                f"{verb} {unit.unit} (now {unit.startup if verb in ('enable', 'disable') else unit.state})",
+                f"{verb} {unit.unit} (was {unit.startup if verb in ('enable', 'disable') else unit.state})",
                 *(f"{verb} {other.unit}, which depends on it" for other in self.dependents),
                 *(f"start {other.unit}, which it needs" for other in self.needed),
                 *(f"stop {other.unit}, which cannot run beside it" for other in self.conflicting),

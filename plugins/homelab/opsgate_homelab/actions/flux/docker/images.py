@@ -85,7 +85,7 @@ async def pull_plan(engine: Engine, name: str, after_pull: Callable[[Image], Awa
 
     warnings = []
     if old and await is_local(engine, name, old):
-        warnings.append(f"The {name} that is there now did not come from a registry, and will lose that name.")
+        warnings.append(f"The earlier {name} did not come from a registry, and loses that name.")
     return Plan([f"pull {name}"], apply, locks=[f"image:{name}"], warnings=warnings)
 
 
