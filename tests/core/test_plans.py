@@ -1,8 +1,10 @@
-"""What the pipeline does with a plan's comparison, its kin and its undo's fingerprint."""
+"""What the pipeline does with a plan's comparison, its kin, its undo's fingerprint and its turn."""
+
+import asyncio
 
 import pytest
 
-from opsgate import BaseHandler, HostInput, Machine, Plan, Plugin, Undo
+from opsgate import BaseHandler, Failed, HostInput, Machine, Plan, Plugin, Undo
 
 lamp = BaseHandler("lamp", "A lamp.")
 
@@ -77,3 +79,43 @@ async def test_an_undo_is_bound_by_the_rules_on_what_it_does(make_lamp, home, ru
     assert not done.get("warnings")
     reply = await make_lamp(rule).call("gateway.undo.apply", id=done["undo"])
     assert (reply.error and reply.error.kind) == kind and (home / "lit").exists() == bool(kind)
+
+
+class RelayInput(HostInput):
+    fails_on: str = ""
+    done_on: str = ""
+
+
+@pytest.fixture
+def relay(make_gateway):
+    """A gateway with four hosts and a change that goes in turn, and the list of what that did."""
+    tool, events = BaseHandler("relay", "Hosts in turn.", scope="each"), []
+
+    @tool.change("run")
+    async def run(machine: Machine, params: RelayInput) -> Plan:
+        """Take a turn."""
+
+        async def apply():
+            events.append(f"{machine.name} starts")
+            await asyncio.sleep(0.01)
+            if machine.name == params.fails_on:
+                raise Failed("It broke.")
+            events.append(f"{machine.name} ends")
+
+        return Plan() if machine.name == params.done_on else Plan(["run"], apply, in_turn=True)
+
+    hosts = [{"name": name, "address": "local"} for name in "abcd"]
+    return make_gateway({"hosts": hosts}, plugins=[Plugin("relay", [tool])]), events
+
+
+async def test_plans_in_turn_do_not_overlap(relay):
+    gateway, events = relay
+    await gateway.ok("relay.run", host="a,b,c")
+    assert events == ["a starts", "a ends", "b starts", "b ends", "c starts", "c ends"]
+
+
+async def test_after_a_failure_the_later_plans_in_turn_are_skipped(relay):
+    gateway, events = relay
+    answer = await gateway.fails("relay.run", "failed", host="a,b,c,d", fails_on="b", done_on="c")
+    assert [row["outcome"] for row in answer["items"]] == ["done", "failed", "unchanged", "skipped"]
+    assert events == ["a starts", "a ends", "b starts"] and "failed on b" in answer["items"][3]["warnings"][0]
