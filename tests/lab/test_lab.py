@@ -5,6 +5,7 @@ import re
 import subprocess
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,7 @@ from tests.support.lab import lease
 ENGINE_VERSION = "docker version --format '{{.Server.Version}}'"
 CONTAINERD_STORE = ["driver-type", "io.containerd.snapshotter.v1"]
 ROUND_TRIP = 400
+CAP_SYS_BOOT = 22
 
 
 def ask(lab, command):
@@ -38,6 +40,17 @@ def test_an_old_host_has_debians(lab):
     engine = json.loads(ask(lab, "docker info --format json"))
     assert version(lab, ENGINE_VERSION) < (28, 0) and CONTAINERD_STORE not in engine["DriverStatus"]
     assert version(lab, "git --version") < (2, 50) and version(lab, "docker compose version") < (3, 0)
+
+
+def test_a_reboot_ends_only_the_hosts_container_and_gives_it_a_new_boot_id(lab):
+    bounding_set = int(re.search(r"CapBnd:\s*(\w+)", lab.sh(lab.one, "cat /proc/1/status"))[1], 16)
+    assert not bounding_set & 1 << CAP_SYS_BOOT
+    old = lab.boot_id(lab.one)
+    lab.sh(lab.one, "systemctl reboot", check=False)
+    lab.wait_until_ready(lab.one, old)
+    new = ask(lab, "cat /proc/sys/kernel/random/boot_id").strip()
+    assert new not in (old, Path("/proc/sys/kernel/random/boot_id").read_text().strip())
+    assert "tank/media" in lab.sh(lab.one, "zfs mount")
 
 
 @contextmanager

@@ -92,6 +92,19 @@ class Lab:
         assert not (check and done.returncode), f"{words}: {done.stdout!r} {done.stderr!r}"
         return done.stdout.decode(errors="replace")
 
+    def boot_id(self, host):
+        return self.sh(host, "cat /proc/sys/kernel/random/boot_id", check=False).strip()
+
+    def wait_until_ready(self, host, old_boot=None):
+        """After a reboot: until the host has all that it is provisioned with, in a boot other than `old_boot`."""
+        deadline = time.monotonic() + 120
+        while self.boot_id(host) in ("", old_boot) or not self.sh(
+            host, "systemctl is-active lab-provision", check=False
+        ).startswith("active"):
+            assert time.monotonic() < deadline, f"{host} did not come back"
+            time.sleep(0.3)
+        assert (self.folder / host / "ready").exists()
+
     @contextmanager
     def delayed(self, host, milliseconds):
         """Within the block, each round trip to the host takes this much longer, on open connections too."""
