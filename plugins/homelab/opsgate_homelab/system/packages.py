@@ -33,9 +33,13 @@ _DNF_HAS_UPDATES = 100
 _APT_KEPT_BACK = re.compile(r"The following \w+ have been (?:kept back|deferred).*\n((?: .*\n)+)")
 _MISSING_LIST = re.compile(r"""(?:no cache for(?: repository)?|database file for) ['"]([^'"]+)""")
 
+# A status is three letters: what is wanted, the state, and R if the package must be installed again.
+LIST_UNFINISHED = "dpkg-query -Wf '${db:Status-Abbrev} ${binary:Package}\\n' | awk '$1 ~ /^.([HUFWt]|.R)/ {print $2}'"
+"""A script that prints the packages whose installation dpkg began and did not finish."""
+
 MANAGERS = {
     "apt-get": PackageManager(
-        "apt-get --simulate --verbose-versions -o Debug::NoLocking=1 dist-upgrade",
+        "apt-get --simulate --fix-broken --verbose-versions -o Debug::NoLocking=1 dist-upgrade",
         (0,),
         r"Inst (?P<name>\S+) (?:\[(?P<installed>\S+)\] )?\((?P<available>\S+) (?P<origin>[^)]*)\).*",
         "/var/lib/apt/lists/*_Packages* /var/lib/apt/lists/*Release",
@@ -101,12 +105,14 @@ class PendingPackages:
     """None if the host has no package lists."""
     missing_lists: list[str]
     """Repositories whose packages the manager could not look at."""
+    half_configured: list[str]
 
 
 async def list_pending(machine: Machine, manager_name: str) -> PendingPackages:
     manager = MANAGERS[manager_name]
     # A list's modification time is the server's, and its change time is when it was fetched.
     scripts = {"list": manager.list_command, "fetched": f"stat -c %Z {manager.list_files}"}
+    scripts["unfinished"] = LIST_UNFINISHED if manager_name == "apt-get" else ":"
     outputs = await run_scripts(machine, scripts, machine.context.limits.timeout)
     listed = outputs["list"]
     if listed.exit_code not in manager.ok_codes or any(line.startswith("error:") for line in listed.lines):
@@ -117,8 +123,9 @@ async def list_pending(machine: Machine, manager_name: str) -> PendingPackages:
     if listed.exit_code == _DNF_HAS_UPDATES and not packages:
         hint = "The user can run `dnf check-update` there."
         raise Failed(f"dnf has updates on {machine.name}, but lists none as an upgrade of a package.", hint)
+    unfinished = [line for line in outputs["unfinished"].lines if " " not in line]  # any other is a warning
     missing = sorted(set(_MISSING_LIST.findall(listed.text)))
-    return PendingPackages(packages, _age_days(outputs["fetched"]), missing)
+    return PendingPackages(packages, _age_days(outputs["fetched"]), missing, unfinished)
 
 
 def parse_packages(manager_name: str, lines: Iterable[str], host: str) -> list[Package]:

@@ -17,6 +17,8 @@ class HostPackageSummary(HostResult):
     manager: str | None = None
     pending: int | None = None
     security: int | None = None
+    half_configured: list[str] = Field(default_factory=list)
+    """Packages whose installation was begun and not finished."""
     lists_age_days: int | None = None
     reboot_needed: bool | None
     reboot_reason: str | None
@@ -35,7 +37,8 @@ async def updates(context: Context, params: UpdatesInput) -> PendingPackagesPage
     """Pending package updates, security ones first, and whether a reboot is needed.
 
     It asks apt, dnf, zypper, apk or pacman what they already know. It fetches no package lists, and says how old
-    they are. `held` marks a package that a plain upgrade would leave. For container images, use compose.outdated.
+    they are. `held` marks a package that a plain upgrade would leave. host.upgrade installs them. For container
+    images, use compose.outdated.
     """
     answers, errors = await context.each(context.hosts(params.host), _pending, need_one=True)
     packages = sorted((row for _, rows in answers.values() for row in rows), key=lambda row: not row.security)
@@ -55,6 +58,11 @@ async def _pending(machine: Machine) -> tuple[HostPackageSummary, list[Package]]
     pending = await list_pending(machine, name)
     summary.manager = name.removesuffix("-get").removesuffix("5")
     summary.lists_age_days = pending.lists_age_days
+    summary.half_configured = pending.half_configured
+    if pending.half_configured:
+        machine.context.note(
+            f"Unless an upgrade is running on {machine.name} now, one was cut short or failed. host.upgrade mends that."
+        )
     refresh = MANAGERS[name].refresh_command
     if pending.lists_age_days is None and not pending.packages:
         summary.note = f"It has no package lists, so what is pending is unknown. `{refresh}` as root fetches them."
@@ -65,7 +73,7 @@ async def _pending(machine: Machine) -> tuple[HostPackageSummary, list[Package]]
             return summary, []
     elif (pending.lists_age_days or 0) > STALE_DAYS:
         summary.note = f"Its package lists are old, so more may be pending. `{refresh}` as root renews them."
-    summary.pending = len(pending.packages)
+    summary.pending = len({*pending.half_configured} - {row.name for row in pending.packages}) + len(pending.packages)
     if MANAGERS[name].marks_security:
         summary.security = sum(1 for package in pending.packages if package.security)
     return summary, pending.packages
@@ -73,5 +81,7 @@ async def _pending(machine: Machine) -> tuple[HostPackageSummary, list[Package]]
 
 def _summary(host: HostPackageSummary) -> str:
     packages = host.note or f"No updates are pending, by package lists that are {host.lists_age_days} days old."
+    if host.half_configured:
+        packages = f"Half-configured: {', '.join(host.half_configured)}. {host.note or ''}".strip()
     reboot = f" A reboot is needed: {host.reboot_reason}." if host.reboot_needed else ""
     return f"{host.host}: {packages}{reboot}"
