@@ -86,6 +86,7 @@ CANNOT_SUCCEED = {
 
 NEVER_APPLIED = {"uv.self.update", "uv.python.install", "flux.docker.prune"}
 """They would reach past the test's own world, so they are only ever planned."""
+NEVER_APPLIED |= {"flux.host.reboot", "flux.host.upgrade"}
 
 
 def arguments_for(action, names):

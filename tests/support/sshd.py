@@ -52,6 +52,14 @@ class SSHServer:
 
         self._wait(drop())
 
+    def stop_listening(self):
+        """Refuse connections until `restart`."""
+
+        async def stop():
+            self._listener.close()
+
+        self._wait(stop())
+
     def restart(self, **options):
         """On the same port, with these options for `asyncssh.listen`."""
 

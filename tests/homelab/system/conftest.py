@@ -1,5 +1,6 @@
 import os
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -69,3 +70,11 @@ def unit(lab):
         units = " ".join(names)
         script = f"systemctl disable --now {units}; systemctl reset-failed {units}; rm {files}; systemctl daemon-reload"
         lab.sh(lab.one, script)
+
+
+@pytest.fixture
+def holds_gateway(lab):
+    """The first lab host looks as if the gateway ran in one of its LXC containers."""
+    lab.sh(lab.one, "cat >/dev/.lxc-boot-id", stdin=Path("/proc/sys/kernel/random/boot_id").read_text())
+    yield
+    lab.sh(lab.one, "rm /dev/.lxc-boot-id")

@@ -30,7 +30,7 @@ SETTLE_SECONDS = 1
 _PROPERTIES = (
     "Id,Names,Description,LoadState,ActiveState,SubState,UnitFileState,Result,MainPID,ExecMainStatus,NRestarts,"
     "StateChangeTimestamp,MemoryCurrent,FragmentPath,CanReload,NeedDaemonReload,ConditionResult,ConditionTimestamp,"
-    "TriggeredBy,RequiredBy,BoundBy,ConsistsOf"
+    "TriggeredBy,RequiredBy,BoundBy,ConsistsOf,WantedBy"
 )
 _ENV = {"TZ": "UTC", "LC_ALL": "C"}
 _REFUSED = re.compile(r"Access denied|authentication required|Permission denied", re.IGNORECASE)
@@ -74,6 +74,7 @@ class Unit(HostResult):
     names: list[str] = Field(exclude=True)
     dependents: list[str] = Field(exclude=True)
     """The units that stop when it does."""
+    wanted_by: list[str] = Field(exclude=True)
     file_changed: bool = Field(exclude=True)
     condition_failed: bool = Field(exclude=True)
 
@@ -89,6 +90,11 @@ class Unit(HostResult):
     @property
     def is_broken(self) -> bool:
         return self.state == "failed" or (self.state == "restarting" and self.failure is not None)
+
+    @property
+    def starts_at_boot(self) -> bool:
+        """A unit also counts as enabled when it only has an alias, by which D-Bus starts it on demand."""
+        return self.startup in ("enabled", "generated") and bool(self.wanted_by or self.dependents)
 
     @property
     def reload_verb(self) -> Verb:
@@ -163,6 +169,7 @@ async def unloaded_services(machine: Machine, loaded: Collection[str]) -> list[U
 
 
 async def show_units(machine: Machine, names: Sequence[str]) -> list[Unit]:
+    """A glob stands for the loaded units that match it."""
     shown = await _query(machine, ["systemctl", "show", f"--property={_PROPERTIES}", "--", *names])
     return [_parse_unit(block) for block in shown.strip().split("\n\n")]
 
@@ -235,7 +242,7 @@ def lacks_systemd(said: str) -> bool:
 async def _query(machine: Machine, argv: list[str]) -> str:
     missing = MissingProgram(f"{machine.name} does not run systemd.", "scout ps lists its processes.")
     try:
-        return (await machine.run(argv, env=_ENV)).text
+        return (await machine.run(argv, env=_ENV, repeatable=True)).text
     except MissingProgram:
         raise missing from None
     except CommandFailed as error:
@@ -287,6 +294,7 @@ def _parse_unit(block: str) -> Unit:
         can_reload=values.get("CanReload") == "yes",
         names=words("Names"),
         dependents=words("RequiredBy", "BoundBy", "ConsistsOf"),
+        wanted_by=words("WantedBy"),
         file_changed=values.get("NeedDaemonReload") == "yes",
         condition_failed=values.get("ConditionResult") == "no" and bool(values.get("ConditionTimestamp")),
     )

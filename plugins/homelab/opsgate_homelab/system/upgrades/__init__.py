@@ -1,0 +1,1 @@
+"""Upgrading a host's packages with apt or dnf."""
