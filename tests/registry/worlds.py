@@ -109,6 +109,8 @@ ExecReload=true
 WantedBy=multi-user.target
 END
 systemctl start {name}
+echo '0 0 29 2 * root true --password {secret}' >/etc/cron.d/{name}
+mv /etc/apt/sources.list /etc/apt/sources.list.away
 zfs create tank/{name}; zfs snapshot tank/{name}@old
 """
 
@@ -123,6 +125,7 @@ find {root}/.. /var/tmp/{name} -type f -exec cksum {{}} +
 _CLEAR = """
 docker ps -aqf name={name} | xargs -r docker rm -fv
 docker network rm {name}_default
+rm /etc/cron.d/{name}; mv /etc/apt/sources.list.away /etc/apt/sources.list
 docker images --format '{{{{.Repository}}}}:{{{{.Tag}}}}' | grep {name} | xargs -r docker rmi
 systemctl disable --now {name}; rm -rf /etc/systemd/system/{name}.service /srv/{name} /var/tmp/{name}
 for try in 1 2 3 4 5; do zfs destroy -r tank/{name} && break; sleep 1; done  # zfs-fuse is slow to unmount

@@ -7,6 +7,8 @@ from opsgate import CommandOutput, Machine, TimedOut
 
 SCRIPT_TIMEOUT_SECONDS = 5
 
+_ENV = {"LC_ALL": "C", "TZ": "UTC"}
+
 # Each line is written by itself, after its script's number: a short write to a pipe is never mixed with another.
 _RUN = """echo started
 n=0
@@ -58,12 +60,12 @@ class ScriptOutput:
 
 
 async def run_scripts(
-    machine: Machine, scripts: Mapping[str, str], seconds: float = SCRIPT_TIMEOUT_SECONDS
+    machine: Machine, scripts: Mapping[str, str], seconds: float = SCRIPT_TIMEOUT_SECONDS, *, sudo: bool = False
 ) -> dict[str, ScriptOutput]:
     """Run `sh` scripts in the C locale and UTC. Any value in one must have gone through `shlex`."""
     seconds = min(seconds, machine.context.limits.timeout)
     try:
-        text = (await machine.shell(_RUN, *scripts.values(), env={"LC_ALL": "C", "TZ": "UTC"}, timeout=seconds)).text
+        text = (await machine.shell(_RUN, *scripts.values(), env=_ENV, timeout=seconds, sudo=sudo)).text
     except TimedOut as error:
         text = error.result.stdout if isinstance(error.result, CommandOutput) else ""
         if not text:

@@ -50,7 +50,7 @@ async def ports(machine: Machine, params: PortsInput) -> list[PortRow]:
     A TCP port is `listening` and a UDP port `bound`. `reserved` is one that a stopped container will take when it
     starts. Other users' processes are named only with `sudo`.
     """
-    sockets, published = await together([_host_ports(machine, params.sudo), _container_ports(machine)])
+    sockets, published = await together([_host_ports(machine, params.sudo), container_ports(machine)])
     # Docker's proxy holds a socket for each published port.
     taken = {
         (row.port, row.protocol, address) for row in published if row.state != "reserved" for address in row.addresses
@@ -59,7 +59,7 @@ async def ports(machine: Machine, params: PortsInput) -> list[PortRow]:
     wanted = dict(params.filter or Filter(), port=params.port)
     rows = [
         row
-        for row in _merged(own + published)
+        for row in merged_ports(own + published)
         if all(value is None or value == getattr(row, key) for key, value in wanted.items())
     ]
     if not params.sudo and any(row.source == "host" and not row.process for row in rows):
@@ -88,7 +88,7 @@ async def _host_ports(machine: Machine, sudo: bool) -> list[PortRow]:
     raise MissingProgram(f"{machine.name} has neither ss nor netstat.", "Install iproute2 there.")
 
 
-async def _container_ports(machine: Machine) -> list[PortRow]:
+async def container_ports(machine: Machine) -> list[PortRow]:
     try:
         engine = await engine_of(machine)
         rows = await engine.containers()
@@ -133,7 +133,7 @@ def _with_container(port: PortRow, container: str, inner: int, labels: dict[str,
     return port
 
 
-def _merged(rows: list[PortRow]) -> list[PortRow]:
+def merged_ports(rows: list[PortRow]) -> list[PortRow]:
     """One row for each port and owner, with all of its addresses."""
     merged: dict[tuple[int, str, str, str], PortRow] = {}
     for row in rows:
