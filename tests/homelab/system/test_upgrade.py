@@ -1,6 +1,7 @@
 """host.upgrade, with real apt and dnf5 and a repository on the lab host's own disk."""
 
 import asyncio
+from contextlib import asynccontextmanager
 
 import pytest
 
@@ -161,29 +162,33 @@ async def test_an_interrupted_dpkg_is_mended(lab, admin, publish):
     assert status(lab) == "2 installed"
 
 
-@pytest.mark.parametrize("seconds", [2, pytest.param(35, marks=pytest.mark.long)])
-async def test_the_upgrade_finishes_though_the_link_is_cut(lab, admin, publish, seconds):
-    publish(f"deb demo 2 '' 'cd {FOLDER}; touch began; until [ -e cut ]; do sleep 0.1; done; sleep {seconds}'")
-    call = asyncio.create_task(admin.ok("flux.host.upgrade"))
-    while not call.done() and not await asyncio.to_thread(lab.sh, lab.one, f"ls {FOLDER}/began", check=False):
-        await asyncio.sleep(0.1)
-    lab.control("cut", lab.one)
-    lab.sh(lab.one, f"touch {FOLDER}/cut")
-    assert (await call)["outcome"] == "done" and status(lab) == "2 installed"
-
-
-async def test_a_long_upgrade_is_a_job_that_only_a_person_can_cancel(lab, make_gateway, publish):
-    publish(f"deb demo 2 '' 'cd {FOLDER}; touch began; until [ -e go-on ]; do sleep 0.1; done'")
-    policy = {"destroy": "allow"}
-    gateway = make_gateway(lab.config({"name": lab.one, "sudo": True}, policy=policy, limits={"inline_seconds": 2}))
-    job = (await gateway.call("flux.host.upgrade")).job
+@asynccontextmanager
+async def held_up_upgrade(lab, gateway, publish, seconds=0):
+    """An upgrade whose install script waits until the block ends, and then takes `seconds` more."""
+    publish(f"deb demo 2 '' 'cd {FOLDER}; touch began; until [ -e go-on ]; do sleep 0.1; done; sleep {seconds}'")
+    call = asyncio.create_task(gateway.ok("flux.host.upgrade"))
     try:
-        await asyncio.to_thread(lab.sh, lab.one, f"timeout 60 sh -c 'until [ -e {FOLDER}/began ]; do sleep 0.1; done'")
-        patient = make_gateway(lab.config({"name": lab.one, "sudo": True}))
-        assert "(destroy" in (await patient.call("gateway.job.cancel", id=job)).question.text
+        while not call.done() and not await asyncio.to_thread(lab.sh, lab.one, f"ls {FOLDER}/began", check=False):
+            await asyncio.sleep(0.1)
+        yield
     finally:
         lab.sh(lab.one, f"touch {FOLDER}/go-on")
-    await patient.ok("gateway.job.get", id=job, wait_seconds=40)
+        done = await call
+    assert done["outcome"] == "done"
+
+
+@pytest.mark.parametrize("seconds", [1, pytest.param(35, marks=pytest.mark.long)])
+async def test_the_upgrade_finishes_though_the_link_is_cut(lab, admin, publish, seconds):
+    async with held_up_upgrade(lab, admin, publish, seconds):
+        lab.control("cut", lab.one)
+    assert status(lab) == "2 installed"
+
+
+async def test_only_a_person_can_cancel_an_upgrade(lab, admin, publish):
+    async with held_up_upgrade(lab, admin, publish):
+        [job] = (await admin.ok("gateway.job.list"))["items"]
+        reply = await asyncio.wait_for(admin.call("gateway.job.cancel", id=job["id"]), 60)
+        assert "(destroy" in reply.question.text
     assert status(lab) == "2 installed"
 
 
