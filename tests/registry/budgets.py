@@ -13,8 +13,7 @@ _BY_GROUP = {
     "restart 6, resume 4, search 1, signal 4, start 10, stats 4, stop 9, top 3, update 6",
     "flux.docker": "build 4, df 3, images 2, info 1, networks 2, prune 3, pull 6, rmi 2, volumes 2",
     "flux.host": "doctor 4, info 1, mounts 2, network 1, ports 2, resources 2, services 1, status 2, updates 2, "
-    "uptime 1, "
-    "firewall 3, reboot 5, schedules 1, upgrade 3, wake 1",
+    "uptime 1, firewall 3, reboot 5, schedules 1, upgrade 3, wake 1",
     "flux.service": "disable 1, enable 5, reload 4, restart 6, start 8, status 2, stop 5",
     "hug.analyze": "activity 2, co_changes 2, deps 3, expert 2, stats 2",
     "hug.branch": "abort 19, continue 18, create 16, delete 12, list 2, merge 20, rebase 23, rename 12, switch 16",
@@ -29,8 +28,7 @@ _BY_GROUP = {
     "unwip 26, wip 20, wipe 13",
     "hug.worktree": "create 13, delete 18, list 6",
     "scout": "beam 11, delta 3, df 2, du 2, edit 6, emit 2, exec 2, find 3, nodes 0, peek 1, probe 4, ps 2, "
-    "changes 4, map 4, "
-    "remove 8, triage 4, write 6",
+    "changes 4, map 4, remove 8, triage 4, write 6",
     "scout.logs": "auth 3, dmesg 2, journal 2, syslog 3, timeline 4",
     "scout.zfs": "datasets 4, delete_snapshot 9, pools 6, rollback 12, scrub 17, snapshot 13, snapshots 4",
     "uv.cache": "clean 3, info 1, prune 3",

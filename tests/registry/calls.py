@@ -84,9 +84,8 @@ CANNOT_SUCCEED = {
 }
 """These end in an ordinary error here. Every other call must succeed, or the walk would prove nothing about it."""
 
-NEVER_APPLIED = {"uv.self.update", "uv.python.install", "flux.docker.prune"}
+NEVER_APPLIED = {"uv.self.update", "uv.python.install", "flux.docker.prune", "flux.host.reboot", "flux.host.upgrade"}
 """They would reach past the test's own world, so they are only ever planned."""
-NEVER_APPLIED |= {"flux.host.reboot", "flux.host.upgrade"}
 
 
 def arguments_for(action, names):

@@ -270,7 +270,7 @@ async def test_a_restore(on_lab, site):
         return Change(call, lambda: data_of(site, shop, shop.host), lambda: data_of(site, shop, shop.host) == then)
 
     config = write_config(Path.home(), settings := site.config(limits={"timeout": 10}, password=PASSWORD))
-    await on_lab(make, 12, settings)
+    await on_lab(make, 11, settings)
 
 
 async def test_a_move(on_lab, site, lab):
