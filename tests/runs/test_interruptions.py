@@ -256,7 +256,8 @@ async def test_a_deployment(on_lab, docker, project):
 
 
 def data_of(site, stack, host):
-    """None unless it runs there."""
+    """None unless it runs there, once the host has done what it does for a gateway that fell silent."""
+    site.sh("timeout 60 sh -c 'while ls -d /tmp/opsgate-net-*; do sleep 0.2; done'", host)
     return site.data(stack, host) if site.docker(f"ps -qf name={stack.name}-", host=host) else None
 
 
