@@ -6,9 +6,9 @@ or that looks closer at what else is on the host, has room for that.
 """
 
 _BY_GROUP = {
-    "flux.backup": "create 0, list 0, prune 0, restore 0, verify 0",
-    "flux.compose": "build 6, config 2, deploy 0, down 9, list 1, logs 2, move 0, outdated 5, pull 6, recreate 8, "
-    "refresh 2, restart 7, rollback 0, start 0, status 1, stop 0, up 7, update 8",
+    "flux.backup": "create 14, list 1, prune 6, restore 52, verify 24",
+    "flux.compose": "build 6, config 2, deploy 27, down 9, list 1, logs 2, move 1, outdated 5, pull 6, recreate 8, "
+    "refresh 2, restart 7, rollback 1, start 11, status 1, stop 8, up 7, update 8",
     "flux.container": "exec 10, inspect 2, list 1, logs 2, outdated 5, pause 8, pull 8, recreate 30, remove 6, "
     "restart 6, resume 4, search 1, signal 4, start 10, stats 4, stop 9, top 3, update 6",
     "flux.docker": "build 4, df 3, images 2, info 1, networks 2, prune 3, pull 6, rmi 2, volumes 2",
