@@ -173,11 +173,13 @@ def _through_escapes(text: str, find: Callable[[str], list[Span]]) -> list[Span]
 
 
 def _spellings(secret: str) -> set[str]:
-    """As it is, as a URL, JSON and Compose escape it, and as `ps` prints it in the C locale."""
+    """As it is, as a URL, JSON and Compose escape it, as a Compose project's name, and as `ps` prints it."""
     if len(secret) < SHORTEST_KNOWN or secret in MASK:
         return set()
     escaped = quote(secret, safe="", errors="replace"), json.dumps(secret)[1:-1], secret.replace("$", "$$")
-    return {secret, *escaped, _NOT_PRINTABLE.sub(b"?", secret.encode(errors="replace")).decode()}
+    as_name = re.sub("[^a-z0-9_-]", "", secret.lower()).lstrip("_-")
+    names = [as_name] if len(as_name) >= 2 * SHORTEST_KNOWN else []
+    return {secret, *escaped, *names, _NOT_PRINTABLE.sub(b"?", secret.encode(errors="replace")).decode()}
 
 
 def _is_secret(name: object, value: object) -> bool:

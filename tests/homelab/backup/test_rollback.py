@@ -50,13 +50,15 @@ async def test_one_stack_of_a_fleet_update_goes_back_with_its_backup(site, docke
 async def test_from_a_snapshot_only_the_stacks_own_paths_go_back(site, docker):
     dataset = site.dataset("apps")
     site.sh(f"mkdir -p {dataset}/app/cache; zfs create -o mountpoint={dataset}/app/child {dataset[1:]}/child")
-    (app, image), ops = stack(site, "app", f"{dataset}/app"), site.gateway(exclude=[f"{dataset}/app/cache"])
+    app, image = stack(site, "app", f"{dataset}/app")
+    ops = site.gateway(exclude=[f"{dataset}/app/cache"], repository=f"{dataset}/app/.restic")
     site.inside(app, "echo first >/data/child/a")
     before, old = data(site, app), image_id(docker, image)
     assert "no update" in (await ops.call("flux.compose.rollback", **app.at)).error.message
     new = release(docker, "app", migrating("exec sleep 9999"))
     await ops.ok("flux.compose.update", **app.at, snapshot=True, **QUICK)
     site.sh(f"echo later | tee {dataset}/neighbour {dataset}/app/cache/a {dataset}/app/child/a")
+    await ops.ok("flux.backup.create", **app.at)
 
     sharer = docker.run("sharer", f"-v {dataset}/app/child:/shared")
     assert f"{sharer} uses" in (await ops.call("flux.compose.rollback", **app.at, data=True)).error.message
@@ -68,7 +70,7 @@ async def test_from_a_snapshot_only_the_stacks_own_paths_go_back(site, docker):
         "later",
         "first",
     ]
-    assert "opsgate-view" not in site.sh("zfs list")
+    assert "opsgate-view" not in site.sh("zfs list") and (await ops.ok("flux.backup.list", **app.at))["items"]
 
     await ops.ok("gateway.undo.apply", id=done["undo"])
     assert app.images()["web"] == new and site.inside(app, "cat /data/child/a") == "later"

@@ -13,6 +13,7 @@ from opsgate_homelab.backup.restoring import ensure_volume, unnamed_volumes, wit
 from opsgate_homelab.backup.saving import images_of, new_label
 from opsgate_homelab.compose import activity, labels
 from opsgate_homelab.compose.definition import Definition, from_model, load
+from opsgate_homelab.compose.hazards import hazards
 from opsgate_homelab.compose.launch import Launch
 from opsgate_homelab.compose.source import Source
 from opsgate_homelab.compose.stack import stack_from
@@ -24,6 +25,7 @@ from opsgate_homelab.files.piping import Program, pipe
 ASIDE = "before-move"
 MOST_ASIDE = 20
 _SWAP_FOLDERS = '[ -d "$2" ] && rmdir "$2"; [ ! -e "$2" ] && mv "$1" "$2" && { [ -z "$3" ] || mkdir "$1"; }'
+_REMOVE = 'rm -rf -- "$1" || [ -z "$(ls -A "$1")" ]'  # a mount point stays
 
 
 @dataclass
@@ -45,7 +47,7 @@ class Arrival:
     @classmethod
     async def of(cls, origin: StackData, definition: Definition, machine: Machine, folder: str | None) -> Self:
         engine, old = await engine_of(machine), definition.stack.source
-        items = _items_to_copy(origin)
+        items = _items_to_copy(origin, definition)
         new_folder = await machine.confine(folder or old.folder, sudo=True)
         if is_the_systems(new_folder, machine.home):
             raise InvalidInput(
@@ -59,7 +61,7 @@ class Arrival:
         planned = await from_model(stack, _relocated(definition.model, old.folder, new_folder), definition.profiles)
         survey = await Survey.of(planned)
         services = [name for name in planned.services if origin.stack.containers_of(name)]
-        outside = _outside(planned, services)
+        outside = sorted({*_outside(planned, services), *_reached_outside(origin, items[0])})
         aside = await _check_room(survey, items, outside)
         images = await WantedImages.of(engine, await images_of(origin.stack, definition))
         kinds = {
@@ -74,6 +76,11 @@ class Arrival:
         warnings = [f"Not copied, and used as {machine.name} has it: {', '.join(outside)}."] if outside else []
         if orphans := [c for c in origin.stack.containers if labels.service_of(c) not in services]:
             warnings.append(f"No longer in the definition, and so not moved: {activity.names(orphans)}.")
+        warnings += [
+            f"{name} has {count} containers here, and gets the {definition.replicas(name)} that its files say."
+            for name in services
+            if (count := len(origin.stack.containers_of(name))) != definition.replicas(name)
+        ]
         if edited := sorted(await definition.changed()):
             warnings.append(f"The files differ from what runs as {', '.join(edited)}, and the move applies them.")
         return cls(origin, items, source, launch, images, len(kinds) == 1, aside, warnings)
@@ -125,6 +132,9 @@ class Arrival:
             hint = "Its files name paths by ~, a variable or the old folder. Make those relative or absolute."
             raise Failed(f"On {self.machine.name}, the files mount other paths than the plan showed.", hint)
         launch = await Launch.of(await Survey.of(definition), self.services, pulls=False)
+        if unplanned := [hazard for hazard in hazards(launch.change) if hazard not in hazards(self.launch.change)]:
+            hint = "A file outside the stack's folder differs between the hosts. Compare them with scout delta."
+            raise Failed(f"On {self.machine.name}, the files do more than the plan showed: {' '.join(unplanned)}", hint)
         await launch.change.create()
         await launch.record()
         unnamed = await unnamed_volumes(await launch.stack.reread())
@@ -133,16 +143,17 @@ class Arrival:
                 copied += await self._copy(item, unnamed[item.unnamed_at])
         return launch, copied
 
+    async def remove_containers(self) -> None:
+        for container in (await stack_from(self.engine, self.source)).all_containers if self._made else ():
+            await self.engine.call("DELETE", f"/containers/{container.id}", {"force": True, "v": True})
+
     async def take_back(self) -> None:
-        """Remove only what `receive` has made, and put back what it set aside."""
+        """After `remove_containers`: remove only what `receive` has made, and put back what it set aside."""
         engine, machine = self.engine, self.machine
-        stack = await stack_from(engine, self.source)
-        for container in stack.all_containers if self._made else ():
-            await engine.call("DELETE", f"/containers/{container.id}", {"force": True, "v": True})
-        await activity.remove_unused_networks(engine, stack.name)
+        await activity.remove_unused_networks(engine, self.source.name)
         for item in reversed(self._made):
             to = await ensure_volume(engine, item) if item.volume else self.source.folder
-            await machine.run(["rm", "-rf", "--", to], sudo=True, timeout=machine.context.limits.job_timeout)
+            await machine.shell(_REMOVE, to, sudo=True, timeout=machine.context.limits.job_timeout)
             if item.key in self.aside:
                 await machine.shell(_SWAP_FOLDERS, await self._aside_folder(item), to, sudo=True)
             if item.volume:
@@ -198,13 +209,25 @@ def _docker(engine: Engine, *words: str) -> Program:
     return Program(engine.machine, ["env", *variables, "sh", "-c", script, "sh", *words], sudo=True)
 
 
-def _items_to_copy(origin: StackData) -> list[DataItem]:
+def _items_to_copy(origin: StackData, definition: Definition) -> list[DataItem]:
     stack = origin.stack
     folder = next((item for item in origin.items if stack.source.folder in item.known_as), None)
     if folder is None or any(is_within(path, folder.path) for path in origin.excluded):
         message = f"{stack.source.folder} holds more than {stack.name}, such as a home folder or opsgate's own files."
         raise Denied(message, "Give the stack a folder of its own first.")
-    return [folder, *(item for item in outermost(origin.items) if item.volume)]
+    arriving = tuple(f"{name}/{n + 1}:" for name in definition.services for n in range(definition.replicas(name)))
+    volumes = [item for item in outermost(origin.items) if item.volume]
+    return [folder, *(item for item in volumes if not item.unnamed_at or item.unnamed_at.startswith(arriving))]
+
+
+def _reached_outside(origin: StackData, folder: DataItem) -> list[str]:
+    """The files beside the folder that Compose reads, and the mounts that a link in it leads out to."""
+    return [
+        item.path
+        for item in origin.items
+        if not (item.volume or is_within(item.path, folder.path))
+        and (item.kind == "folder" or any(is_within(path, origin.stack.source.folder) for path in item.known_as))
+    ]
 
 
 def _relocated(value: Any, old: str, new: str) -> Any:

@@ -1,7 +1,9 @@
 """Making a path on a host what it was in a backup or a snapshot. What it has gained since is removed."""
 
+import json
 import posixpath
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 
 from opsgate import Failed, Machine, is_within
 from opsgate_homelab.backup.catalog import Backup
@@ -60,9 +62,21 @@ async def from_backup(restic: Restic, backup: Backup, item: DataItem, to: str, k
     if item.is_file:
         verb, words = "dump", [backup.snapshot, item.path]
     else:
-        excludes = [f"--exclude=/{literal(posixpath.relpath(path, to))}" for path in kept if is_within(path, to)]
+        below = {posixpath.relpath(path, to) for path in kept if is_within(path, to) and path != to}
+        below |= await _new_folders(restic, backup, item, below)
+        excludes = [f"--exclude=/{literal(path)}" for path in sorted(below)]
         verb, words = "restore", [*excludes, f"{backup.snapshot}:{item.path}"]
     await restic.work(verb, to, item.owner, f"{item.mode:05o}", *words, doing=f"Restoring {item}", script=_RESTORE)
+
+
+async def _new_folders(restic: Restic, backup: Backup, item: DataItem, kept: set[str]) -> set[str]:
+    """Those around a kept path that the backup lacks. restic would delete them whole, whatever is excluded in them."""
+    around = {f"{item.path}/{folder}": str(folder) for path in kept for folder in PurePosixPath(path).parents[:-1]}
+    if not around:
+        return set()
+    done = await restic.read("find", "--json", "--no-lock", f"--snapshot={backup.snapshot}", *map(literal, around))
+    known = {match["path"] for each in json.loads(done.text) for match in each["matches"] if match["type"] == "dir"}
+    return {folder for path, folder in around.items() if path not in known}
 
 
 async def from_folder(machine: Machine, source: str, to: str, kept: Sequence[str] = ()) -> None:

@@ -12,6 +12,7 @@ from opsgate import Failed, Machine, is_within, together
 from opsgate_homelab.compose import labels
 from opsgate_homelab.compose.definition import Definition
 from opsgate_homelab.compose.hazards import SYSTEM_FOLDERS
+from opsgate_homelab.compose.source import Source
 from opsgate_homelab.compose.stack import Stack
 from opsgate_homelab.docker import resources
 from opsgate_homelab.docker.models import NOT_DATA, ContainerMount, ContainerSummary
@@ -163,20 +164,25 @@ class StackData:
         return next((own for own in self.items if item.key in (own.key, *own.known_as)), None)
 
     def sharers(self, item: DataItem) -> dict[str, str]:
-        """The paths in or around an item that other projects' containers use, each with one such container.
+        """The paths in or around an item that other projects use or run from, each with one such container.
 
         A tool that mounts all stacks, or only reads the stack's folder, shares nothing.
         """
         home, is_own_place = self.stack.machine.home, item.kind != "mount" or self._is_in_folder(item.path)
         found = {}
+        own = self.stack.source.paths(*self.stack.source.files, *self.stack.source.env_files)
         for other in self.others:
+            theirs = Source.of("", [other])
+            for path in theirs.paths(".", *theirs.files, *theirs.env_files) if theirs.folder else ():
+                if is_within(path, item.path) and path not in (item.path, self.stack.source.folder, *own):
+                    found[path] = other.name
             for mount in other.mounts:
                 source = self.volumes[mount.name].folder if mount.name in self.volumes else mount.source
                 if source and is_within(source, item.path) and (mount.writable or not self._is_in_folder(source)):
                     found[source] = other.name
                 elif source and is_within(item.path, source) and mount.writable and not is_own_place:
                     found |= {} if is_the_systems(source, home) else {item.path: other.name}
-        return found
+        return {path: name for path, name in found.items() if not any(p != path and is_within(path, p) for p in found)}
 
     async def size(self, items: Sequence[DataItem]) -> int | None:
         """Without what is excluded. None if that takes too long to count."""
@@ -244,7 +250,7 @@ class StackData:
             same.is_written |= wanted.is_written
             same.known_as = list(dict.fromkeys([*same.known_as, wanted.path]))
         elif any(is_within(sight.real, path) for path in self.excluded):
-            self.left_out[wanted.path] = "it is excluded"
+            self.left_out[str(wanted)] = "it is excluded"
         elif not (is_file or stat.S_ISDIR(sight.mode)) or self._is_the_systems(wanted, sight.real, is_file):
             self.left_out[wanted.path] = "it is the host's own"
         elif not (wanted.kind == "folder" and is_file and self._is_in_folder(sight.real)):

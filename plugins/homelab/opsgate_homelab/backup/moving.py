@@ -49,6 +49,8 @@ class MoveUndo(Undo):
     running: list[str]
     unnamed: dict[str, str] = Field(default_factory=dict)
     """The folder of each unnamed volume, which a new container would not find again."""
+    volumes: list[str] = Field(default_factory=list)
+    """The names of all that were copied."""
 
     def subjects(self) -> list[str]:
         return [self.source.name]
@@ -62,7 +64,11 @@ class MoveUndo(Undo):
         there = await stack_from(await engine_of(machine.context.machine(self.to)), self.arrived)
         await there.machine.resolve(self.arrived.folder)  # so that the rules for that host bind this too
         definition = await load(here, services=self.services)
-        launch = await Launch.of(await Survey.of(definition), self.services, pulls=False)
+        survey = await Survey.of(definition)
+        if gone := sorted(set(self.volumes) - survey.now.volumes.keys()):
+            message = f"{machine.name} no longer has these volumes of {here.name}: {', '.join(gone)}."
+            raise Failed(message, "compose.move brings it back, with its data.")
+        launch = await Launch.of(survey, self.services, pulls=False)
         is_gone = not here.containers
         stopped = [name for name in self.running if not any(map(labels.is_up, here.containers_of(name)))]
         effects = [
@@ -129,6 +135,7 @@ class Move:
             services=arrival.services,
             running=[name for name in running if name in arrival.services],
             unnamed={item.unnamed_at: item.path for item in arrival.items if item.unnamed_at},
+            volumes=[item.volume for item in arrival.items if item.volume],
         )
         before = [*arrival.image_effects, *([f"stop {pause.names}"] if pause.containers else []), *arrival.room_effects]
         copy = f"copy {listed(arrival.items)} to {to}"
@@ -154,7 +161,7 @@ class Move:
             undo=undo,
             basis=[*before, copy, *after, *arrival.launch.basis, *(container.id for container in stack.containers)],
             locks=[stack.lock],
-            warnings=[*arrival.warnings, *warnings],
+            warnings=[*arrival.warnings, *warnings, *pause.cut_off(self.data.others)],
             host=stack.machine.name,
             acts_as=[*pause.acts_as, "flux.compose.down", "flux.compose.up"],
             hazards=[after[-1], *hazards(arrival.launch.change)],
@@ -185,6 +192,8 @@ class Move:
     async def _go_back(self, error: OpsError, pause: Pause, may_run_there: bool) -> None:
         to = self.arrival.machine.name
         try:
+            await self.arrival.remove_containers()
+            may_run_there = False
             await self.arrival.take_back()
             said = f"{to} is as it was."
         except OpsError as failure:

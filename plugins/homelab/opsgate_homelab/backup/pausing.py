@@ -1,6 +1,7 @@
 """Keeping a stack stopped while its data is read, so that it runs again afterwards whatever fails."""
 
 import shlex
+from collections.abc import Sequence
 from contextlib import suppress
 from types import TracebackType
 from typing import Self
@@ -8,7 +9,9 @@ from typing import Self
 from opsgate import Failed, OpsError, Unreachable
 from opsgate_homelab.backup.safety_net import SafetyNet
 from opsgate_homelab.compose import activity, labels
+from opsgate_homelab.compose.neighbours import cut_off_warnings, uses_network_of
 from opsgate_homelab.compose.stack import Stack
+from opsgate_homelab.docker.models import ContainerSummary
 
 # The engine may still be stopping a container, and a start would then do nothing.
 _START_AGAIN = r"""
@@ -26,8 +29,8 @@ done
 class Pause:
     """`async with` stops what runs, and starts it again unless `stay` was called. Or else the host does."""
 
-    def __init__(self, stack: Stack) -> None:
-        """Raises what can already be seen to fail."""
+    def __init__(self, stack: Stack, others: Sequence[ContainerSummary] = ()) -> None:
+        """Raises what can already be seen to fail. Those of `others` that would lose their network are restarted."""
         self._stack = stack
         self._engine = stack.engine
         if odd := [
@@ -36,7 +39,8 @@ class Pause:
             what = "is paused" if odd[0].state == "paused" else "comes from `compose run`, and would not start again"
             raise Failed(f"{odd[0].name} {what}.", "Resume it, stop it, or let it end first.")
         self.containers = [c for group in labels.in_start_order(stack.containers) for c in group if labels.is_up(c)]
-        ids = shlex.join(container.id for container in self.containers)
+        self.guests = [o for o in others if labels.is_up(o) and any(uses_network_of(o, c) for c in self.containers)]
+        ids = shlex.join(container.id for container in (*self.containers, *self.guests))
         self._net = SafetyNet(self._engine, f"set -- {ids}{_START_AGAIN}")
         self._is_armed = False
         self._stopped_at: dict[str, str] = {}
@@ -48,7 +52,12 @@ class Pause:
 
     @property
     def acts_as(self) -> list[str]:
-        return ["flux.compose.stop", "flux.container.stop"] if self.containers else []
+        stopping = ["flux.compose.stop", "flux.container.stop"] if self.containers else []
+        return [*stopping, *(["flux.container.restart"] if self.guests else [])]
+
+    def cut_off(self, others: Sequence[ContainerSummary]) -> list[str]:
+        """Warnings, for a change after which these containers may be others."""
+        return cut_off_warnings(self.containers, list(filter(labels.is_up, others)))
 
     async def __aenter__(self) -> Self:
         if self.containers:
@@ -92,11 +101,20 @@ class Pause:
             error.message = f"{error.message.removesuffix('.')}. {said}"
 
     async def _start_again(self) -> str:
-        await activity.start_in_order(self._engine, self.containers)
+        try:
+            await activity.start_in_order(self._engine, self.containers, regardless=True)
+            await activity.stop_in_order(self._engine, self.guests)
+            await activity.start_in_order(self._engine, self.guests, regardless=True)
+        except Failed:  # the host would do no better, and might later undo a stop that was meant
+            await self._disarm()
+            raise
+        await self._disarm()
+        return f"{self._stack.name} runs again on {self._stack.machine.name}."
+
+    async def _disarm(self) -> None:
         if self._is_armed:
             with suppress(OpsError):  # at worst, the host restarts them once more
                 await self._net.disarm()
-        return f"{self._stack.name} runs again on {self._stack.machine.name}."
 
     async def _last_starts(self) -> dict[str, str]:
         """A container that runs counts as one that was started."""

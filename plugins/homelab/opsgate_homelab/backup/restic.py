@@ -37,6 +37,12 @@ printf %s "$input" | restic "$@"
 _IS_FULL = re.compile(r"no space left on device|disk quota exceeded|Insufficient Storage|\(507\)", re.IGNORECASE)
 
 
+def never_copied(settings: BackupSettings) -> list[str]:
+    """A repository inside a stack's data must not be backed up into itself, or be replaced by a restore."""
+    repository = settings.repository or ""
+    return [*settings.exclude, *([repository] if repository.startswith("/") else [])]
+
+
 class NoRepository(NotFound):
     pass
 
@@ -66,8 +72,7 @@ class Restic:
 
     @property
     def excluded(self) -> list[str]:
-        """A repository inside a stack's data must not be backed up into itself, or be replaced by a restore."""
-        return [*self.settings.exclude, *([self.repository] if self.repository.startswith("/") else [])]
+        return never_copied(self.settings)
 
     async def require_version(self) -> None:
         said = (await self.read("version")).text
@@ -125,8 +130,14 @@ class Restic:
         return "\n".join([*exports, f"input={shlex.quote(text)}", *lines]).encode(errors="surrogateescape")
 
     def _silent(self, said: str) -> OpsError:
-        message = f"restic on {self.machine.name} gets no answer from {self.repository}. {_last_error(said)}"
+        message = f"restic on {self.machine.name} gets no answer from {self.repository}. {self._last_error(said)}"
         return TimedOut(message.rstrip(), "Check that the repository's server or disk is up.")
+
+    def _last_error(self, said: str) -> str:
+        errors = [f"{m.get('item', '')} {m['error'].get('message', '')}" for m in messages(said, "error")]
+        plain = [line for line in said.splitlines() if line.strip() and not line.startswith("{")]
+        causes = errors[:1] or [m["message"] for m in messages(said, "exit_error")] or plain[-1:]
+        return " ".join(self.machine.context.mask(" ".join(causes)).split())[:400]
 
     def _checked(self, verb: str, done: Completed, ok: Sequence[int]) -> Completed:
         code, host, repository = done.exit_code, self.machine.name, self.repository
@@ -145,7 +156,7 @@ class Restic:
             raise Failed(f"The repository {repository} is locked{f' {holder[1]}' if holder else ''}.", hint)
         if _IS_FULL.search(done.error_text):
             raise self.full()
-        raise Failed(f"restic {verb} failed on {host}: {_last_error(done.error_text) or f'exit code {code}'}")
+        raise Failed(f"restic {verb} failed on {host}: {self._last_error(done.error_text) or f'exit code {code}'}")
 
 
 class _Headway:
@@ -187,13 +198,6 @@ def messages(text: str, kind: str) -> list[dict[str, Any]]:
             if (message := json.loads(line)).get("message_type") == kind:
                 found.append(message)
     return found
-
-
-def _last_error(said: str) -> str:
-    errors = [f"{m.get('item', '')} {m['error'].get('message', '')}" for m in messages(said, "error")]
-    plain = [line for line in said.splitlines() if line.strip() and not line.startswith("{")]
-    causes = errors[:1] or [m["message"] for m in messages(said, "exit_error")] or plain[-1:]
-    return " ".join(" ".join(causes).split())[:400]
 
 
 def literal(path: str) -> str:

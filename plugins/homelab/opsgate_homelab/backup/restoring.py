@@ -103,8 +103,10 @@ class Restoration:
     present: StackBackup
     images: WantedImages
     launch: Launch | None
+    items: list[DataItem]
+    """Those to put back."""
     places: dict[str, str]
-    """By key: the real path of each of the backup's folders and mounts."""
+    """By key: the real path of each of those that is no volume."""
     kept: dict[str, str]
     """The reason for each path that stays as it is."""
 
@@ -117,12 +119,14 @@ class Restoration:
         definition = None
         with suppress(Failed, Denied):  # its files may be gone, or broken
             definition = await load(stack)
-        data = await StackData.of(stack, definition, restic.excluded, also=manifest.items)
-        places = await _places(machine, manifest)
+        saved = [_past_links(item, manifest.items) for item in manifest.items]
+        data = await StackData.of(stack, definition, restic.excluded, also=saved)
+        items, kept = _sort_out(saved, data)
+        places = await _places(machine, manifest, items)
         images = await WantedImages.of(stack.engine, manifest.images)
         launch = await _launch(stack, manifest, images)
         present = await StackBackup.of(restic, data, definition)
-        return cls(restic, backup, manifest, timeouts, present, images, launch, places, _kept(manifest, data))
+        return cls(restic, backup, manifest, timeouts, present, images, launch, items, places, kept)
 
     @property
     def stack(self) -> Stack:
@@ -133,8 +137,8 @@ class Restoration:
         undo = RestoreUndo(source=self.stack.source, label=new_label() if present.data.items else "")
         undo.running = [container.name for container in pause.containers]
         of = "" if self.backup.host == self.stack.machine.name else f", made on {self.backup.host}"
-        over = [item for item in self._items if present.data.find(item)]
-        new = [item for item in self._items if item not in over]
+        over = [item for item in self.items if present.data.find(item)]
+        new = [item for item in self.items if item not in over]
         restoring = [
             *([f"overwrite {listed(over)} from {self.backup}{of}, removing what is not in it"] if over else []),
             *([f"restore {listed(new)} from {self.backup}{of} ({human(self.backup.size)})"] if new else []),
@@ -146,9 +150,9 @@ class Restoration:
         stopping = [f"stop {pause.names}"] if pause.containers else []
         saving = [f"back up the present state first: {present.what}"] if undo.label else []
         warnings = [f"Left as it is: {path} ({why})." for path, why in self.kept.items()]
-        warnings += launch.forecast.warnings if launch else []
-        if of:
-            warnings.append(f"If {self.stack.name} still runs on {self.backup.host}, both will run.")
+        warnings += [*(launch.forecast.warnings if launch else ()), *pause.cut_off(present.data.others)]
+        if other := self.stack.record.moved_to or (of and self.backup.host):
+            warnings.append(f"If {self.stack.name} still runs on {other}, both will run.")
 
         async def apply() -> Restored:
             try:
@@ -167,12 +171,6 @@ class Restoration:
             acts_as=[*pause.acts_as, "flux.compose.up"],
             hazards=[*restoring[:1], *(hazards(launch.change) if launch else ())],
         )
-
-    @property
-    def _items(self) -> list[DataItem]:
-        """Those to put back."""
-        data = self.present.data
-        return [i for i in outermost(self.manifest.items) if not ((now := data.find(i)) and now.path in self.kept)]
 
     @property
     def _surplus(self) -> list[ContainerSummary]:
@@ -209,7 +207,7 @@ class Restoration:
         """All but the start."""
         engine, manifest = self.stack.engine, self.manifest
         await activity.remove_in_order(engine, self._surplus)
-        for item in self._items:
+        for item in self.items:
             if not item.unnamed_at:
                 to = await ensure_volume(engine, item) if item.volume else self.places[item.key]
                 await self._put_back(item, to)
@@ -221,7 +219,7 @@ class Restoration:
             await launch.change.create()
             await launch.record()
         unnamed = await unnamed_volumes(await self.stack.reread())
-        for item in self._items:
+        for item in self.items:
             if item.unnamed_at in unnamed:
                 await self._put_back(item, unnamed[item.unnamed_at])
             elif item.unnamed_at:
@@ -291,9 +289,9 @@ async def _present_stack(engine: Engine, manifest: Manifest) -> Stack:
     return now
 
 
-async def _places(machine: Machine, manifest: Manifest) -> dict[str, str]:
+async def _places(machine: Machine, manifest: Manifest, items: list[DataItem]) -> dict[str, str]:
     """Raises if the stack could not run here as it did."""
-    items = [item for item in outermost(manifest.items) if not item.volume]
+    items = [item for item in items if not item.volume]
     needed = [path for path in manifest.left_out if path.startswith("/")]
     sights, _ = await look(machine, [*(item.key for item in items), *needed])
     if missing := [path for path in needed if not sights[path].mode]:
@@ -309,15 +307,30 @@ async def _places(machine: Machine, manifest: Manifest) -> dict[str, str]:
     return places
 
 
-def _kept(manifest: Manifest, data: StackData) -> dict[str, str]:
-    """Of what is there now."""
+def _past_links(item: DataItem, items: list[DataItem]) -> DataItem:
+    """A mount by way of a link that is restored too goes where that link will lead."""
+    named = [path for other in items if other is not item for path in (other.path, *other.known_as)]
+    if item.kind == "mount" and item in outermost(items) and any(is_within(item.key, path) for path in named):
+        return item.model_copy(update={"known_as": [item.path, *item.known_as]})
+    return item
+
+
+def _sort_out(saved: list[DataItem], data: StackData) -> tuple[list[DataItem], dict[str, str]]:
+    """The items to put back, and the reason for each path that stays. What is not saved first is never overwritten."""
+    items: list[DataItem] = []
     kept: dict[str, str] = {}
-    for item in outermost(manifest.items):
-        if now := data.find(item):
-            kept |= {path: f"{name} uses it too" for path, name in data.sharers(now).items()}
-            if item.kind == "mount" and not item.is_written:
-                kept[now.path] = "the stack only reads it"
-    return kept
+    for item in outermost(saved):
+        now, name = data.find(item), str(item) if item.volume else item.key
+        if why := data.left_out.get(name):
+            kept[name] = why
+        elif now and item.kind == "mount" and not item.is_written:
+            inner, spared = _sort_out([i for i in saved if i is not item and is_within(i.path, item.path)], data)
+            items, kept = [*items, *inner], kept | {now.path: "the stack only reads it"} | spared
+        else:
+            shared = data.sharers(now) if now else {}
+            kept |= {path: f"{user} uses it too" for path, user in shared.items()}
+            items += [] if now and now.path in shared else [item]
+    return items, kept
 
 
 def _defined(manifest: Manifest, definition: Definition) -> list[str]:

@@ -104,7 +104,7 @@ class StackBackup:
     @property
     def pause(self) -> Pause | None:
         """None if the stack can run on."""
-        return Pause(self.stack) if self._is_changing and not self._snapshot else None
+        return Pause(self.stack, self.data.others) if self._is_changing and not self._snapshot else None
 
     @property
     def has_much(self) -> bool:
@@ -121,13 +121,14 @@ class StackBackup:
             return [f"{copy}, from a temporary snapshot of {self._snapshot}, while it runs on"]
         if pause := self.pause:
             first = "after a first pass while it runs, " if self.has_much else ""
-            return [copy, f"{first}stop {pause.names} for the copy, and start them again"]
+            guests = [f"restart {guest.name}, which uses their network" for guest in pause.guests]
+            return [copy, f"{first}stop {pause.names} for the copy, and start them again", *guests]
         return [copy]
 
     @property
     def basis(self) -> list[str]:
         """Not the size, which changes by the minute."""
-        paused = [container.id for container in self.pause.containers] if self.pause else []
+        paused = [container.id for container in (*self.pause.containers, *self.pause.guests)] if self.pause else []
         return [self.restic.repository, *(item.path for item in self.data.items), *paused]
 
     @property

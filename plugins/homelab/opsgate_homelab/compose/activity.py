@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from opsgate import Failed, NotFound, TimedOut, together
 from opsgate_homelab.compose import labels
@@ -29,12 +29,20 @@ async def stop_in_order(engine: Engine, containers: Sequence[ContainerSummary]) 
         await together(_tell(engine, container, "stop") for container in group)
 
 
-async def start_in_order(engine: Engine, containers: Sequence[ContainerSummary]) -> None:
-    """As Compose does, it waits for a dependency among them to be healthy, or to end, where that is asked for."""
+async def start_in_order(engine: Engine, containers: Sequence[ContainerSummary], *, regardless: bool = False) -> None:
+    """As Compose does, it waits for a dependency among them to be healthy, or to end, where that is asked for.
+
+    With `regardless`, one that does not come up well holds nothing back.
+    """
+
+    async def wait(container: ContainerSummary, condition: str) -> None:
+        with suppress(Failed, TimedOut) if regardless else nullcontext():
+            await _await_condition(engine, container, condition)
+
     for group in labels.in_start_order(containers):
         conditions = {(need.service, need.condition) for container in group for need in labels.dependencies(container)}
         await together(
-            _await_condition(engine, other, condition)
+            wait(other, condition)
             for service, condition in sorted(conditions)
             for other in containers
             if labels.service_of(other) == service and condition in _CONDITIONS

@@ -111,6 +111,9 @@ def cut_off_warnings(
         f"{other.name} uses the network of {container.name}, and will have none until it is {until}."
         for container in moving
         for other in others
-        if other.host_config.network_mode.removeprefix("container:") in (container.id, container.name)
-        and other.host_config.network_mode.startswith("container:")
+        if uses_network_of(other, container)
     ]
+
+
+def uses_network_of(user: ContainerSummary, container: ContainerSummary) -> bool:
+    return user.host_config.network_mode in (f"container:{container.id}", f"container:{container.name}")

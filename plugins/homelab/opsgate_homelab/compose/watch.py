@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -42,7 +42,9 @@ def worst_of(verdicts: Mapping[str, Verdict], names: Mapping[str, str]) -> dict[
     return {names[id_]: verdict for id_, verdict in worst_last}
 
 
-def judge(container: Container, may_end: bool, elapsed: float, timeouts: WatchTimeouts) -> Verdict | None:
+def judge(
+    container: Container, may_end: bool, elapsed: float, timeouts: WatchTimeouts, mask: Callable[[str], str] = str
+) -> Verdict | None:
     """The verdict on a container, or None while it is too early to say."""
     state, restarts = container.state, container.restart_count
     health = state.health.status
@@ -56,7 +58,7 @@ def judge(container: Container, may_end: bool, elapsed: float, timeouts: WatchTi
     if state.status == "running" and health == "healthy":
         return Verdict("good", "healthy")
     if state.status == "running" and health == "unhealthy":
-        said = " ".join(state.health.log[-1].output.split())[:200] if state.health.log else ""
+        said = " ".join(mask(state.health.log[-1].output).split())[:200] if state.health.log else ""
         return Verdict("bad", f"unhealthy: {said}".removesuffix(": "))
     is_late = elapsed >= (timeouts.health if health else timeouts.steady)
     if (restarts or state.status == "restarting") and (not health or is_late or restarts > MOST_RESTARTS):
@@ -84,8 +86,11 @@ async def watch(
                 raise
         else:
             answered = time.monotonic()
+            mask = engine.machine.context.mask
             verdicts = {
-                id_: judge(found[id_], name in may_end, elapsed, timeouts) if id_ in found else Verdict("bad", "gone")
+                id_: judge(found[id_], name in may_end, elapsed, timeouts, mask)
+                if id_ in found
+                else Verdict("bad", "gone")
                 for id_, name in names.items()
             }
             if all(verdicts.values()):

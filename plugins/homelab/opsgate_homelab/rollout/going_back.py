@@ -10,7 +10,7 @@ from opsgate_homelab.backup import catalog, copying, zfs_view
 from opsgate_homelab.backup.catalog import Backup
 from opsgate_homelab.backup.data import DataItem, StackData, listed, outermost
 from opsgate_homelab.backup.pausing import Pause
-from opsgate_homelab.backup.restic import Restic
+from opsgate_homelab.backup.restic import Restic, never_copied
 from opsgate_homelab.backup.saving import StackBackup, new_label
 from opsgate_homelab.backup.zfs_view import Part
 from opsgate_homelab.compose import activity, labels
@@ -56,7 +56,7 @@ async def plan_rollback(machine: Machine, update: ProjectUpdate, with_data: bool
     undo = RollbackUndo(way_back=await update.to_present_images(engine), with_data=with_data, running=running)
     if not with_data:
         return replace(images, undo=undo, destroys=True, keeps_later_work=False)
-    data = await StackData.of(stack, await load(stack), backup_settings(machine).exclude)
+    data = await StackData.of(stack, await load(stack), never_copied(backup_settings(machine)))
     copy = await (_FromBackup.of(data, update) if update.backup else _FromSnapshots.of(data, update))
     if shared := {path: name for item in copy.items for path, name in data.sharers(item).items()}:
         uses = "; ".join(f"{name} uses {path}" for path, name in shared.items())
@@ -101,6 +101,7 @@ async def plan_rollback(machine: Machine, update: ProjectUpdate, with_data: bool
         warnings=[
             *([f"Not saved before the update, and left as it is: {listed(unsaved)}."] if unsaved else []),
             *images.warnings,
+            *pause.cut_off(data.others),
         ],
         acts_as=[*images.acts_as, *pause.acts_as],
         hazards=[overwriting],

@@ -8,6 +8,7 @@ from opsgate_homelab.backup.drill import Drill
 from opsgate_homelab.backup.restic import Restic
 from opsgate_homelab.backup.restoring import Restoration
 from opsgate_homelab.compose.stack import with_containers
+from opsgate_homelab.compose.store import load_record
 from opsgate_homelab.docker.client import engine_of
 from opsgate_homelab.tools import flux
 
@@ -24,7 +25,12 @@ async def restore(machine: Machine, params: ChosenBackupInput) -> Plan:
     other projects use, or that this one only reads, is restored only where it is missing.
     """
     restic = await Restic.of(machine)
-    return (await Restoration.of(restic, await _chosen(restic, params), params.timeouts)).plan()
+    restoration = await Restoration.of(restic, await _chosen(restic, params), params.timeouts)
+    if (moved_to := restoration.stack.record.moved_to) and not params.host:
+        raise NotFound(
+            f"{params.project} was moved from {machine.name} to {moved_to}.", "Say where it goes with `host`."
+        )
+    return restoration.plan()
 
 
 @flux.change("backup", "verify", scope="find")
@@ -38,7 +44,10 @@ async def verify(machine: Machine, params: ChosenBackupInput) -> Plan:
 
 
 async def _chosen(restic: Restic, params: ChosenBackupInput) -> Backup:
-    """Without `host`, the host that runs the project is meant, or else the one that the backup was made on."""
+    """Without `host`, the host that runs the project is meant, or else the one that the backup was made on.
+
+    The backups that a project made where it was moved to count as those of the host that it left.
+    """
     machine, project = restic.machine, params.project
     runs_here = project in await with_containers(await engine_of(machine), project)
     machine.is_second_choice = not runs_here
@@ -52,7 +61,9 @@ async def _chosen(restic: Restic, params: ChosenBackupInput) -> Backup:
         backups = [backup for backup in backups if not backup.is_replaced]
     if not backups or (params.backup_id and len(backups) > 1):
         raise NotFound(f"{project} has no one backup {params.backup_id or 'to go by'}.", "backup.list shows the ids.")
-    if own := [backup for backup in backups if backup.host == machine.name]:
+    record = await load_record(machine, project)
+    homes = [machine.name, *([record.moved_to] if record and params.host else [])]
+    if own := [backup for backup in backups if backup.host in homes]:
         return own[0]
     if not (runs_here or params.host):
         raise NotFound(f"The backups of {project} were made on {backups[0].host}.", "Say where it goes with `host`.")
