@@ -25,7 +25,7 @@ async def _ours(client: mcp.Client, source: str, target: str) -> float:
     began: list[float] = []
 
     async def hear(progress: float, total: float | None, message: str | None) -> None:
-        if (message or "").startswith("Copying"):
+        if (message or "").startswith((f"Copying {FOLDER}", "Copying volume")):
             began.append(time.perf_counter())
 
     arguments = {"action": "compose.move", "host": source, "project": NAME, "to": target}
@@ -68,7 +68,7 @@ async def measure(bench: Bench) -> AsyncIterator[Ratio]:
         finally:
             for host in hosts:
                 await run(LAB, "limit", host, 0)
-                await bench.ssh(host, CLEAR)
+                await bench.ssh(host, f"{CLEAR}; docker pull -q localhost:5000/busybox:1")  # the move re-points it
         name = f"compose.move, {megabytes} MiB {f'at {megabits} Mbit/s' if megabits else 'on loopback'}"
         yield Ratio(
             f"{name}: the copy", "tar through two ssh", statistics.median(ours), statistics.median(theirs), limit
