@@ -205,3 +205,18 @@ def test_a_person_sets_shows_and_removes_one_in_a_terminal(home):
         terminal.type("y")
         assert terminal.finish() == 0
     assert json.loads(cli("call", "gateway", "secret", "list", "--json", *config).stdout)["items"] == []
+
+
+async def test_of_a_secret_that_was_cut_short_too_little_shows_to_matter(ops, home):
+    value = "q7Rk2mXw9TzL4bNc8VhJ3sYd6FgP1aEu"
+    ops.gateway.services.secrets.store.add_version("db", value)
+    parts = [value[:n] for n in range(12, 32)] + [value[n:] for n in range(1, 21)]
+    (home / "said").write_text("".join(f"<{part}>\n" for part in parts))
+    shown = await ops.text("scout.peek", target="local:~/said")
+    assert shown.count("[masked]") == len(parts) and not any(value[at : at + 12] in shown for at in range(21))
+
+
+async def test_the_words_in_a_secret_are_not_masked_on_their_own(gateway, home):
+    gateway.gateway.services.secrets.store.add_version("own", "Housekeeping-jellyfin-server")
+    (home / "said").write_text("Housekeeping of lyfin-server\n")
+    assert "Housekeeping of lyfin-server" in await gateway.text("scout.peek", target="local:~/said")

@@ -21,9 +21,13 @@ from opsgate.output.secrets.signs import may_hold_secret
 
 SHORTEST_KNOWN = 6
 """A secret shorter than this would match ordinary words, so it is masked only by its name."""
+PIECE = 12
+"""Of a stored secret that was cut short, fewer characters than this show at the cut."""
+LONGEST_IN_PIECES = 200
 
 _ESCAPE = re.compile(r"(?:\x1b|\\u001[bB])(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)")
 _NOT_PRINTABLE = re.compile(b"[^ -~]")
+_WORD = re.compile("[A-Z]?[a-z]+")
 _LINE_CONTENT = re.compile(r"\S[^\r\n]*")
 
 
@@ -47,6 +51,10 @@ class Masker:
 
     def know(self, values: Iterable[str]) -> None:
         self._known |= {form for value in values for form in _spellings(value)}
+
+    def know_pieces(self, values: Iterable[str]) -> None:
+        """Mask what is left of these where a program or a limit has cut them."""
+        self._known |= {piece for value in values if len(value) <= LONGEST_IN_PIECES for piece in _pieces(value)}
 
     def learn(self, variables: Mapping[str, str]) -> None:
         """From now on, mask wherever it appears what would be masked in these variables."""
@@ -180,6 +188,12 @@ def _spellings(secret: str) -> set[str]:
     as_name = re.sub("[^a-z0-9_-]", "", secret.lower()).lstrip("_-")
     names = [as_name] if len(as_name) >= 2 * SHORTEST_KNOWN else []
     return {secret, *escaped, *names, _NOT_PRINTABLE.sub(b"?", secret.encode(errors="replace")).decode()}
+
+
+def _pieces(secret: str) -> set[str]:
+    """Those that look random. A word, or the start of a URL, also turns up on its own."""
+    pieces = {secret[-PIECE:], *(secret[at : at + PIECE] for at in range(0, len(secret), PIECE))}
+    return {piece for piece in pieces if len(piece) == PIECE and piece.isalnum() and not _WORD.fullmatch(piece)}
 
 
 def _is_secret(name: object, value: object) -> bool:

@@ -62,6 +62,7 @@ class Secrets:
     def mask(self, *values: str) -> None:
         lines = [line.strip() for value in values for line in value.splitlines() if not line.startswith("-----")]
         self._masker.know([*values, *lines])
+        self._masker.know_pieces(values)
 
     def is_in_config(self, name: str) -> bool:
         return name.lower() in map(str.lower, self._config.secret_names)  # a manager's disk may ignore case
