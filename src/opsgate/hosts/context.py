@@ -115,12 +115,21 @@ class Context(Protocol):
         """
 
     async def run_detached(
-        self, machine: "Machine", argv: Sequence[str], *, cwd: str, timeout: float, sudo: bool = False, job: bool = True
+        self,
+        machine: "Machine",
+        argv: Sequence[str],
+        *,
+        cwd: str,
+        timeout: float,
+        sudo: bool = False,
+        job: bool = True,
+        is_last: bool = True,
     ) -> CommandOutput:
         """In `apply`: run a command that outlives the link and the gateway, and wait for it, whatever its exit code.
 
         With `job`, the call is answered with a job's id as soon as it has started. If the gateway goes, `job.get`
         collects it from any process. `timeout` may be `math.inf`, and does not end it while a package manager runs.
+        Unset `is_last` if the change goes on after it, so that a run whose gateway went is not taken for done.
         """
 
     async def progress(self, message: str) -> None:

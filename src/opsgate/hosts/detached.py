@@ -98,11 +98,14 @@ class Detached:
     cwd: str
     seconds: int
     """Its time limit, or 0."""
+    is_last: bool = True
+    """Whether its change is done once it has ended."""
 
     @classmethod
-    async def of(cls, machine: "Machine", argv: Sequence[str], cwd: str, timeout: float) -> Self:
+    async def of(cls, machine: "Machine", argv: Sequence[str], cwd: str, timeout: float, is_last: bool) -> Self:
         folder = f"{(await machine.roots()).home.rstrip('/')}/{FOLDER}/{secrets.token_hex(8)}"
-        return cls(machine.name, folder, shlex.join(argv), cwd, 0 if math.isinf(timeout) else math.ceil(timeout))
+        seconds = 0 if math.isinf(timeout) else math.ceil(timeout)
+        return cls(machine.name, folder, shlex.join(argv), cwd, seconds, is_last)
 
     async def start(self, machine: "Machine", *, sudo: bool) -> None:
         argv = shlex.split(self.command)

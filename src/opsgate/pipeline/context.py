@@ -170,11 +170,19 @@ class CallContext(Context):
         return self._job.stoppable()
 
     async def run_detached(
-        self, machine: Machine, argv: Sequence[str], *, cwd: str, timeout: float, sudo: bool = False, job: bool = True
+        self,
+        machine: Machine,
+        argv: Sequence[str],
+        *,
+        cwd: str,
+        timeout: float,
+        sudo: bool = False,
+        job: bool = True,
+        is_last: bool = True,
     ) -> CommandOutput:
         if not self.is_applying:
             raise TypeError("run_detached belongs in a plan's `apply`")
-        command = await Detached.of(machine, argv, cwd, timeout)
+        command = await Detached.of(machine, argv, cwd, timeout, is_last)
         return await follow(self._run, self._job, machine, command, sudo=sudo, early=job)
 
     async def progress(self, message: str) -> None:

@@ -8,7 +8,7 @@ from typing import ClassVar
 from opsgate.hosts.context import Context
 from opsgate.hosts.detached import Detached, Sighting
 from opsgate.hosts.machine import Machine
-from opsgate.model.errors import ConnectionLost, Failed, OpsError, TimedOut
+from opsgate.model.errors import ConnectionLost, Failed, OpsError, OutcomeUnknown, TimedOut
 from opsgate.model.results import CommandOutput, Outcome, Page
 from opsgate.model.tasks import together
 from opsgate.output.reply import Reply
@@ -85,6 +85,11 @@ def _outcome(command: Detached, seen: Sighting) -> Outcome:
     try:
         if code := command.ending(seen).exit_code:
             raise Failed(f"The command exited with code {code} on {command.host}.")
+        if not command.is_last:
+            raise OutcomeUnknown(
+                f"The command succeeded on {command.host}, but its gateway had gone. What came after was not done.",
+                "Repeat the call that started it, which plans what is left.",
+            )
     except OpsError as error:
         return Outcome(host=command.host, outcome="failed", result=result, error=error.problem())
     effects = [f"run in {command.cwd}: {command.command}"]

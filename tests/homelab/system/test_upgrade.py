@@ -1,12 +1,15 @@
 """host.upgrade, with real apt and dnf5 and a repository on the lab host's own disk."""
 
 import asyncio
+import subprocess
 from contextlib import asynccontextmanager
 
 import pytest
 
 from opsgate_homelab.system.upgrades import dnf
 from opsgate_homelab.system.upgrades.transaction import Installed, PackageChange, Transaction
+from tests.runs.calls import ended
+from tests.support.client import OPSGATE, write_config
 
 FOLDER = "/srv/upgrade-test"
 
@@ -181,6 +184,24 @@ async def held_up_upgrade(lab, gateway, publish, seconds=0):
 async def test_the_upgrade_finishes_though_the_link_is_cut(lab, admin, publish, seconds):
     async with held_up_upgrade(lab, admin, publish, seconds):
         lab.control("cut", lab.one)
+    assert status(lab) == "2 installed"
+
+
+async def test_without_its_gateway_it_finishes_and_says_that_the_rest_was_not_done(lab, admin, publish, home):
+    publish(f"deb demo 2 '' 'cd {FOLDER}; touch began; until [ -e go-on ]; do sleep 0.1; done'")
+    config = write_config(home, lab.config({"name": lab.one, "sudo": True}))
+    argv = [OPSGATE, "call", "flux", "host", "upgrade", "--yes", "--config", config]
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL) as gateway:
+        try:
+            await asyncio.to_thread(
+                lab.sh, lab.one, f"timeout 60 sh -c 'until [ -e {FOLDER}/began ]; do sleep 0.1; done'"
+            )
+        finally:
+            gateway.kill()
+            lab.sh(lab.one, f"touch {FOLDER}/go-on")
+    [job] = (await admin.ok("gateway.job.list"))["items"]
+    run = await ended(admin, job["id"])
+    assert run["state"] == "interrupted" and "was not done" in run["result"]["error"]["message"]
     assert status(lab) == "2 installed"
 
 

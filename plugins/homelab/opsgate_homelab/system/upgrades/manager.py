@@ -52,7 +52,9 @@ class HostPackages:
     async def upgrade(self) -> CommandOutput:
         argv = ["sh", "-c", self.upgrader.upgrade]
         context = self.machine.context
-        return await context.run_detached(self.machine, argv, cwd="/", timeout=math.inf, sudo=True, job=False)
+        return await context.run_detached(
+            self.machine, argv, cwd="/", timeout=math.inf, sudo=True, job=False, is_last=False
+        )
 
     async def _rehearse(self, script: str) -> Transaction:
         machine, limit = self.machine, self.machine.context.limits.job_timeout
