@@ -137,7 +137,12 @@ class Move:
             unnamed={item.unnamed_at: item.path for item in arrival.items if item.unnamed_at},
             volumes=[item.volume for item in arrival.items if item.volume],
         )
-        before = [*arrival.image_effects, *([f"stop {pause.names}"] if pause.containers else []), *arrival.room_effects]
+        before = [
+            f"move {stack.name} to {to}",
+            *arrival.image_effects,
+            *([f"stop {pause.names}"] if pause.containers else []),
+            *arrival.room_effects,
+        ]
         copy = f"copy {listed(arrival.items)} to {to}"
         after = [
             *(f"on {to}, {effect}" for effect in arrival.launch.effects_of_creating),

@@ -122,7 +122,7 @@ class StackBackup:
         if pause := self.pause:
             first = "after a first pass while it runs, " if self.has_much else ""
             guests = [f"restart {guest.name}, which uses their network" for guest in pause.guests]
-            return [copy, f"{first}stop {pause.names} for the copy, and start them again", *guests]
+            return [copy, f"{first}stop {pause.names} until the copy is made", *guests]
         return [copy]
 
     @property

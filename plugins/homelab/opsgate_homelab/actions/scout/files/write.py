@@ -55,7 +55,7 @@ async def write(machine: Machine, params: WriteInput) -> Plan:
         step = await FileStep.writing(context, old, params.marked(file.content), int(mode, 8) if mode else None)
         # "Already so" would confirm a guess at a secret.
         if has_secrets := await holds_secrets(context, old.content or b""):
-            warnings.append(f"The secrets now in {readable(old.path)} are overwritten. edit would keep them.")
+            warnings.append(f"This overwrites secrets in {readable(old.path)}, which edit leaves alone.")
         if has_secrets or step.after.state != old.state:
             steps.append(step)
     warnings += await git_warnings(machine, steps)
