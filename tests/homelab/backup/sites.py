@@ -4,6 +4,7 @@ import json
 import shlex
 
 from tests.homelab.compose.stacks import service
+from tests.support.lab import IMAGE
 
 PASSWORD = "the owner's $password"
 # Owners, modes, links, holes and odd names, in each kind of place.
@@ -23,7 +24,8 @@ class Site:
         self.lab, self.docker, self.project, self._make_gateway = lab, docker, project, make_gateway
         self.folder = f"/srv/{docker.prefix}"
         self.repository = f"{self.folder}/restic"
-        self._cleanups = [(host, f"rm -rf {self.folder}") for host in lab.names]
+        # A move points the image's name on its target at the source's image, and each host has built its own.
+        self._cleanups = [(host, f"rm -rf {self.folder}; docker pull -q {IMAGE}") for host in lab.names]
 
     def config(self, limits=None, policy=None, **backup):
         config = self.lab.config(*({"name": name, "sudo": True} for name in self.lab.names))

@@ -262,3 +262,23 @@ async def test_the_manual_restores_with_restic_alone(site):
     script = script.replace("media", shop.name)
     site.sh(f"set -e; export RESTIC_PASSWORD={shlex.quote(PASSWORD)}\n{script}")
     assert site.inside(shop, "cat /named/a /inside/a") == "kept\nkept"
+
+
+@pytest.mark.one_kind("new")
+async def test_only_a_person_can_cancel_a_restore_that_has_begun(site):
+    check = {"test": "test ! -e /hold/on", "interval": "1s", "retries": 60}
+    hold = f"{site.folder}/hold"
+    web = service(volumes=["./data:/data", f"{hold}:/hold"], healthcheck=check)
+    app, ops = site.project("app").define({"web": web}).up(), site.gateway(exclude=[hold])
+    await ops.ok("flux.backup.create", **app.at)
+    site.sh(f"touch {hold}/on {app.folder}/data/later")
+    restore = asyncio.create_task(ops.ok("flux.backup.restore", **app.at))
+    try:
+        while not restore.done() and await asyncio.to_thread(app.sh, "ls data"):
+            await asyncio.sleep(0.1)
+        [job] = [row for row in (await ops.ok("gateway.job.list"))["items"] if row["state"] == "running"]
+        asked = (await ops.call("gateway.job.cancel", id=job["id"])).question.text
+        assert "(destroy" in asked and "It replaces data" in asked
+    finally:
+        site.sh(f"rm {hold}/on")
+        await restore

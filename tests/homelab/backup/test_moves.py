@@ -1,5 +1,6 @@
 """Moving a stack between two lab hosts."""
 
+import json
 import os
 import threading
 from pathlib import Path
@@ -106,3 +107,17 @@ async def test_a_move_and_a_restore_stream(site, lab, megabytes):
     print(f"{megabytes} MiB added {(max(samples) - samples[0]) / 1e6:.0f} MB")
     assert max(samples) - samples[0] < 50e6 and "first pass" in made["effects"][-1]
     assert site.sh(f"cksum {shop.folder}/data/big", lab.two) == checksum
+
+
+@pytest.mark.one_kind("new")
+async def test_a_move_says_what_it_does_not_keep_and_does_no_more_than_its_plan(site, lab):
+    app, there, ops = site.project("app"), site.project("app", lab.two), site.gateway()
+    there.write("../common.yaml", json.dumps({"services": {"base": service(cap_add=["NET_ADMIN"], pid="host")}}))
+    app.write("../common.yaml", json.dumps({"services": {"base": service()}}))
+    app.define({"web": {"extends": {"file": "../common.yaml", "service": "base"}}})
+    app.sh("docker compose up -d --scale web=2")
+    call, ids = {"project": app.name, "to": lab.two, **QUICK}, app.ids()
+    assert "web has 2 containers here, and gets the 1" in (await ops.call("flux.compose.move", **call)).question.text
+    failed = await ops.approved("flux.compose.move", **call)
+    assert "do more than the plan showed" in failed.error.message, failed.text
+    assert is_running(app) and app.ids() == ids and not there.containers()

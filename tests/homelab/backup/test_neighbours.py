@@ -103,8 +103,8 @@ async def test_a_secret_is_masked_when_cut_short_or_made_a_name(site, lab):
 
     check = {"test": f"echo {'x' * 180} $$PW; exit 1", "interval": "1s", "retries": 1}
     failed = await ops.approved("flux.compose.deploy", host=lab.one, path=app.folder, files=files(healthcheck=check))
-    assert "xxx ***" in failed.text and value[:12] not in failed.text
+    assert "xxx [masked]" in failed.text and value[:12] not in failed.text
 
     app.write(".env", f"PW={value}\n")
     named = await ops.call("flux.compose.deploy", host=lab.one, path=app.folder, files=files("${PW}")[:1], dry_run=True)
-    assert "***-web" in named.text and value.lower() not in named.text
+    assert "[masked]/web" in named.text and value.lower() not in named.text, named.text
