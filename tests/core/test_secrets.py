@@ -1,7 +1,9 @@
 """Secrets by name: the value reaches the file, and nothing that a caller or a person is shown."""
 
 import json
+import random
 import stat
+import string
 import subprocess
 import sys
 
@@ -214,6 +216,14 @@ async def test_of_a_secret_that_was_cut_short_too_little_shows_to_matter(ops, ho
     (home / "said").write_text("".join(f"<{part}>\n" for part in parts))
     shown = await ops.text("scout.peek", target="local:~/said")
     assert shown.count("[masked]") == len(parts) and not any(value[at : at + 12] in shown for at in range(21))
+
+
+async def test_the_longest_generated_secret_is_masked_when_cut_too(ops, home):
+    value = "".join(random.Random(1).choices(string.ascii_letters + string.digits, k=256))
+    ops.gateway.services.secrets.store.add_version("db", value)
+    (home / "said").write_text(f"<{value[:200]}>\n")
+    shown = await ops.text("scout.peek", target="local:~/said")
+    assert "<[masked]" in shown and not any(value[at : at + 12] in shown for at in range(200))
 
 
 async def test_the_words_in_a_secret_are_not_masked_on_their_own(gateway, home):

@@ -23,7 +23,8 @@ SHORTEST_KNOWN = 6
 """A secret shorter than this would match ordinary words, so it is masked only by its name."""
 PIECE = 12
 """Of a stored secret that was cut short, fewer characters than this show at the cut."""
-LONGEST_IN_PIECES = 200
+LONGEST_IN_PIECES = 256
+"""The longest that `secret.generate` makes."""
 
 _ESCAPE = re.compile(r"(?:\x1b|\\u001[bB])(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)")
 _NOT_PRINTABLE = re.compile(b"[^ -~]")
