@@ -200,7 +200,8 @@ class Rollout:
             self._result.logs = await last_words(engine, unwell)
             # One that never started, as when its dependency failed, has not touched its data.
             ran = {member for member, container in new if container.state.status != "created"}
-            await self._fail(moved, ran, worst, fault)
+            waiting = {member for member, container in new if member not in ran and not container.state.error}
+            await self._fail(moved, ran, waiting, worst, fault)
         return self._result
 
     async def _prepare(self, before: dict[str, list[Container]]) -> list[str]:
@@ -258,7 +259,7 @@ class Rollout:
         return None
 
     async def _fail(
-        self, moved: list[str], ran: set[str], verdicts: dict[str, Verdict], fault: OpsError | None
+        self, moved: list[str], ran: set[str], waiting: set[str], verdicts: dict[str, Verdict], fault: OpsError | None
     ) -> NoReturn:
         """Roll back the members that may be rolled back, and raise an error that says what became of each."""
         engine, update = self._engine, self._update
@@ -284,15 +285,20 @@ class Rollout:
         if kept:
             sentences.append(f"Left on the new image: {', '.join(kept)}.")
         if is_broken:
-            bad = [member for member in moved if member in verdicts and verdicts[member].kind == "bad"] or moved
-            checks = self._candidate.image_checks
-            await reject(engine.machine, update.name, (checks[m].latest or "" for m in bad if m in checks))
+            await self._reject_images([member for member in moved if member not in waiting], verdicts)
         hint = self._way_back(kept, ran)
         if starting and kept:
             hint = f"It may only need more time, so look at its state again first. {hint}"
         for warning in self._candidate.warnings:  # a failure's answer has no plan, and these matter most now
             engine.machine.context.note(warning)
         raise Failed(" ".join(sentences), hint, result=self._result)
+
+    async def _reject_images(self, tried: list[str], verdicts: dict[str, Verdict]) -> None:
+        """Those of the members that failed. If none did, any that was tried may be the cause."""
+        bad = [member for member in tried if member in verdicts and verdicts[member].kind == "bad"]
+        checks = self._candidate.image_checks
+        digests = [checks[member].latest or "" for member in bad or tried if member in checks]
+        await reject(self._engine.machine, self._update.name, digests)
 
     def _way_back(self, kept: Collection[str], ran: Collection[str]) -> str:
         """Old code must not meet migrated data, so the data comes first."""
