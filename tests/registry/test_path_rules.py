@@ -16,6 +16,9 @@ WHOLES = {".venv", "origin.git", "copy"}
 WITHOUT_PATHS = ("flux.service.", "flux.host.", "flux.docker.pull", "flux.docker.rmi", "flux.docker.prune")
 """Units, packages and images lie in no folder of the user's."""
 
+TESTED_APART = {"flux.compose.move", "flux.compose.rollback"}
+"""They need a second host or an earlier update, so their own tests try a `path` rule."""
+
 
 def changes_of(gateway, tools):
     handlers = gateway.gateway.registry.handlers
@@ -87,7 +90,7 @@ async def test_rules_bind_each_change_to_a_stack_its_containers_a_file_or_a_data
     paths = [f"{names['root']}/stack", f"{names['root']}/copy", f"/tank/{names['name']}"]
     unbound, undos = [], 0
     for action in changes_of(gateway, homelab.tools):
-        if action.full_name.startswith(WITHOUT_PATHS):
+        if action.full_name.startswith(WITHOUT_PATHS) or action.full_name in TESTED_APART:
             continue
         arguments = arguments_for(action, names)
         if "container_id" in arguments:

@@ -210,6 +210,11 @@ async def test_prune_keeps_by_project_and_spares_what_an_undo_needs(site, round_
     restores = [await ops.ok("flux.backup.restore", **two.at, **QUICK) for _ in range(2)]
     site.restic("backup -q /etc/hostname")
 
+    rules = [{"match": "flux.backup.prune", "path": one.folder, "do": "deny"}]
+    closed = site.gateway(keep={"last": 1}, policy={"rules": rules})
+    assert (await closed.call("flux.backup.prune", **at)).error.kind == "denied"
+    assert (await closed.ok("flux.backup.prune", **two.at))["outcome"] == "unchanged"
+
     pruned = await ops.ok("flux.backup.prune", **at)
     assert restores[0]["saved_as"] in pruned["warnings"][0] and pruned["removed"] == 1
     with round_trips.counting():

@@ -68,8 +68,9 @@ async def test_the_target_is_checked_before_anyone_is_asked(site, lab, docker):
     web = service(volumes=["./data:/data"], ports=["127.0.0.1:18080:80"])
     shop, there = site.project("shop").define({"web": web}).up(), site.project("elsewhere", lab.two)
     call = {"project": shop.name, "to": lab.two, **QUICK}
-    closed = site.gateway(policy={"rules": [{"match": "flux.compose.move", "hosts": lab.two, "do": "deny"}]})
-    assert (await closed.call("flux.compose.move", **call)).error.kind == "denied"
+    for rule in ({"hosts": lab.two}, *({"hosts": host, "path": shop.folder} for host in (lab.one, lab.two))):
+        closed = site.gateway(policy={"rules": [{"match": "flux.compose.move", "do": "deny", **rule}]})
+        assert (await closed.call("flux.compose.move", **call)).error.kind == "denied", rule
     ops, holder = site.gateway(), docker.run("holder", "-p 127.0.0.1:18080:80", host=lab.two)
     assert f"which {holder} has" in (await ops.call("flux.compose.move", **call)).error.message
     docker(f"rm -f {holder}", host=lab.two)

@@ -36,6 +36,10 @@ async def test_one_stack_of_a_fleet_update_goes_back_with_its_backup(site, docke
     [hint] = [each["error"]["hint"] for each in failed.data["items"] if "error" in each]
     assert hint.startswith(f"compose.rollback with host={bad.host} project={bad.name} data=true puts the data back")
 
+    closed = site.gateway(policy={"rules": [{"match": "flux.compose.rollback", "path": bad.folder, "do": "deny"}]})
+    for with_data in (False, True):
+        assert (await closed.call("flux.compose.rollback", **bad.at, data=with_data)).error.kind == "denied"
+
     done, asked = await answering(ops, "flux.compose.rollback", project=bad.name, data=True)
     assert not done.is_error and len(asked) == 1 and "back up its present data first" in asked[0], done.text
     assert data(site, bad) == before and bad.images()["web"] == old and bad.containers()["other"]["State"]["Running"]

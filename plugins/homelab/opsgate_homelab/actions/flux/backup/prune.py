@@ -36,6 +36,7 @@ async def prune(machine: Machine, params: PruneBackupsInput) -> Plan:
         for s in await catalog.snapshots(restic)
         if s.host == machine.name and params.project in (None, s.tags.get("project"))
     ]
+    await machine.touch(*{path for snapshot in own for path in snapshot.paths})
     backups, unwanted, needed = catalog.complete(own), await _unwanted(restic, rules), await _needed_labels(machine)
     going = [backup for backup in backups if backup.manifest_snapshot in unwanted and backup.label not in needed]
     paired = {snapshot for backup in backups for snapshot in (backup.snapshot, backup.manifest_snapshot)}
