@@ -1,5 +1,6 @@
 """`scout changes`."""
 
+import json
 import time
 from datetime import UTC, datetime
 
@@ -55,7 +56,11 @@ async def test_a_day_in_the_life_of_a_host(lab, docker, project, unit, make_gate
     assert times == sorted(times, reverse=True) and "never-shown" not in str(answer)
     with round_trips.counting():
         everything = await gateway.ok("scout.changes", since="3650d", kinds=["reboot"])
-    assert round_trips.count <= 4 and [row["kind"] for row in everything["items"]] == ["reboot"]
+    assert round_trips.count <= 4 and {row["kind"] for row in everything["items"]} == {"reboot"}
+    # Other tests reboot this host. The oldest of the earlier boots may have lost its start, so it is a gap and no row.
+    *earlier, _ = json.loads(lab.sh(lab.one, "journalctl --list-boots -o json"))
+    assert sum(row["count"] for row in everything["items"]) == len(earlier[1:]) + 1
+    assert "earlier reboots" in {gap["what"] for gap in everything["not_seen"]}
 
 
 UPGRADE = r"""set -e; cd /tmp/chg
