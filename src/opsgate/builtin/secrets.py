@@ -12,6 +12,7 @@ from opsgate.model.errors import Denied, Failed
 from opsgate.model.inputs import Input, Paged
 from opsgate.model.placeholders import SecretName
 from opsgate.model.results import Result
+from opsgate.output.masking import LONGEST_IN_PIECES
 from opsgate.pipeline.call import Call
 from opsgate.pipeline.context import CallContext
 from opsgate.state.secrets import SecretStore, StoredSecret
@@ -54,7 +55,7 @@ async def list_secrets(call: Call, params: Paged) -> list[SecretRow]:
 
 class GenerateSecretInput(Input):
     name: SecretName
-    length: int = Field(32, ge=12, le=256)
+    length: int = Field(32, ge=12, le=LONGEST_IN_PIECES)
     replace: bool = Field(False, description="Give an existing secret a new value")
 
 
