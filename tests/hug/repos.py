@@ -1,6 +1,7 @@
 """Real repositories for the tests, driven with plain git."""
 
 import os
+import re
 import stat
 import subprocess
 
@@ -81,6 +82,7 @@ class Folder:
         return {
             "head": (self.git("symbolic-ref", "-q", "HEAD", check=False), self.head),
             "refs": self.git("for-each-ref", "refs/heads", "refs/tags"),
+            "stashes": sorted(self.git("stash", "list", "--format=%H %gs").split("\n")),
             "index": self.git("ls-files", "--stage", "-v"),
             "status": self.status,
             "files": self.files(),
@@ -108,6 +110,10 @@ class Hug:
         """The error's message and hint."""
         error = (await self.harness.fails(f"hug.{name}", kind, **self.fixed | arguments))["error"]
         return f"{error['message']} {error['hint']}"
+
+    async def hunks(self, **arguments):
+        """The ids that repo.diff shows, in order."""
+        return re.findall(r"^@@ .* @@ hunk=(\w+)", (await self("repo.diff", **arguments))["content"], re.MULTILINE)
 
     async def undo(self, answer):
         """An undo straight after its change asks nobody."""

@@ -1,5 +1,6 @@
 """What one read of a file masks, no other read of it shows, and no search finds."""
 
+import itertools
 import random
 import re
 import string
@@ -7,6 +8,7 @@ import string
 import pytest
 
 from opsgate import LocalExecutor
+from tests.hug.repos import Hug
 
 FORMS = [
     "DB_PASSWORD={}",
@@ -82,7 +84,9 @@ def reads(chance):
     yield from (("repo.search", {"query": "top", "mode": mode}) for mode in ("code", "regex"))
     yield from ((action, {"file": file}) for action in ("file.history", "file.contributors", "h.steps"))
     yield from ((f"analyze.{name}", {"file": file}) for name in ("stats", "expert", "co_changes"))
-    yield from ((f"repo.{name}", {}) for name in ("status", "log", "reflog", "list"))
+    yield from ((f"repo.{name}", {}) for name in ("status", "log", "reflog", "list", "lost"))
+    yield "file.list", {}
+    yield from (("file.grep", {"query": ".", "mode": "regex", "revision": at}) for at in (None, "side"))
     yield from ((f"{group}.list", {}) for group in ("branch", "tag", "stash", "remote", "worktree"))
     yield from ((action, {}) for action in ("analyze.deps", "analyze.activity", "w.conflicts"))
     yield from ((action, {"dry_run": True}) for action in ("h.rewind", "h.squash", "h.revert", "stash.apply"))
@@ -120,6 +124,7 @@ async def test_no_read_shows_a_planted_value(hug, empty, seed):
     for action, arguments in reads(planter.chance):
         await check(action, **arguments)
     empty.git("reset", "-q", "--hard")
+    assert "# top" in await check("repo.lost")
     empty.git("merge", "side", check=False)
     assert (await check("w.conflicts")).count("<<<<<<< HEAD") == len(FORMS)
     await check("repo.diff")
@@ -153,10 +158,16 @@ async def test_a_right_and_a_wrong_guess_get_the_same_answer(hug, empty, seed):
         "PASSWORD=\n|{}",
     ):
         await check("repo.search", planter.values[1 if '"' in query else 0], "query", query, mode="regex")
+    for revision, values in (("HEAD~2", planter.values[: len(FORMS)]), (None, planter.values[-len(FORMS) :])):
+        for value, query in zip(values, itertools.cycle(["{}", "{}|nothing", "^$|{}", r"D=\[masked|{}"]), strict=False):
+            guesses = (query.format(guess) for guess in (value, planter.value()))
+            right, wrong = [await hug("file.grep", query=guess, revision=revision) for guess in guesses]
+            assert right == wrong, query
     in_message = planter.values[2 * len(FORMS)]
     assert in_message in empty.git("log", "-1")
     await check("repo.search", in_message, "query", "DB_PASSWORD={}")
     await check("repo.log", in_message, "search", "{}")
+    await check("repo.log", in_message, "search", "^DB_PASSWORD={}")
     await check("repo.log", in_message, "search", "\N{KELVIN SIGN}\n{}")
     for revision in (f":/{in_message}", f"HEAD^{{/{in_message}}}"):
         assert "repo.search" in await hug.fails("repo.show", "invalid_input", commit=revision)
@@ -183,7 +194,15 @@ async def test_a_change_to_only_a_secret_is_still_a_change(hug, empty):
     empty.write("pod.yml", "- name: DB_PASSWORD\n  value: hunter-2\n")
     diff = await hug("repo.diff")
     assert (diff["added"], diff["deleted"]) == (1, 1) and "index" not in diff["content"]
-    assert diff["content"].endswith("@@ -1,2 +1,2 @@\n - name: DB_PASSWORD\n-  value: [masked]\n+  value: [masked]\n")
+    [hunk] = await hug.hunks()
+    assert diff["content"].endswith(f" @@ hunk={hunk}\n - name: DB_PASSWORD\n-  value: [masked]\n+  value: [masked]\n")
+
+
+async def test_a_hunks_id_cannot_be_worked_out_from_a_guess_elsewhere(hug, empty, make_gateway, home):
+    empty.commit("add", {".env": "DB_PASSWORD=hunter-1\n"})
+    empty.write(".env", "DB_PASSWORD=hunter-2\n")
+    again, elsewhere = (Hug(make_gateway(config), **hug.fixed) for config in ({}, {"state_dir": home / "other"}))
+    assert await again.hunks() == await hug.hunks() != await elsewhere.hunks()
 
 
 async def test_files_without_secrets_give_gits_own_patch_for_one_more_process(hug, empty, monkeypatch):

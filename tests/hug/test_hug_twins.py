@@ -9,7 +9,7 @@ from functools import partial
 
 import pytest
 
-from tests.hug.repos import IDENTITY, Folder
+from tests.hug.repos import IDENTITY, Folder, Hug
 from tests.hug.twins import CHANGES, FILES, build_world, state_of
 
 # With fixed dates, equal commits have equal ids.
@@ -19,12 +19,15 @@ cat >/dev/null
 printf '\\n[GNUPG:] SIG_CREATED \\n' >&2
 printf '%s\\n' '-----BEGIN PGP SIGNATURE-----' '-----END PGP SIGNATURE-----'
 """
+NO_CHECKOUT = ("fix up", "reword")
+"""Plain git checks the files out again for these, and so may convert their line ends."""
 
 
 def mixed(name, seed):
     """Two of a change's own settings, and one other."""
     chance = random.Random(f"{seed} {name}")
-    return " ".join([*chance.sample(CHANGES[name].settings, 2), chance.choice(FILES)])
+    others = [one for one in FILES if not (name in NO_CHECKOUT and "autocrlf" in one)]
+    return " ".join([*chance.sample(CHANGES[name].settings, 2), chance.choice(others)])
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +75,9 @@ def compare(world, gateway, home, monkeypatch):
         ours, plain, names = make_twins(change, settings)
         plain_failed = shell(change.plain, plain).returncode != 0
         call = partial(gateway.approved, f"hug.{change.action}", cwd=str(ours / "app"), **change.arguments)
+        if change.hunks:
+            ids = await Hug(gateway, cwd=str(ours / "app")).hunks()
+            call = partial(call, hunks=[ids[number] for number in change.hunks])
         planned, reply = await call(dry_run=True), await call()
         if "Repeat the call to get a plan" in reply.text:
             reply = await call()

@@ -108,6 +108,16 @@ CHANGES = [
     ("w.wip", {"message": "park"}),
     ("branch.merge", {"target": "side"}),
     ("branch.rebase", {"target": "side"}),
+    ("branch.rebase", {"target": "HEAD~", "onto": "side"}),
+    ("branch.merge", {"target": "side", "squash": True}),
+    ("w.zap", {"all": True}),
+    ("w.untrack", {"all": True}),
+    ("w.commit", {"all": True, "fixup": "HEAD~2"}),
+    ("h.reword", {"target": "HEAD~", "message": "better"}),
+    ("h.move", {"branch": "side"}),
+    ("stash.push", {}),
+    ("stash.push", {"untracked": True}),
+    ("stash.push", {"paths": ["d"], "untracked": True}),
 ]
 
 

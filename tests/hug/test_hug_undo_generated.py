@@ -60,6 +60,12 @@ def stashed(repo):
     repo.git("stash", "-qu")
 
 
+def autostashing(repo):
+    repo.git("config", "rebase.autoStash", "true")
+    dirty(repo)
+    edit(repo, "one.txt", 4, "edited")
+
+
 def parked(repo):
     repo.git("switch", "-qc", "WIP/parked")
     dirty(repo)
@@ -117,6 +123,17 @@ CHANGES = {
     "rebase": (clean, "branch.rebase", {"target": "side"}),
     "pull": (behind, "remote.pull", {}),
     "stash": (stashed, "stash.apply", {}),
+    "stash push": (dirty, "stash.push", {"untracked": True}),
+    "stash pop": (stashed, "stash.pop", {}),
+    "fix up": (dirty, "w.commit", {"fixup": "HEAD~", "paths": ["edited.txt", "both.txt"]}),
+    "reword": (dirty, "h.reword", {"target": "HEAD~", "message": "better"}),
+    "untrack": (dirty, "w.untrack", {"paths": ["new.txt"]}),
+    "zap": (dirty, "w.zap", ALL),
+    "squash merge": (clean, "branch.merge", {"target": "side", "squash": True, "message": "side"}),
+    "rebase onto": (clean, "branch.rebase", {"target": "HEAD~", "onto": "side"}),
+    "autostash": (autostashing, "branch.rebase", {"target": "side"}),
+    "move": (dirty, "h.move", {"branch": "topic"}),
+    "move to a branch": (clean, "h.move", {"branch": "side"}),
     "switch": (stranded, "branch.switch", {"name": "main"}),
     "merge that stops": (clean, "branch.merge", {"target": "clash"}),
     "rebase that stops": (clean, "branch.rebase", {"target": "clash"}),
@@ -128,6 +145,7 @@ CHANGES = {
 }
 NO_PLACE_FOR_COMMITS = {
     *("wip and stay", "switch", "merge that stops", "rebase that stops", "resolve", "continue", "abort"),
+    *("move", "move to a branch"),
 }
 """The twin is on another branch, or one of the two is in the middle of a merge."""
 
@@ -229,7 +247,8 @@ async def test_an_undo_asks_about_overlapping_work_and_saves_it(hug, gateway, pr
     assert reply.question and "lose " in reply.question.text and project.everything() == later, reply.text
     undone = await gateway.ok("gateway.undo.apply", id=done["undo"])
     assert project.everything() == before
-    project.git("reflog", "expire", "--expire=now", "--all")
+    branches = project.git("for-each-ref", "--format=%(refname)", "refs/heads").split()
+    project.git("reflog", "expire", "--expire=now", "HEAD", *branches)
     project.git("gc", "-q", "--prune=now")
     await hug.undo(undone)
     assert project.everything() == later

@@ -218,3 +218,20 @@ async def test_a_deleted_file_is_not_taken_for_its_namesake(hug, repo, deleted, 
     (repo.path / deleted).unlink()
     repo.write(edited, "work\n")
     await hug.fails("w.discard", "ambiguous", paths=["a.txt"], cwd=str(repo.path / "src"))
+
+
+async def test_a_key_can_be_untracked_and_a_file_that_is_not_ignored_gets_a_warning(hug, repo):
+    repo.git("add", "-f", repo.write("run.log"), repo.write("deploy.key"))
+    repo.commit("oops")
+    before = repo.everything()
+    done = await hug("w.untrack", paths=["run.log", "deploy.key"])
+    assert done["warnings"] == ["No .gitignore covers deploy.key, so a change with all=true adds them again."]
+    assert repo.status == ["D  deploy.key", "D  run.log", "?? deploy.key"] and repo.files() == before["files"]
+    await hug.undo(done)
+    assert repo.everything() == before
+    await hug.fails("w.untrack", "not_found", paths=["tpyo"])
+
+
+async def test_a_zap_keeps_to_its_paths(hug, messy):
+    await hug("w.zap", paths=["b.txt", "notes", "debug.log"])
+    assert messy.status == [" A intended.txt", "A  new.txt", "?? link"] and "debug.log" not in messy.files()

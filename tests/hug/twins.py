@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tests.hug.repos import Folder
 
-LINES = "".join(f"line {number}\n" for number in range(20))
+LINES = "".join(f"line {number}\n" for number in range(40))
 
 
 def build_world(path):
@@ -53,6 +53,8 @@ class Change:
     settings: list[str]
     before: str = ""
     """A shell line that both twins run first."""
+    hunks: tuple[int, ...] = ()
+    """Which of those that repo.diff shows are given as `hunks`."""
 
 
 PUSH = [
@@ -117,6 +119,13 @@ REWRITTEN = f"git pull -q; {MINE}; git -C ../origin.git update-ref refs/heads/ma
 FROM_MAIN = f"git pull -q; git switch -qc topic origin/main; {MINE}"
 STOPPED = f"{CLASH}; git {{}}; echo settled >a.txt; git add a.txt"
 MESSAGE = "subject\n\n# a heading\n; and more  \n"
+THREE_HUNKS = "sed -e 's/line 1$/one/' -e '/line 20/d' -e 's/line 38/&\\nmore/' a.txt >new; mv new a.txt"
+FAR_EDITS = "sed 's/line 30/edit/' a.txt >new; mv new a.txt; echo staged >>b.txt; git add b.txt; echo loose >u.txt"
+ON_SIDE = "git switch -qc top side"
+REWORD = "GIT_SEQUENCE_EDITOR='sed -i 1s/pick/reword/' GIT_EDITOR='echo better >' git rebase -i --root"
+PATCH = [setting for setting in FILES if setting not in ("diff.context=0", "color.diff=always", "color.ui=always")]
+"""Under those three, some versions of `git add -p` fail."""
+AUTOSTASH = ["rebase.backend=apply", "merge.conflictStyle=diff3", "rebase.autoSquash=true"]
 
 CHANGES = {
     "push": Change("remote.push", {}, "git push", PUSH, CAUGHT_UP),
@@ -197,6 +206,80 @@ CHANGES = {
     "wipe": Change("w.wipe", {"all": True}, "git restore --staged --worktree .", FILES, MESS),
     "purge": Change("w.purge", {"all": True}, "git clean -fd", FILES, MESS),
     "get": Change("w.get", {"paths": ["a.txt"], "target": "side"}, "git restore -s side a.txt", FILES, MESS),
+    "stage hunks": Change("w.stage", {}, "printf 'y\\nn\\ny\\n' | git add -p", PATCH, THREE_HUNKS, (0, 2)),
+    "unstage hunks": Change(
+        "w.unstage", {}, "printf 'n\\ny\\nn\\n' | git reset -p; :", PATCH, f"{THREE_HUNKS}; git add .", (1,)
+    ),
+    "commit hunks": Change(
+        "w.commit", {"message": "m"}, "printf 'n\\ny\\ny\\n' | git commit -p -m m", COMMIT, THREE_HUNKS, (1, 2)
+    ),
+    "discard hunks": Change("w.discard", {}, "printf 'y\\ny\\nn\\n' | git restore -p", PATCH, THREE_HUNKS, (0, 1)),
+    "stage tracked files": Change("w.stage", {"all": True, "untracked": False}, "git add -u", FILES, MESS),
+    "commit tracked files": Change(
+        "w.commit", {"all": True, "untracked": False, "message": "m"}, "git commit -am m", FILES, MESS
+    ),
+    "fix up": Change(
+        "w.commit",
+        {"fixup": "main", "paths": ["a.txt"]},
+        "git commit --fixup=main a.txt && git rebase -i --autosquash main~",
+        [setting for setting in COMMIT if setting != "commit.cleanup=verbatim"],
+        f"git switch -q ahead; {MINE}; {THREE_HUNKS}",
+    ),
+    "reword": Change("h.reword", {"target": "HEAD~2", "message": "better\n"}, REWORD, COMMIT, MINE),
+    "rebase onto": Change(
+        "branch.rebase", {"target": "side~", "onto": "ahead"}, "git rebase --onto ahead side~", REBASE, ON_SIDE
+    ),
+    "rebase and squash": Change(
+        "branch.rebase", {"target": "side~2", "autosquash": True}, "git rebase -i --autosquash side~2", REBASE, ON_SIDE
+    ),
+    "rebase with an autostash": Change(
+        "branch.rebase",
+        {"target": "side"},
+        "git rebase side",
+        AUTOSTASH,
+        f"git config rebase.autoStash true; {FAR_EDITS}",
+    ),
+    "rebase with an autostash that conflicts": Change(
+        "branch.rebase",
+        {"target": "side"},
+        "git rebase side",
+        AUTOSTASH,
+        "git config rebase.autoStash true; sed s/line/main/ a.txt >new; mv new a.txt",
+    ),
+    "pull with an autostash": Change(
+        "remote.pull",
+        {"mode": "rebase"},
+        "git pull --rebase",
+        AUTOSTASH,
+        f"git config rebase.autoStash true; {MINE}; {FAR_EDITS}",
+    ),
+    "merge with an autostash": Change(
+        "branch.merge", {"target": "side"}, "git merge side", MERGE, f"git config merge.autoStash true; {FAR_EDITS}"
+    ),
+    "squash a branch": Change("branch.merge", {"target": "side", "squash": True}, "git merge --squash side", MERGE),
+    "squash a branch and commit": Change(
+        "branch.merge",
+        {"target": "side", "squash": True, "message": "s\n"},
+        "git merge --squash side && git commit -m s",
+        COMMIT,
+    ),
+    "move to a new branch": Change(
+        "h.move", {"branch": "new"}, "git switch --no-track -c new && git branch -f main HEAD~", FILES, MESS
+    ),
+    "move to a branch": Change(
+        "h.move",
+        {"branch": "side", "target": "2"},
+        "git switch side && git cherry-pick main~2..main && git update-ref refs/heads/main main~2",
+        COMMIT,
+        f"{MINE}; echo more >>m.txt; git commit -qam more",
+    ),
+    "untrack": Change("w.untrack", {"paths": ["src", "b.txt"]}, "git rm -r --cached src b.txt", FILES, MESS),
+    "zap": Change("w.zap", {"all": True}, "git reset --hard && git clean -fdx", FILES, MESS),
+    "stash": Change("stash.push", {"message": "m"}, "git stash push -m m", FILES, MESS),
+    "stash untracked files too": Change("stash.push", {"untracked": True}, "git stash -u", FILES, MESS),
+    "stash a file": Change("stash.push", {"paths": ["b.txt"]}, "git stash push b.txt", FILES, MESS),
+    "pop a stash": Change("stash.pop", {}, "git stash pop", FILES, f"{MESS}; git stash -u"),
+    "drop a stash": Change("stash.drop", {"name": "1"}, "git stash drop 1", FILES, f"{MESS}; git stash; git stash -u"),
     "apply a stash": Change(
         "stash.apply", {}, "git stash apply", [*FILES, "stash.index=true"], f"{MESS}; git stash -u"
     ),

@@ -16,16 +16,17 @@ _BY_GROUP = {
     "uptime 1, firewall 3, reboot 5, schedules 1, upgrade 3, wake 1",
     "flux.service": "disable 1, enable 5, reload 4, restart 6, start 8, status 2, stop 5",
     "hug.analyze": "activity 2, co_changes 2, deps 3, expert 2, stats 2",
-    "hug.branch": "abort 19, continue 18, create 16, delete 12, list 2, merge 20, rebase 23, rename 12, switch 16",
+    "hug.branch": "abort 19, continue 18, create 16, delete 12, list 2, merge 15, rebase 15, rename 12, switch 16",
     "hug.cli": "run 1",
-    "hug.file": "blame 5, contributors 3, history 3, read 4",
-    "hug.h": "back 15, files 4, pick 18, revert 21, rewind 14, rollback 16, squash 15, steps 5, undo 16",
+    "hug.file": "blame 5, contributors 3, grep 3, history 3, list 2, read 4",
+    "hug.h": "back 15, files 4, move 14, pick 18, revert 21, rewind 14, reword 19, rollback 16, squash 15, "
+    "steps 5, undo 16",
     "hug.remote": "fetch 16, list 3, pull 26, push 18",
-    "hug.repo": "clone 8, diff 2, init 5, list 4, log 2, reflog 3, search 3, show 5, status 2",
-    "hug.stash": "apply 19, list 3",
+    "hug.repo": "clone 8, diff 2, init 5, list 4, log 2, lost 4, reflog 3, search 3, show 6, status 2",
+    "hug.stash": "apply 15, drop 12, list 2, pop 18, push 13",
     "hug.tag": "create 11, delete 11, list 2",
     "hug.w": "commit 14, conflicts 4, discard 12, get 15, purge 13, resolve 20, stage 11, unstage 9, "
-    "unwip 26, wip 20, wipe 13",
+    "untrack 10, unwip 26, wip 20, wipe 13, zap 16",
     "hug.worktree": "create 13, delete 18, list 6",
     "scout": "beam 11, delta 3, df 2, du 2, edit 6, emit 2, exec 2, find 3, nodes 0, peek 1, probe 4, ps 2, "
     "changes 4, map 4, remove 8, triage 4, write 6",

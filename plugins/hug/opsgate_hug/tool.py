@@ -4,10 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
-from opsgate import BaseHandler, HostInput, Machine
+from opsgate import BaseHandler, HostInput, Machine, Word
 from opsgate_hug.git.repo import Repo
 
 Path = Annotated[str, Field(min_length=1, max_length=4096)]
+Query = Annotated[str, Field(min_length=1, max_length=4096)]
 Message = Annotated[str, Field(max_length=100_000, pattern=r"\S")]
 
 
@@ -45,6 +46,25 @@ class FilesInput(PathsInput):
         return self
 
 
+class HunksInput(PathsInput):
+    hunks: list[Word] = Field(default_factory=list, max_length=1000, description="Ids from repo diff")
+
+    @model_validator(mode="after")
+    def _not_with_all(self) -> "HunksInput":
+        if self.hunks and self.all:
+            raise ValueError("give hunks or all=true, not both")
+        self.hunks = [hunk.removeprefix("hunk=") for hunk in self.hunks]
+        return self
+
+
+class FilesOrHunksInput(HunksInput):
+    @model_validator(mode="after")
+    def _names_something(self) -> "FilesOrHunksInput":
+        if not (self.paths or self.all or self.hunks):
+            raise ValueError("give paths, hunks, or all=true for the whole tree")
+        return self
+
+
 class HugHandler(BaseHandler[Repo | Machine]):
     async def initialize(self, machine: Machine, params: Any) -> Repo | Machine:
         return await Repo.open(machine, params.cwd) if isinstance(params, RepoInput) else machine
@@ -56,7 +76,7 @@ hug = HugHandler(
     actions_in="opsgate_hug.actions",
     change_hint=(
         "h back/undo/rollback/rewind = reset --soft/--mixed/--keep/--hard to target (commit or count); pick = "
-        "cherry-pick. w takes paths or all: discard drops unstaged edits, wipe staged too, purge = clean, "
-        "get = restore --source, wip parks all on a branch."
+        "cherry-pick, move = to another branch. w takes paths or all: discard drops unstaged edits, wipe staged too, "
+        "purge = clean, zap = all that, get = restore --source, wip parks all on a branch."
     ),
 )

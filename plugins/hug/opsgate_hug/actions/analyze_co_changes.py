@@ -9,8 +9,10 @@ from typing import Literal
 from pydantic import Field
 
 from opsgate import Offset, Result, Word
+from opsgate_hug.git.file_filters import FileFilter, one_file
 from opsgate_hug.git.filenames import Printable
 from opsgate_hug.git.history import read_history
+from opsgate_hug.git.log_pages import require_in_history
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.times import parse_time_range
 from opsgate_hug.tool import Path, RepoInput, hug
@@ -43,7 +45,7 @@ async def co_changes(repo: Repo, params: CoChangesInput) -> list[FilePair]:
     The score is their shared commits over the commits of the one that changes less. From 0.6 it is strong, and
     from 0.4 moderate.
     """
-    path = await repo.path(params.file) if params.file else None
+    path = await one_file(repo, params.file) if params.file else None
     times = await parse_time_range(repo, params.since)
     history = await read_history(repo, "files", flags=[] if params.since else [f"--max-count={params.commits}"])
 
@@ -67,6 +69,8 @@ async def co_changes(repo: Repo, params: CoChangesInput) -> list[FilePair]:
         return rows, f"Left out: {left} commits of over {MAX_FILES_PER_COMMIT} files." if left else ""
 
     rows, note = history.cached(("co_changes", path, times, params.threshold, params.top), compute)
+    if path and note:
+        await require_in_history(repo, FileFilter(path), ["--ignore-missing", "HEAD"])
     if note:
         repo.context.note(note)
     return rows

@@ -9,6 +9,7 @@ from itertools import chain
 from pydantic import Field, model_validator
 
 from opsgate import NotFound, Offset, Result, Word
+from opsgate_hug.git.file_filters import one_file
 from opsgate_hug.git.filenames import Printable
 from opsgate_hug.git.history import LoggedCommit, day_of, read_history
 from opsgate_hug.git.repo import Repo, never_committed
@@ -71,7 +72,7 @@ async def expert(repo: Repo, params: ExpertInput) -> list[Owner] | list[FileCoun
         return history.cached(
             ("expert", author, times), lambda: busiest_files(by_author(history.during(times), author), TOP_FILES)
         )
-    path = await repo.path(params.file or ".")
+    path = await one_file(repo, params.file or ".")
     history = await read_history(repo, "none", file=path)
     if not history.commits:
         raise never_committed(path)

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from opsgate import NotFound, Result, Word
 from opsgate_hug.actions.analyze_expert import FileCount, busiest_files, by_author
 from opsgate_hug.git.diffs import read_changes
+from opsgate_hug.git.file_filters import one_file
 from opsgate_hug.git.filenames import Printable, printable
 from opsgate_hug.git.history import LoggedCommit, day_of, read_history
 from opsgate_hug.git.hot_lines import HotLines, hot_lines
@@ -88,7 +89,7 @@ async def stats(repo: Repo, params: StatsInput) -> Stats | BranchStats | list[Br
         return [await _branch_stats(repo, ref, base) for ref in await repo.refs(HEADS) if ref != HEADS + base]
     times = await parse_time_range(repo, params.since, params.until)
     if params.file:
-        return await _file_stats(repo, await repo.path(params.file), times, params.top)
+        return await _file_stats(repo, await one_file(repo, params.file), times, params.top)
     if author := params.author:
         flags = ["--fixed-strings", "--regexp-ignore-case", "--use-mailmap", f"--author={author}"]
         history = await read_history(repo, "lines", all_refs=True, flags=flags)

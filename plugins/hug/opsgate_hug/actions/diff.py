@@ -1,14 +1,17 @@
 """Reading differences: repo.diff and show, h.files and steps."""
 
+from functools import partial
 from typing import ClassVar
 
 from pydantic import Field, model_validator
 
-from opsgate import Offset, Result, Word, together
+from opsgate import NotFound, Offset, Result, Word
 from opsgate_hug.git.commits import SHORT, Commit, read_commits
-from opsgate_hug.git.diffs import Diff, read_diff
+from opsgate_hug.git.diffs import STAGED, UNSTAGED, Diff, read_diff
+from opsgate_hug.git.file_filters import one_file
 from opsgate_hug.git.filenames import literal, printable
 from opsgate_hug.git.repo import Repo, never_committed
+from opsgate_hug.git.revisions import Revisions
 from opsgate_hug.targets import oldest_since
 from opsgate_hug.tool import Path, RepoInput, hug
 
@@ -20,13 +23,19 @@ class DiffInput(RepoInput, Offset):
 
 class RepoDiffInput(DiffInput):
     staged: bool = False
-    commit1: Word | None = None
+    commit1: Word | None = Field(None, description="A commit, or a range: main...topic is what topic changed")
     commit2: Word | None = None
+    revision: Word | None = Field(None, description="The same as commit1")
 
     @model_validator(mode="after")
     def _has_two_sides(self) -> "RepoDiffInput":
+        if self.revision and self.commit1:
+            raise ValueError("give revision or commit1, not both")
+        self.commit1 = self.commit1 or self.revision
         if self.commit2 and (self.staged or not self.commit1):
             raise ValueError("commit2 needs commit1, and cannot go with staged")
+        if ".." in (self.commit1 or "") and (self.commit2 or self.staged):
+            raise ValueError("a range has both sides, so it cannot go with commit2 or staged")
         return self
 
 
@@ -34,20 +43,46 @@ class RepoDiffInput(DiffInput):
 async def diff(repo: Repo, params: RepoDiffInput) -> Diff:
     """Changed files with line counts, then the patch (git diff).
 
-    With no commit: the unstaged and the staged changes, or only the `staged` ones. `commit1` alone is compared
-    with the working files, or with `staged` the index. Untracked files are not shown. Page with `offset`, or
-    narrow with `file`.
+    With no commit: the unstaged and the staged changes, or only the `staged` ones. Their hunks have ids, which
+    w.stage, unstage, commit and discard take. `commit1` alone is compared with the working files, or with `staged`
+    the index. `main...topic` is what topic has changed since it left main. Untracked files are not shown. Page
+    with `offset`, or narrow with `file`, which may be a pattern.
     """
-    commits = await together(repo.resolve(name) for name in (params.commit1, params.commit2) if name)
-    if len(commits) < 2:
+    read = partial(read_diff, repo, file=params.file, patch=not params.stat)
+    if not params.commit1:
         repo.require_work_tree()
-    if params.staged:
-        sections = {"staged": ["--cached", *commits]}
-    elif commits:
-        sections = {f"{params.commit1} to {params.commit2 or 'working files'}": commits}
-    else:
-        sections = {"unstaged": ["--ours"], "staged": ["--cached"]}  # --ours gives a conflict an ordinary diff
-    return await read_diff(repo, sections, params.file, patch=not params.stat)
+        return await read({"staged": STAGED} if params.staged else {"unstaged": UNSTAGED, "staged": STAGED})
+    given = f"{params.commit1}..{params.commit2}" if params.commit2 else params.commit1
+    if ".." not in given:
+        await repo.machine.read_ahead(repo.find(given), repo.head())
+    ends = await Revisions.resolve(repo, given)
+    if ends.dots == "...":
+        return await read(await _from_merge_base(repo, ends))
+    if not ends.dots:
+        repo.require_work_tree()
+    title = "staged" if params.staged else f"{ends.names[0]} to {ends.names[1] if ends.dots else 'working files'}"
+    sides = [*STAGED, *ends.commits] if params.staged else ends.commits
+    await _note_divergence(repo, ends)
+    return await read({title: sides})
+
+
+async def _from_merge_base(repo: Repo, ends: Revisions) -> dict[str, list[str]]:
+    trunk, topic = ends.names
+    if base := await repo.merge_base(*ends.commits):
+        return {f"{topic} since it left {trunk} at {base[:SHORT]}": [base, ends.commits[1]]}
+    raise NotFound(
+        f"{trunk} and {topic} have no merge base. A shallow clone may lack it.", f"{trunk}..{topic} compares the tips."
+    )
+
+
+async def _note_divergence(repo: Repo, ends: Revisions) -> None:
+    one, other = ends.names if ends.dots else [*ends.names, "HEAD"]
+    commits = ends.commits if ends.dots else [*ends.commits, *filter(None, [await repo.head()])]
+    if len(commits) == 2 and (base := await repo.merge_base(*commits)) and base not in commits:
+        repo.context.note(
+            f"{one} and {other} have diverged, from the merge base {base[:SHORT]}, so this has the changes of both. "
+            f"For only those of {other}, give commit1={one}...{other}."
+        )
 
 
 class ShowInput(DiffInput):
@@ -120,7 +155,7 @@ class StepsBack(Result):
 @hug.read("h", "steps")
 async def steps(repo: Repo, params: StepsInput) -> StepsBack:
     """How many commits ago a file last changed. 0 means in HEAD."""
-    path, head = await repo.path(params.file), await repo.resolve("HEAD")
+    path, head = await one_file(repo, params.file), await repo.resolve("HEAD")
     if not (last := await repo.git.text("rev-list", "-1", head, "--", *literal([path]))):
         raise never_committed(path)
     count = await repo.git.text("rev-list", "--count", head, f"^{last}", "--")

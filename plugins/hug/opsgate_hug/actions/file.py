@@ -6,8 +6,10 @@ from datetime import UTC, datetime
 from pydantic import Field
 
 from opsgate import InvalidInput, NotFound, Offset, Page, Paged, Result, TextPage, Word
-from opsgate_hug.git.commits import SHORT, Commit, LogFiltersInput, commit_page
+from opsgate_hug.git.commits import SHORT, Commit, LogFiltersInput
+from opsgate_hug.git.file_filters import file_filter, one_file
 from opsgate_hug.git.filenames import Printable, literal
+from opsgate_hug.git.log_pages import commit_page, require_in_history
 from opsgate_hug.git.masking import mask_whole
 from opsgate_hug.git.repo import Repo, never_committed
 from opsgate_hug.tool import Path, RepoInput, hug
@@ -22,7 +24,8 @@ class FileAtRevisionInput(RepoInput):
 
     async def locate(self, repo: Repo) -> tuple[str, str]:
         """The commit and the path, for an action that shows what the file holds."""
-        commit, path = await repo.resolve(self.revision), await repo.path(self.file)
+        commit = await repo.resolve(self.revision)
+        path = await one_file(repo, self.file, commit)
         await repo.refuse_protected([path])
         entries = await repo.git.fields("ls-tree", "-z", "--long", commit, "--", *literal([path]))
         if not entries:
@@ -56,7 +59,7 @@ async def read(repo: Repo, params: ReadFileInput) -> TextPage:
         commit, path = await params.locate(repo)
         return TextPage(content=await _masked_blob(repo, commit, path))
     repo.require_work_tree()
-    path = await repo.path(params.file)
+    path = await one_file(repo, params.file)
     data = await repo.machine.read_file(await repo.machine.confine(f"{repo.root}/{path}"), max_bytes=MAX_BYTES)
     if data is None:
         raise NotFound(f"There is no file {path}.", "repo.status lists deleted files.")
@@ -70,12 +73,13 @@ class FileHistoryInput(FileAtRevisionInput, LogFiltersInput):
 @hug.read("file", "history")
 async def history(repo: Repo, params: FileHistoryInput) -> Page[Commit]:
     """The commits that changed a file, through its renames (git log --follow)."""
-    flags = await params.flags(repo)
-    page = await commit_page(
-        repo, [*flags, await repo.resolve(params.revision)], params.file, params.offset, params.limit
-    )
+    flags, commit = await params.flags(repo), await repo.resolve(params.revision)
+    files = await file_filter(repo, params.file, [commit])
+    page = await commit_page(repo, [*flags, commit], files, params.offset, params.limit)
     if not (page.total or params.author or params.since or params.until):
         raise never_committed(params.file)
+    if not page.total:
+        await require_in_history(repo, files, [commit])
     return page
 
 
@@ -150,8 +154,10 @@ class Contributor(Result):
 @hug.read("file", "contributors")
 async def contributors(repo: Repo, params: ContributorsInput) -> list[Contributor]:
     """Who has changed a file, through its renames, most commits first."""
-    scope = [await repo.resolve(params.revision), "--", *literal([await repo.path(params.file)])]
-    rows = [line.split("\0") for line in await repo.git.lines("log", "--follow", "--format=%aN%x00%aE%x00%as", *scope)]
+    commit = await repo.resolve(params.revision)
+    files = await file_filter(repo, params.file, [commit])
+    scope = ["--", *files.pathspecs] if files.is_pattern else ["--follow", "--", *literal([files.path])]
+    rows = [line.split("\0") for line in await repo.git.lines("log", "--format=%aN%x00%aE%x00%as", commit, *scope)]
     if not rows:
         raise never_committed(params.file)
     last = {(author, email): date for author, email, date in sorted(rows, key=lambda row: row[2])}

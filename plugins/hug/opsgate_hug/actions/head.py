@@ -6,11 +6,11 @@ from pydantic import Field
 
 from opsgate import Failed, InvalidInput, Plan
 from opsgate_hug.changes.plans import changed_file_effects, plan_change
-from opsgate_hug.git.commits import SHORT, Head, read_head, read_range
+from opsgate_hug.git.commits import SHORT, Head, first_line, is_root_commit, read_head, read_range
 from opsgate_hug.git.config import read_config
 from opsgate_hug.git.diffs import changed_paths
 from opsgate_hug.git.filenames import encode, file_effects, first_few
-from opsgate_hug.git.index import read_flags, refresh_index
+from opsgate_hug.git.index import read_assumed_unchanged, read_flags, refresh_index
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.status import read_status, read_work_ahead
 from opsgate_hug.targets import TargetInput
@@ -53,7 +53,7 @@ async def _plan_reset(repo: Repo, params: TargetInput, mode: ResetMode) -> Plan:
     else:
         await read_work_ahead(repo, params.commit_in(repo))
     status, head = await read_status(repo), await repo.resolve("HEAD")
-    is_root = status.branch and params.is_default and mode != "hard" and await _is_root(repo, head)
+    is_root = status.branch and params.is_default and mode != "hard" and await is_root_commit(repo, head)
     target = None if is_root else await params.commit_in(repo)
     if target == head and (mode != "hard" or params.upstream):
         return Plan()
@@ -73,12 +73,11 @@ async def _plan_reset(repo: Repo, params: TargetInput, mode: ResetMode) -> Plan:
     if mode == "keep" and (overlap := [path for path in (*edited, *status.untracked) if path in changes]):
         raise Failed(
             f"Those commits touch files with local changes: {first_few(overlap)}.",
-            "Park the changes with w.wip, or drop them as well with h.rewind.",
+            "Park the changes with stash.push, or drop them as well with h.rewind.",
         )
     if mode == "hard":
         effects += file_effects("lose uncommitted changes to", edited)
-        # `git status` skips assume-unchanged files, but a hard reset overwrites them.
-        assumed = [path for path, flag in (await read_flags(repo)).items() if flag == "h"]
+        assumed = await read_assumed_unchanged(repo)
         if effects:
             effects += file_effects("lose any changes to assume-unchanged", assumed)
         writes += [*edited, *assumed]
@@ -114,11 +113,6 @@ async def _plan_reset(repo: Repo, params: TargetInput, mode: ResetMode) -> Plan:
         basis=[target],
         warnings=warnings,
     )
-
-
-async def _is_root(repo: Repo, commit: str) -> bool:
-    """Read from the object itself, since a shallow clone's oldest commit only seems to have no parent."""
-    return "\nparent " not in (await repo.git.text("cat-file", "commit", commit)).partition("\n\n")[0]
 
 
 async def _remove_root(repo: Repo, head: str, mode: ResetMode) -> None:
@@ -161,7 +155,7 @@ async def squash(repo: Repo, params: SquashInput) -> Plan:
             raise
         return await read_head(repo)
 
-    effects = [f"make one commit on {target[:SHORT]}: {message.strip().splitlines()[0]}", *squashed.effects("squash")]
+    effects = [f"make one commit on {target[:SHORT]}: {first_line(message)}", *squashed.effects("squash")]
     changes = await changed_paths(repo, target, head)
     effects += changed_file_effects(changes)
     effects += file_effects("include staged", (entry.path for entry in status.staged))

@@ -1,19 +1,21 @@
 """Reading history: repo.log, search and reflog."""
 
 from contextlib import aclosing
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field, model_validator
 
-from opsgate import Page, Paged, Result, Word, together
-from opsgate_hug.git.commits import ALL_REFS, LOOKAHEAD, SHORT, Commit, LogFiltersInput, commit_page
-from opsgate_hug.git.filenames import Printable, first_few, literal, printable
+from opsgate import Page, Paged, Result, Word
+from opsgate_hug.git.commits import ALL_REFS, SHORT, Commit, LogFiltersInput
+from opsgate_hug.git.file_filters import FileFilter, file_filter
+from opsgate_hug.git.filenames import Printable, first_few, printable
+from opsgate_hug.git.log_pages import LOOKAHEAD, commit_page, require_in_history
 from opsgate_hug.git.repo import Repo
+from opsgate_hug.git.revisions import Revisions
 from opsgate_hug.git.search import search_changes
-from opsgate_hug.tool import Path, RepoInput, hug
-
-Query = Annotated[str, Field(min_length=1, max_length=4096)]
+from opsgate_hug.tool import Path, Query, RepoInput, hug
 
 
 class RevisionsInput(RepoInput, LogFiltersInput):
@@ -21,16 +23,34 @@ class RevisionsInput(RepoInput, LogFiltersInput):
     file: Path | None = None
     all: bool = Field(False, description="Every branch and tag")
 
-    async def revisions(self, repo: Repo) -> list[str]:
-        """The revision arguments for `git log`. HEAD may have no commit yet."""
-        if self.revision is None:
-            return ["--ignore-missing", "HEAD", *(ALL_REFS if self.all else ())]
-        dots = "..." if "..." in self.revision else ".."
-        return [dots.join(await together(repo.resolve(end or "HEAD") for end in self.revision.split(dots, 1)))]
+    async def select(self, repo: Repo) -> "_Selection":
+        if self.revision is None:  # HEAD may have no commit yet
+            tips = ["--ignore-missing", "HEAD", *(ALL_REFS if self.all else ())]
+            return _Selection([*await self.flags(repo), *tips], tips, await file_filter(repo, self.file))
+        ends = await Revisions.resolve(repo, self.revision)
+        if ends.dots == "...":
+            repo.context.note(
+                "These are the commits of both sides. {0}..{1} has only those of {1}.".format(*ends.names)
+            )
+        files = await file_filter(repo, self.file, ends.commits)
+        return _Selection([*await self.flags(repo), ends.argument], ends.commits, files)
+
+
+@dataclass(frozen=True)
+class _Selection:
+    args: list[str]
+    tips: list[str]
+    files: FileFilter
+
+    async def page(self, repo: Repo, params: RevisionsInput, search: str | None) -> Page[Commit]:
+        page = await commit_page(repo, self.args, self.files, params.offset, params.limit, search=search)
+        if not page.total:
+            await require_in_history(repo, self.files, self.tips)
+        return page
 
 
 class LogInput(RevisionsInput):
-    count: int | None = Field(None, ge=1, le=1000, description="The same as limit")
+    count: int | None = Field(None, ge=1, le=1_000_000, description="The same as limit")
     search: Query | None = Field(None, description="Text in the message")
     oneline: bool = False
 
@@ -44,10 +64,10 @@ class LogInput(RevisionsInput):
 async def log(repo: Repo, params: LogInput) -> Page[Commit]:
     """Commits, newest first (git log).
 
-    `file` follows renames. `search` and `author` are plain text, in any case. repo.show gives one commit whole.
+    `revision=main..topic` gives a branch's own. `file` follows renames, or is a pattern. `search` and `author` are
+    plain text, in any case. repo.show gives one commit whole.
     """
-    args = [*await params.flags(repo), *await params.revisions(repo)]
-    page = await commit_page(repo, args, params.file, params.offset, params.limit, search=params.search)
+    page = await (await params.select(repo)).page(repo, params, params.search)
     for commit in page.items:
         commit.oneline = params.oneline
     return page
@@ -72,13 +92,13 @@ async def search(repo: Repo, params: SearchInput) -> Page[Commit] | list[Matchin
     `mode=code` finds those that changed how often the text occurs (git log -S), and `mode=regex` those with a
     changed line that matches an extended regular expression (-G). Both name the files. Secrets never match.
     """
-    args = [*await params.flags(repo), *await params.revisions(repo)]
+    chosen = await params.select(repo)
     if params.mode == "message":
-        return await commit_page(repo, args, params.file, params.offset, params.limit, search=params.query)
-    paths = literal([await repo.path(params.file)]) if params.file else []
+        return await chosen.page(repo, params, params.query)
+    found = search_changes(repo, params.query, chosen.args, chosen.files.pathspecs, is_regex=params.mode == "regex")
     most = params.offset + params.limit + LOOKAHEAD
     matches: list[MatchingCommit] = []
-    async with aclosing(search_changes(repo, params.query, args, paths, is_regex=params.mode == "regex")) as changes:
+    async with aclosing(found) as changes:
         async for change in changes:
             if not matches or matches[-1].id != change.commit.id:
                 if len(matches) == most:
@@ -86,6 +106,8 @@ async def search(repo: Repo, params: SearchInput) -> Page[Commit] | list[Matchin
                     break
                 matches.append(MatchingCommit(**dict(change.commit), files=[]))
             matches[-1].files.append(printable(change.path))
+    if not matches:
+        await require_in_history(repo, chosen.files, chosen.tips)
     return matches
 
 

@@ -7,19 +7,26 @@ from typing import Literal
 from pydantic import Field
 
 from opsgate import Failed, InvalidInput, Plan, Word
+from opsgate_hug.changes.autostash import plan_autostash, waiting_autostash
 from opsgate_hug.changes.conflicts import run_reporting_conflicts
-from opsgate_hug.changes.merge_rebase import prepare_merge, prepare_rebase, renamed_since, require_ready_to_merge
+from opsgate_hug.changes.merge_rebase import (
+    prepare_merge,
+    prepare_rebase,
+    renamed_since,
+    require_ready_to_merge,
+    run_squash,
+)
 from opsgate_hug.changes.plans import plan_change
 from opsgate_hug.changes.unwip_note import read_unwip_note
-from opsgate_hug.git.commits import SHORT, Head, read_head, read_range
-from opsgate_hug.git.config import read_config
+from opsgate_hug.git.commits import SHORT, Head, first_line, read_head, read_range
+from opsgate_hug.git.config import GitConfig, read_config
 from opsgate_hug.git.confinement import exists
 from opsgate_hug.git.diffs import changed_paths, paths_in
-from opsgate_hug.git.filenames import file_effects
+from opsgate_hug.git.filenames import file_effects, first_few
 from opsgate_hug.git.index import refresh_index
 from opsgate_hug.git.merge_settings import fast_forward_flags, merge_warnings, rebase_warnings
 from opsgate_hug.git.repo import HEADS, Repo
-from opsgate_hug.git.status import GitStatus, read_status
+from opsgate_hug.git.status import GitStatus, read_status, read_work_ahead
 from opsgate_hug.targets import as_count, commits_back
 from opsgate_hug.tool import Message, RepoInput, hug
 
@@ -33,18 +40,26 @@ class CommitInput(RepoInput):
 class MergeInput(CommitInput):
     message: Message | None = Field(None, description="The commit message")
     ff: Literal["allow", "only", "never"] | None = Field(None, description="Whether to fast-forward")
+    squash: bool = False
 
 
 @hug.change("branch", "merge")
 async def merge(repo: Repo, params: MergeInput) -> Plan:
-    """Merge the branch or commit `target` into the current branch (git merge)."""
+    """Merge the branch or commit `target` into the current branch (git merge).
+
+    `squash` stages its changes and records no merge. With `message` too, it commits them.
+    """
+    await read_work_ahead(repo, read_config(repo), repo.find(params.target))
     await require_ready_to_merge(repo)
     config, branch = await read_config(repo), await repo.branch()
+    if params.squash:
+        return await _plan_squash_merge(repo, params, config)
     flags = [_FAST_FORWARD[params.ff]] if params.ff else fast_forward_flags(config, branch)
     if params.message:
         flags.append(f"--message={params.message}")
     commit = await repo.resolve(params.target)
-    prepared = await prepare_merge(repo, params.target, commit, flags, revision=params.target)
+    autostash = await plan_autostash(repo, config, "merge.autoStash")
+    prepared = await prepare_merge(repo, params.target, commit, flags, revision=params.target, autostash=autostash)
 
     async def compare() -> list[str]:
         """Git is given the name, which another program may have moved since the plan."""
@@ -60,13 +75,56 @@ async def merge(repo: Repo, params: MergeInput) -> Plan:
     return replace(await prepared.plan(repo), compare=compare)
 
 
-@hug.change("branch", "rebase")
-async def rebase(repo: Repo, params: CommitInput) -> Plan:
-    """Replay the current branch's commits on top of `target` (git rebase)."""
-    await require_ready_to_merge(repo)
-    prepared = await prepare_rebase(repo, params.target, await repo.resolve(params.target))
+async def _plan_squash_merge(repo: Repo, params: MergeInput, config: GitConfig) -> Plan:
+    if params.ff == "never":
+        raise InvalidInput(
+            "A squash makes no merge commit, so it cannot go with ff=never.", "Leave out one of the two."
+        )
+    if paths := [entry.path for entry in (await read_status(repo)).staged]:
+        raise Failed(f"Staged changes would be mixed in: {first_few(paths)}.", "Commit or unstage them first.")
+    flags = ["--squash", _FAST_FORWARD[params.ff or "allow"]]
+    prepared = await prepare_merge(repo, params.target, await repo.resolve(params.target), flags)
     if prepared.effects:
-        prepared.warnings.extend(rebase_warnings(await read_config(repo)))
+        prepared.effects.append(f"commit: {first_line(params.message)}" if params.message else "leave it staged")
+        prepared.warnings.extend(config.unfollowed("stash any local edits meanwhile", "merge.autoStash"))
+        if fast_forward_flags(config, await repo.branch()) and not params.ff:
+            prepared.warnings.append("Plain git would heed merge.ff and mergeOptions. A squash here does not.")
+
+    async def apply() -> Head:
+        head = await run_squash(repo, prepared, params.message)
+        if not params.message:
+            repo.context.note("w.commit commits it, or branch.abort drops it.")
+        return head
+
+    return await prepared.plan(repo, apply)
+
+
+class RebaseInput(CommitInput):
+    onto: Word | None = Field(None, description="New base for the commits after target")
+    autosquash: bool = False
+
+
+@hug.change("branch", "rebase")
+async def rebase(repo: Repo, params: RebaseInput) -> Plan:
+    """Replay the current branch's commits that `target` lacks on top of it, or of `onto` (git rebase).
+
+    `autosquash` folds each fixup! and squash! commit into the one that it names.
+    """
+    name = params.onto or params.target
+    await read_work_ahead(repo, read_config(repo), repo.find(params.target), repo.find(name))
+    await require_ready_to_merge(repo)
+    config = await read_config(repo)
+    prepared = await prepare_rebase(
+        repo,
+        name,
+        await repo.resolve(name),
+        # Before git 2.44 only an interactive rebase squashes. It gets no editor, and must not stop at an empty commit.
+        ["--interactive", "--autosquash", "--empty=drop"] if params.autosquash else [],
+        after=await repo.resolve(params.target) if params.onto else None,
+        autostash=await plan_autostash(repo, config, "rebase.autoStash"),
+    )
+    if prepared.effects:
+        prepared.warnings.extend(rebase_warnings(config))
     return await prepared.plan(repo)
 
 
@@ -152,6 +210,7 @@ async def continue_operation(repo: Repo, params: RepoInput) -> Plan:
     effects = [f"continue the {operation}", *file_effects("commit", staged)]
     if parked:
         effects.append(f"delete branch {parked}")
+    await repo.machine.read_ahead(_commits_to_come(repo), waiting_autostash(repo))
     sources = await _commits_to_come(repo)
     return await plan_change(
         repo,
@@ -162,6 +221,7 @@ async def continue_operation(repo: Repo, params: RepoInput) -> Plan:
         stages=staged,
         refs=[HEADS + parked] if parked else [],
         moves_head=True,
+        autostash=await waiting_autostash(repo),
         basis=[ascii(status.staged)],
         warnings=warnings,
     )
@@ -171,7 +231,7 @@ async def _commits_to_come(repo: Repo) -> list[str]:
     """The revisions that the rebase, or the run of picks or reverts, has yet to replay."""
     if repo.layout.rebased_ref:
         return [repo.layout.rebased_ref, "^HEAD"]
-    steps = await _read_records(repo, "sequencer/todo", "rebase-merge/git-rebase-todo")
+    steps = await repo.read_records("sequencer/todo", "rebase-merge/git-rebase-todo")
     commits = re.findall(r"^(?:pick|revert|edit|reword|squash|fixup|[perfs]) ([0-9a-f]{4,})\b", steps, re.MULTILINE)
     return ["--no-walk", *commits] if commits else []
 
@@ -195,6 +255,7 @@ async def abort(repo: Repo, params: RepoInput) -> Plan:
         return Plan()
     # Squashes and applied stashes have no --abort.
     args = ["reset", "--quiet", "--merge"] if operation in (None, "squash") else [str(operation), "--abort"]
+    await repo.machine.read_ahead(_starting_point(repo, status), waiting_autostash(repo))
     start = await _starting_point(repo, status)
     lost = [entry.path for entry in (status.entries if operation in ("rebase", "am") else status.staged)]
 
@@ -211,6 +272,7 @@ async def abort(repo: Repo, params: RepoInput) -> Plan:
         apply,
         writes=writes,
         sources=[start] if start else [],
+        autostash=await waiting_autostash(repo),
         moves_head=True,
     )
     if planned.warnings:  # they name the files that no snapshot can bring back
@@ -221,10 +283,5 @@ async def abort(repo: Repo, params: RepoInput) -> Plan:
 async def _starting_point(repo: Repo, status: GitStatus) -> str | None:
     """The commit that HEAD was at before the operation in progress."""
     records = [f"{folder}/orig-head" for folder in ("rebase-merge", "rebase-apply")] + ["sequencer/head"]
-    noted = (await _read_records(repo, *records)).split()
+    noted = (await repo.read_records(*records)).split()
     return (await repo.find(noted[0]) if noted else None) or status.commit
-
-
-async def _read_records(repo: Repo, *names: str) -> str:
-    script = 'for name do [ -L "$name" ] || cat "$name" 2>/dev/null; done; :'
-    return (await repo.machine.shell(script, *names, cwd=repo.layout.git_dir)).text

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from opsgate import Failed, InvalidInput, NotFound, Paged, Plan, Result, Word, flags
-from opsgate_hug.changes.conflicts import run_reporting_conflicts
+from opsgate_hug.changes.autostash import plan_autostash
 from opsgate_hug.changes.merge_rebase import (
     PreparedMerge,
     prepare_merge,
@@ -139,7 +139,8 @@ async def pull(repo: Repo, params: PullInput) -> Plan:
     method = pull_method(config, branch, params.mode)
     head = await repo.head()
     rebases = method.mode == "rebase" and head is not None
-    if head and method.needs_no_edits:
+    autostash = await plan_autostash(repo, config, *method.autostash_keys)
+    if head and method.needs_no_edits and not autostash.edited:
         await require_no_edits(repo)
     last_fetched = (await repo.refs(tracking)).get(tracking) if tracking else None
     fork = None
@@ -148,9 +149,9 @@ async def pull(repo: Repo, params: PullInput) -> Plan:
 
     async def prepare(commit: str) -> PreparedMerge:
         if rebases:
-            return await prepare_rebase(repo, name, commit, method.flags, fork=fork)
+            return await prepare_rebase(repo, name, commit, method.flags, fork=fork, autostash=autostash)
         options = ["--ff"] if method.mode == "rebase" else method.flags
-        return await prepare_merge(repo, name, commit, options, revision="FETCH_HEAD")
+        return await prepare_merge(repo, name, commit, options, revision="FETCH_HEAD", autostash=autostash)
 
     known = await prepare(last_fetched) if last_fetched else PreparedMerge("")
     risks = _overwrites_local_refs(remote)
@@ -174,7 +175,7 @@ async def pull(repo: Repo, params: PullInput) -> Plan:
                 )
             for line in (*fresh.effects, *fresh.warnings):
                 repo.context.note(printable(f"After the fetch: {line}"))
-        return await run_reporting_conflicts(repo, *fresh.args) if fresh.effects else await read_head(repo)
+        return await fresh.run(repo) if fresh.effects else await read_head(repo)
 
     summary = f"fetch {remote.name} ({remote.url}) and bring {name} into {branch} ({method.mode})"
     if _prunes(remote):
@@ -188,6 +189,7 @@ async def pull(repo: Repo, params: PullInput) -> Plan:
         sources=known.sources,
         refs=[HEADS, TAGS] if risks else [],
         moves_head=True,
+        autostash=autostash,
         fetches=True,
         basis=[remote.url, ref, known.commit, *method.flags],
         warnings=[*known.warnings, *warnings],

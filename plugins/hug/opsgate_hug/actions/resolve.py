@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from opsgate import Content, Failed, InvalidInput, Paged, Plan, Result
 from opsgate_hug.changes.plans import plan_change
 from opsgate_hug.changes.staging import require_no_conflict_markers, select_files, stage_files
+from opsgate_hug.git.file_filters import file_filter
 from opsgate_hug.git.filenames import Printable, file_effects, in_scope
 from opsgate_hug.git.index import SUBMODULE, Blob, check_out, set_index
 from opsgate_hug.git.masking import mask_whole
@@ -44,8 +45,11 @@ async def conflicts(repo: Repo, params: ListConflictsInput) -> list[Conflict]:
 
     In a rebase, "us" is the branch being rebased onto, and "them" the commit being replayed.
     """
-    scope = [await repo.path(params.file or repo.root)]
+    files = await file_filter(repo, params.file)
+    scope = set(await files.tracked(repo, ())) if files.is_pattern else {files.path}
     entries = [entry for entry in (await read_status(repo)).conflicts if in_scope(entry.path, scope)]
+    if not entries:
+        await files.require_match(repo, ["HEAD"])
     rows = [Conflict(path=entry.path, kind=KINDS[entry.staged + entry.unstaged]) for entry in entries]
     page = list(zip(entries, rows, strict=True))[params.offset :][: params.limit]
     found = await repo.disk.lstat([entry.path for entry, _ in page])

@@ -1,16 +1,14 @@
-"""The index: w.stage, unstage and commit."""
+"""The index: w.stage, unstage and untrack."""
 
-from pydantic import Field, model_validator
-
-from opsgate import Failed, Plan
+from opsgate import Plan
+from opsgate_hug.changes.chosen_hunks import hunk_effects, select_hunks, stage_versions
 from opsgate_hug.changes.plans import plan_change
-from opsgate_hug.changes.staging import require_no_conflict_markers, select_files, stage_files, stage_with_rollback
-from opsgate_hug.git.commits import Head, read_head, read_range
-from opsgate_hug.git.filenames import encode, file_effects, literal
-from opsgate_hug.git.index import refresh_index, set_index
+from opsgate_hug.changes.staging import require_known_paths, require_no_conflict_markers, select_files, stage_files
+from opsgate_hug.git.filenames import file_effects, first_few, in_scope, literal
+from opsgate_hug.git.index import read_flags, refresh_index, set_index
 from opsgate_hug.git.repo import Repo
-from opsgate_hug.git.status import StatusEntry
-from opsgate_hug.tool import FilesInput, Message, PathsInput, hug
+from opsgate_hug.git.status import StatusEntry, read_status, read_work_ahead
+from opsgate_hug.tool import FilesInput, FilesOrHunksInput, hug
 
 
 def _has_content_only_in_index(entries: list[StatusEntry]) -> bool:
@@ -18,110 +16,81 @@ def _has_content_only_in_index(entries: list[StatusEntry]) -> bool:
     return any("." not in (entry.staged, entry.unstaged) for entry in entries)
 
 
+class StageInput(FilesOrHunksInput):
+    untracked: bool = True
+
+
 @hug.change("w", "stage")
-async def stage(repo: Repo, params: FilesInput) -> Plan:
-    """Stage new, changed and deleted files (git add). Ignored files are never staged."""
-    chosen = await select_files(repo, await params.scope(repo))
+async def stage(repo: Repo, params: StageInput) -> Plan:
+    """Stage new, changed and deleted files (git add), or some `hunks`. Ignored files are never staged.
+
+    With `untracked` false, new files are left out.
+    """
+    parts, scope = await select_hunks(repo, params.hunks, await params.scope(repo))
+    parts = [part for part in parts if part.unstaged.chosen]
+    chosen = await select_files(repo, scope, untracked=params.untracked)
     await require_no_conflict_markers(repo, chosen.entries)
 
     async def apply() -> None:
         await stage_files(repo, chosen.unstaged)
+        await stage_versions(repo, [(part, part.unstaged.with_chosen) for part in parts])
 
-    undo = _has_content_only_in_index(chosen.entries)
-    effects = file_effects("stage", chosen.unstaged)
     return await plan_change(
-        repo, effects, apply, undo="work" if undo else None, reads=chosen.unstaged, warnings=chosen.warnings
+        repo,
+        hunk_effects("stage", (part.unstaged for part in parts)) + file_effects("stage", chosen.unstaged),
+        apply,
+        undo="work" if parts or _has_content_only_in_index(chosen.entries) else None,
+        reads=[*chosen.unstaged, *(part.path for part in parts)],
+        warnings=chosen.warnings,
     )
 
 
 @hug.change("w", "unstage")
-async def unstage(repo: Repo, params: FilesInput) -> Plan:
-    """Take changes out of the index, and leave the files as they are (git restore --staged)."""
-    chosen = await select_files(repo, await params.scope(repo), untracked=False)
+async def unstage(repo: Repo, params: FilesOrHunksInput) -> Plan:
+    """Take changes, or some `hunks`, out of the index, and leave the files as they are (git restore --staged)."""
+    parts, scope = await select_hunks(repo, params.hunks, await params.scope(repo))
+    parts = [part for part in parts if part.staged.chosen]
+    chosen = await select_files(repo, scope, untracked=False)
     entries = [
         entry for entry in chosen.entries if (entry.staged != "." or entry.is_intent_to_add) and not entry.conflicted
     ]
     paths = [entry.path for entry in entries]
 
     async def apply() -> None:
-        await set_index(repo, {entry.path: entry.head for entry in entries})
-        await refresh_index(repo)
+        await stage_versions(repo, [(part, part.staged.with_others) for part in parts])
+        if entries:
+            await set_index(repo, {entry.path: entry.head for entry in entries})
+            await refresh_index(repo)
 
-    undo = _has_content_only_in_index(entries)
     return await plan_change(
         repo,
-        file_effects("unstage", paths),
+        hunk_effects("unstage", (part.staged for part in parts)) + file_effects("unstage", paths),
         apply,
-        undo="work" if undo else None,
-        stages=paths,
+        undo="work" if parts or _has_content_only_in_index(entries) else None,
+        stages=[*paths, *(part.path for part in parts)],
         basis=paths,
         warnings=chosen.warnings,
     )
 
 
-class MakeCommitInput(PathsInput):
-    message: Message | None = Field(None, description="The commit message")
-    amend: bool = False
-
-    @model_validator(mode="after")
-    def _has_message(self) -> "MakeCommitInput":
-        if self.message is None and not self.amend:
-            raise ValueError("message is required, except with amend")
-        return self
-
-
-@hug.change("w", "commit")
-async def commit(repo: Repo, params: MakeCommitInput) -> Plan:
-    """Commit what is staged, with the user's identity, hooks and signing (git commit).
-
-    With `paths`, it commits exactly those files as they are now, and whatever else is staged stays so. `all`
-    commits every change, untracked files too. `amend` replaces the last commit, and keeps its message unless
-    `message` is given.
-    """
+@hug.change("w", "untrack")
+async def untrack(repo: Repo, params: FilesInput) -> Plan:
+    """Stop tracking files, and leave them on disk (git rm --cached). Then call w.commit with no paths."""
     scope = await params.scope(repo)
-    chosen = await select_files(repo, scope)
-    await require_no_conflict_markers(repo, chosen.entries)
-    if not params.all:
-        chosen.status.require_no_conflicts()
-    # A file that was staged as new and then deleted is in neither HEAD nor the commit.
-    vanished = {entry.path for entry in chosen.entries if not entry.head and entry.unstaged == "D"}
-    others = [] if params.paths else [entry.path for entry in chosen.status.staged]
-    files = sorted({*chosen.paths, *others} - vanished)
-    if not files and not params.amend and repo.layout.operation != "merge":
-        what = "Those files have no changes to commit" if scope else "Nothing is staged"
-        raise Failed(" ".join([f"{what}.", *chosen.warnings]), "Name changed files in `paths`, or pass all=true.")
-    if params.amend and not files and params.message is None:
-        return Plan(warnings=chosen.warnings)
 
-    message = ["--file=-"] if params.message else ["--no-edit"]
-    flags = ["--quiet", *message]
-    if params.amend:
-        flags.append("--amend")
-    if params.paths:
-        # A long list of files may not fit in an argv. The caller's own paths do as well, unless files were left out.
-        pathspecs = files if chosen.warnings or len(files) <= 1000 else scope
-        flags += ["--only", "--", *literal(pathspecs)]
+    async def read_ignored() -> list[str]:
+        return await repo.git.fields("ls-files", "-z", "--cached", "--ignored", "--exclude-standard", *literal(scope))
 
-    async def apply() -> Head:
-        async with stage_with_rollback(repo, chosen):
-            await repo.git.apply("commit", *flags, stdin=encode(params.message or ""))
-        return await read_head(repo)
+    await read_work_ahead(repo, read_flags(repo), read_ignored())
+    status, within = await read_status(repo), set(scope)
+    status.require_no_conflicts()
+    await require_known_paths(repo, scope, status.untracked)
+    paths = [path for path in await read_flags(repo) if in_scope(path, within)]
+    warnings = []
+    if visible := sorted(set(paths) - set(await read_ignored())):
+        warnings.append(f"No .gitignore covers {first_few(visible)}, so a change with all=true adds them again.")
 
-    subject = f": {params.message.strip().splitlines()[0]}" if params.message else ""
-    effects = [f"commit on {chosen.status.branch or 'detached HEAD'}{subject}"]
-    warnings = list(chosen.warnings)
-    if params.amend:
-        replaced = await read_range(repo, f"{await repo.resolve('HEAD')}^!")
-        effects += replaced.effects("replace")
-        warnings += replaced.rewrite_warnings()
-    basis = [*files, ascii(chosen.status.staged)]
-    return await plan_change(
-        repo,
-        effects + file_effects("include", files),
-        apply,
-        reads=chosen.unstaged,
-        stages=[*files, *vanished],
-        moves_head=True,
-        basis=basis,
-        warnings=warnings,
-    )
+    async def apply() -> None:
+        await set_index(repo, dict.fromkeys(paths, ()))
+
+    return await plan_change(repo, file_effects("untrack", paths), apply, stages=paths, basis=paths, warnings=warnings)

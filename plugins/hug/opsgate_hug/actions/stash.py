@@ -1,16 +1,23 @@
-"""Stashes: stash.list and apply."""
+"""Stashes: stash.list, push, apply, pop and drop."""
+
+import re
+from dataclasses import replace
 
 from pydantic import Field
 
-from opsgate import NotFound, Paged, Plan, Result, Word
+from opsgate import NotFound, Paged, Plan, Result, Word, flags
 from opsgate_hug.changes.conflicts import run_reporting_conflicts
 from opsgate_hug.changes.merge_rebase import renamed_since, require_ready_to_merge
 from opsgate_hug.changes.plans import changed_file_effects, plan_change
-from opsgate_hug.git.commits import Head
+from opsgate_hug.changes.staging import SelectedFiles, select_files, stage_with_rollback
+from opsgate_hug.git.commits import SHORT, Head
 from opsgate_hug.git.diffs import changed_paths
-from opsgate_hug.git.filenames import Printable
+from opsgate_hug.git.filenames import Printable, file_effects, first_few, literal, nul_list
+from opsgate_hug.git.index import read_assumed_unchanged
 from opsgate_hug.git.repo import Repo
-from opsgate_hug.tool import RepoInput, hug
+from opsgate_hug.git.stashes import STASH, StashEntry, drop_stash, read_stashes
+from opsgate_hug.git.status import read_work_ahead
+from opsgate_hug.tool import Message, PathsInput, RepoInput, hug
 
 
 class ListStashesInput(RepoInput, Paged):
@@ -23,46 +30,144 @@ class Stash(Result):
     date: str
     subject: Printable
 
+    @classmethod
+    def at(cls, number: int, entry: StashEntry) -> "Stash":
+        return cls(name=f"stash@{{{number}}}", **entry._asdict())
+
     def text(self) -> str:
         return f"{self.name} {self.date[:10]} {self.subject}"
 
 
-async def _stashes(repo: Repo) -> list[Stash]:
-    if not await repo.refs("refs/stash"):
-        return []
-    lines = await repo.git.lines("log", "--walk-reflogs", "--format=%H %cI %gs", "refs/stash", "--")
-    return [
-        Stash(name=f"stash@{{{number}}}", commit=commit, date=date, subject=subject)
-        for number, (commit, date, subject) in enumerate(line.split(" ", 2) for line in lines)
-    ]
-
-
 @hug.read("stash", "list")
 async def list_stashes(repo: Repo, params: ListStashesInput) -> list[Stash]:
-    """The stashes, newest first. To put work aside, use w.wip."""
-    return await _stashes(repo)
+    """The stashes, newest first. repo.show with one as `commit` gives its changes to tracked files."""
+    return [Stash.at(number, entry) for number, entry in enumerate(await read_stashes(repo))]
 
 
-class ApplyStashInput(RepoInput):
+class PushStashInput(PathsInput):
+    message: Message | None = None
+    untracked: bool = False
+
+
+@hug.change("stash", "push")
+async def push_stash(repo: Repo, params: PushStashInput) -> Plan:
+    """Put edits aside, all or those of `paths` (git stash push). No commit hook runs. stash.pop takes them back.
+
+    An untracked file goes only with `untracked`, or if `paths` names it.
+    """
+    scope = await params.scope(repo) or ["."]
+    await read_work_ahead(repo, read_assumed_unchanged(repo))
+    await require_ready_to_merge(repo)
+    head, found = await repo.resolve("HEAD"), await select_files(repo, scope)
+    chosen = replace(
+        found,
+        entries=[entry for entry in found.entries if not entry.is_submodule],
+        untracked=[path for path in found.untracked if params.untracked or path in scope],
+    )
+    warnings = list(found.warnings)
+    if left := sorted(set(found.untracked) - set(chosen.untracked)):
+        warnings.append(f"Untracked, so left here, as untracked=true is not set: {first_few(left)}")
+    args = ["stash", "push", "--quiet", *flags(include_untracked=bool(chosen.untracked))]
+    if params.message:
+        args.append(f"--message={params.message}")
+    pathspecs = await _pathspecs(repo, chosen)
+    if pathspecs:
+        args += ["--pathspec-from-file=-", "--pathspec-file-nul"]
+    # Git cannot stash an entry from `git add -N`, so those are staged first.
+    intended = replace(chosen, entries=[entry for entry in chosen.entries if entry.is_intent_to_add], untracked=[])
+
+    async def apply() -> Stash | None:
+        async with stage_with_rollback(repo, intended):
+            await repo.git.apply(*args, stdin=nul_list(pathspecs))
+        return next((Stash.at(0, entry) for entry in await read_stashes(repo)), None)
+
+    effects = file_effects("stash", chosen.paths)
+    return await plan_change(
+        repo, effects, apply, writes=chosen.paths, sources=[head], refs=[STASH], parks=True, warnings=warnings
+    )
+
+
+async def _pathspecs(repo: Repo, chosen: SelectedFiles) -> list[str]:
+    """What makes git stash just these files. With none it resets the whole tree, assume-unchanged files too."""
+    status, paths = chosen.status, set(chosen.paths)
+    changed = [*(entry.path for entry in status.entries), *(status.untracked if chosen.untracked else ())]
+    others = [path for path in changed if path not in paths]
+    if not (others or await read_assumed_unchanged(repo)):
+        return []
+    # Git fails on a pathspec that matches only a staged deletion. One for everything, less the rest, it takes.
+    if len(paths) < len(others) and all(entry.staged != "D" for entry in chosen.entries):
+        return literal(sorted(paths))
+    return [".", *(f":(exclude,literal){path.rstrip('/')}" for path in others)]
+
+
+class StashInput(RepoInput):
     name: Word = Field("0", description="stash@{N}, or just N")
+
+    async def find(self, repo: Repo) -> tuple[str, StashEntry]:
+        for number, entry in enumerate(await read_stashes(repo)):
+            label = f"stash@{{{number}}}"
+            if self.name in (label, str(number)) or (len(self.name) >= 7 and entry.commit.startswith(self.name)):
+                return label, entry
+        raise NotFound(
+            f"There is no stash {self.name}.", "stash.list shows them, and repo.lost those that were dropped."
+        )
 
 
 @hug.change("stash", "apply")
-async def apply_stash(repo: Repo, params: ApplyStashInput) -> Plan:
-    """Apply a stash to the working files, and keep it (git stash apply)."""
+async def apply_stash(repo: Repo, params: StashInput) -> Plan:
+    """Apply a stash to the working files, and keep it (git stash apply). `name` may be an id from repo.lost."""
+    await read_work_ahead(repo, read_stashes(repo))
     await require_ready_to_merge(repo)
-    stash = next((s for s in await _stashes(repo) if s.name in (params.name, f"stash@{{{params.name}}}")), None)
-    if stash is None:
-        raise NotFound(f"There is no stash {params.name}.", "stash.list shows them.")
-    changes = await changed_paths(repo, f"{stash.commit}^", stash.commit)
-    changes |= await renamed_since(repo, f"{stash.commit}^", changes)
-    sources = [stash.commit]
-    if untracked := await repo.find(f"{stash.commit}^3"):  # a stash's third parent holds its untracked files
+    if re.fullmatch("[0-9a-f]{7,}", params.name) and await repo.find(f"{params.name}^2"):
+        commit = await repo.resolve(params.name)
+        subject = await repo.git.text("log", "-1", "--format=%s", commit, "--")
+        return await _plan_apply(repo, f"{commit[:SHORT]}: {subject}", commit, drops=False)
+    label, entry = await params.find(repo)
+    return await _plan_apply(repo, f"{label}: {entry.subject}", entry.commit, drops=False)
+
+
+@hug.change("stash", "pop")
+async def pop(repo: Repo, params: StashInput) -> Plan:
+    """Apply a stash and drop it (git stash pop). If it conflicts, it is kept."""
+    await read_work_ahead(repo, read_stashes(repo))
+    await require_ready_to_merge(repo)
+    label, entry = await params.find(repo)
+    return await _plan_apply(repo, f"and drop {label}: {entry.subject}", entry.commit, drops=True)
+
+
+async def _plan_apply(repo: Repo, label: str, commit: str, *, drops: bool) -> Plan:
+    await repo.machine.read_ahead(changed_paths(repo, f"{commit}^", commit), repo.find(f"{commit}^3"))
+    changes = await changed_paths(repo, f"{commit}^", commit)
+    changes |= await renamed_since(repo, f"{commit}^", changes)
+    sources = [commit]
+    if untracked := await repo.find(f"{commit}^3"):  # a stash's third parent holds its untracked files
         sources.append(untracked)
         changes |= await changed_paths(repo, None, untracked)
 
     async def apply() -> Head:
-        return await run_reporting_conflicts(repo, "stash", "apply", "--quiet", stash.commit)
+        head = await run_reporting_conflicts(repo, "stash", "apply", "--quiet", commit)
+        if drops:
+            await drop_stash(repo, commit)
+        return head
 
-    effects = [f"apply {stash.name}: {stash.subject}", *changed_file_effects(changes)]
-    return await plan_change(repo, effects, apply, writes=changes, sources=sources, basis=[stash.commit])
+    effects = [f"apply {label}", *changed_file_effects(changes)]
+    return await plan_change(
+        repo, effects, apply, writes=changes, sources=sources, drops_stash=commit if drops else None, basis=[commit]
+    )
+
+
+@hug.change("stash", "drop", destroys=True)
+async def drop(repo: Repo, params: StashInput) -> Plan:
+    """Delete a stash without applying it (git stash drop)."""
+    label, entry = await params.find(repo)
+    commit = entry.commit
+    await repo.machine.read_ahead(changed_paths(repo, f"{commit}^", commit), repo.find(f"{commit}^3"))
+    changes = await changed_paths(repo, f"{commit}^", commit)
+    if untracked := await repo.find(f"{commit}^3"):
+        changes |= await changed_paths(repo, None, untracked)
+
+    async def apply() -> None:
+        await drop_stash(repo, commit)
+
+    effects = [f"drop {label}: {entry.subject}", *changed_file_effects(changes, "lose its change to")]
+    return await plan_change(repo, effects, apply, undo="refs", drops_stash=commit, basis=[commit])

@@ -7,8 +7,7 @@ import time
 from pydantic import Field
 
 from opsgate import Ambiguous, Failed, InvalidInput, NotFound, Plan, Result, Word
-from opsgate_hug.changes.conflicts import run_reporting_conflicts
-from opsgate_hug.changes.merge_rebase import prepare_merge, require_ready_to_merge
+from opsgate_hug.changes.merge_rebase import prepare_merge, require_ready_to_merge, run_squash
 from opsgate_hug.changes.plans import plan_change
 from opsgate_hug.changes.staging import select_files, stage_with_rollback
 from opsgate_hug.changes.unwip_note import write_unwip_note
@@ -32,7 +31,7 @@ class WipBranch(Result):
 
 @hug.change("w", "wip")
 async def wip(repo: Repo, params: WipInput) -> Plan:
-    """Park every change, untracked files too, as a commit on a new WIP/ branch. Use it in place of git stash."""
+    """Park every change, untracked files too, as a commit on a new WIP/ branch. Unlike stash.push, it runs hooks."""
     await require_ready_to_merge(repo)
     head, chosen = await repo.resolve("HEAD"), await select_files(repo, ["."])
     name = await _branch_name(repo, params.message)
@@ -44,9 +43,11 @@ async def wip(repo: Repo, params: WipInput) -> Plan:
         try:
             async with stage_with_rollback(repo, chosen):
                 await repo.git.apply("commit", "--quiet", "--file=-", stdin=encode(f"[WIP] {params.message}"))
-        except BaseException:
+        except BaseException as error:
             await repo.git.apply("switch", "--quiet", *way_back)
             await repo.git.apply("update-ref", "-d", HEADS + name, head)
+            if isinstance(error, Failed):
+                error.hint += " Or park the work with stash.push, which runs no commit hooks."
             raise
         parked = WipBranch(branch=name, commit=await repo.head())
         if not params.stay:
@@ -97,20 +98,13 @@ async def unwip(repo: Repo, params: UnwipInput) -> Plan:
     [last] = await read_commits(repo, "-1", commit)
     message = f"Finish WIP: {last.subject.removeprefix('[WIP] ')}"
 
-    async def bring_in() -> None:
-        if merge.effects:
-            await run_reporting_conflicts(repo, *merge.args)
-        if params.squash and (await read_status(repo)).staged:
-            await run_reporting_conflicts(repo, "commit", "--quiet", f"--message={message}")
-        elif params.squash:  # it brought nothing new, yet git has left its message for a commit
-            await repo.machine.run(["rm", "-f", "SQUASH_MSG"], cwd=repo.layout.git_dir)
-
     async def apply() -> Head:
         try:
-            await bring_in()
+            if merge.effects:
+                await (run_squash(repo, merge, message) if params.squash else merge.run(repo))
         except Failed:
             if (await repo.reopened()).layout.operation:
-                await write_unwip_note(repo, name, commit, message if params.squash else None)
+                await write_unwip_note(repo, name, commit)
             raise
         await repo.git.apply("branch", "--delete", "--force", "--", name)
         return await read_head(repo)

@@ -15,7 +15,7 @@ class StoppedOperation(Result):
 async def run_reporting_conflicts(repo: Repo, *args: str) -> Head:
     """Run git and return the new HEAD. If it stops at conflicts, the error names them and says how to go on."""
     try:
-        await repo.git.apply(*args)
+        done = await repo.git.apply(*args)
     except Failed as error:
         repo = await repo.reopened()
         operation = repo.layout.operation
@@ -29,4 +29,10 @@ async def run_reporting_conflicts(repo: Repo, *args: str) -> Head:
         if operation:
             error.hint = f"The {operation} is still in progress: call branch.continue or branch.abort. {error.hint}"
         raise
+    if "resulted in conflicts" in done.text + done.error_text:  # which git does not count as a failure
+        paths = [entry.path for entry in (await read_status(repo)).conflicts]
+        repo.context.note(
+            f"It is done, but putting local edits back left conflicts in {first_few(paths) or 'untracked files'}. "
+            "Settle them with w.resolve. The edits are also kept as stash@{0}."
+        )
     return await read_head(repo)

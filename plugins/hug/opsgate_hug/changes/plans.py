@@ -5,10 +5,12 @@ from functools import partial
 from typing import Any, Literal
 
 from opsgate import Plan, together
+from opsgate_hug.changes.autostash import NO_AUTOSTASH, Autostash
 from opsgate_hug.git.confinement import record_paths
 from opsgate_hug.git.diffs import CHANGES
 from opsgate_hug.git.filenames import file_effects, printable
 from opsgate_hug.git.repo import HEADS, Repo
+from opsgate_hug.git.stashes import STASH
 from opsgate_hug.undo.affected_files import find_affected_files
 from opsgate_hug.undo.snapshot import RepoSnapshot, require_no_index_lock
 from opsgate_hug.undo.state import Scope, describe_files
@@ -30,6 +32,8 @@ async def plan_change(
     moves_head: bool = False,
     fetches: bool = False,
     parks: bool = False,
+    autostash: Autostash = NO_AUTOSTASH,
+    drops_stash: str | None = None,
     basis: Sequence[str | None] = (),
     warnings: Sequence[str] = (),
     destroys: bool = False,
@@ -46,6 +50,8 @@ async def plan_change(
     `moves_head`: it may move the current branch, or switch to another.
     `fetches`: it also takes in tags and commits that cannot be known yet.
     `parks`: it commits `writes` first, so that none is lost for being too large to save.
+    `autostash`: the local edits that git puts aside and back. If they conflict then, git keeps them as a stash.
+    `drops_stash`: the commit of a stash that it deletes.
 
     An approval is bound to the content of `writes`, `removes` and `reads`, and the snapshot saves them all. `path`
     rules bind those and `stages`. Whatever else the change touches is reported, and its undo leaves that alone.
@@ -54,6 +60,7 @@ async def plan_change(
     if not effects:
         return Plan(warnings=warnings)
     require_no_index_lock(repo)
+    effects, writes = [*effects, *autostash.effects], [*writes, *autostash.edited, *autostash.assumed]
     looks: list[Awaitable[Any]] = [
         find_affected_files(repo, {*writes, *removes}, sources),
         describe_files(repo, reads, ()),
@@ -64,7 +71,7 @@ async def plan_change(
     ignored = [path for path in affected.ignored if path not in meant_to_delete]
     untracked = [path for path in affected.untracked if path not in meant_to_delete]
     effects = [*effects, *file_effects("overwrite ignored file", ignored), *affected.protected_effects()]
-    destroys = destroys or bool(ignored or affected.protected)
+    destroys = destroys or bool(ignored or affected.protected or autostash.assumed)
     if repo.context.effect == "destroy":  # in other actions, git itself refuses to overwrite an untracked file
         effects += file_effects("overwrite untracked file", untracked)
     if (destroys or repo.context.effect == "destroy") and not any(repo.root in line for line in effects):
@@ -72,7 +79,16 @@ async def plan_change(
     branch, moved = await repo.branch(), list(refs)
     if moves_head:
         moved += filter(None, ["HEAD", branch and HEADS + branch, repo.layout.rebased_ref])
-    scope = Scope(writes=affected.paths, stages=sorted({*reads, *stages}), refs=moved, fetches=fetches)
+    if autostash.edited or drops_stash:
+        moved.append(STASH)
+    scope = Scope(
+        writes=affected.paths,
+        stages=sorted({*reads, *stages}),
+        refs=moved,
+        fetches=fetches,
+        carries=autostash.edited,
+        drops_stashes=list(filter(None, [drops_stash, autostash.commit])),
+    )
     record_paths(repo, [*scope.writes, *scope.stages])
     watch, take_snapshot = Watch(repo, scope, apply), None
     if undo == "work" or ignored or affected.protected:

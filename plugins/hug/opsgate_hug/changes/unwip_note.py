@@ -13,13 +13,11 @@ _NOTE = re.compile(r"^\S+ w\.unwip of (\S+) at ([0-9a-f]+)$", re.MULTILINE)
 _READ = "[ -L MERGE_MSG ] || cat MERGE_MSG 2>/dev/null; :"
 
 
-async def write_unwip_note(repo: Repo, branch: str, commit: str, squash_message: str | None) -> None:
+async def write_unwip_note(repo: Repo, branch: str, commit: str) -> None:
     folder = repo.layout.git_dir
     note = await repo.git.run("stripspace", "--comment-lines", stdin=encode(f"w.unwip of {branch} at {commit}\n"))
     message = (await repo.machine.shell(_READ, cwd=folder)).stdout
     await repo.machine.write_file(f"{folder}/MERGE_MSG", message + b"\n" + note.stdout)
-    if squash_message:
-        await repo.machine.write_file(f"{folder}/SQUASH_MSG", encode(f"{squash_message}\n"))
 
 
 async def read_unwip_note(repo: Repo) -> str | None:

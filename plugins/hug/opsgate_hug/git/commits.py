@@ -1,27 +1,23 @@
 """Commits, as results and as lines of a plan."""
 
-import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from pydantic import Field
 
-from opsgate import MASK, Offset, Page, Result, Word, together
-from opsgate_hug.git.filenames import Printable, encode, literal
+from opsgate import Offset, Result, Word, together
+from opsgate_hug.git.filenames import Printable
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.times import parse_time_range
 
 SHORT = 10
 LISTED_COMMITS = 30
-LOOKAHEAD = 200
-"""How many commits past the end of a page are counted for its total. Counting a whole long history is slow."""
 
 ALL_REFS = ("--branches", "--tags", "--remotes")
 """Not --all, which would take in snapshots and stashes."""
 
 FORMAT = ("--format=%H%x00%aN%x00%aE%x00%aI%x00%D%x00%s", "-z", "--decorate=short")
-_COLUMNS = 6
+COLUMNS = 6
 
 
 class Commit(Result):
@@ -51,10 +47,14 @@ class LogFiltersInput(Offset):
         return [*times.flags(), *author, "--regexp-ignore-case"]
 
 
+def first_line(message: str) -> str:
+    return message.strip().splitlines()[0]
+
+
 def parse_commits(fields: Sequence[str]) -> list[Commit]:
     commits = []
-    for start in range(0, len(fields), _COLUMNS):
-        commit, author, email, date, refs, subject = fields[start : start + _COLUMNS]
+    for start in range(0, len(fields), COLUMNS):
+        commit, author, email, date, refs, subject = fields[start : start + COLUMNS]
         names = [name for name in refs.split(", ") if name and not name.startswith("refs/")]
         commits.append(Commit(id=commit, author=author, email=email, date=date, refs=names, subject=subject))
     return commits
@@ -62,51 +62,6 @@ def parse_commits(fields: Sequence[str]) -> list[Commit]:
 
 async def read_commits(repo: Repo, *args: str) -> list[Commit]:
     return parse_commits(await repo.git.fields("log", *FORMAT, *args, "--"))
-
-
-async def commit_page(
-    repo: Repo, args: Sequence[str], file: str | None, offset: int, limit: int, *, search: str | None = None
-) -> Page[Commit]:
-    """`search` is text that the message must hold."""
-    most = offset + limit + LOOKAHEAD
-    path = await repo.path(file) if file else "."
-    scope = ["--"] if path == "." else ["--", *literal([path])]
-    # --follow works only for a file. It does not go with --skip, so the page is cut out below.
-    read = partial(repo.git.fields, "log", *FORMAT, f"--max-count={most}", "--fixed-strings", *args)
-    if path != ".":
-        list_folder = partial(repo.git.fields, "ls-tree", "-dz", "HEAD", *literal([path]), ok=(0, 128))
-        if "." in posixpath.basename(path) and not search:  # so probably a file
-            await repo.machine.read_ahead(list_folder(), read("--follow", *scope))
-        if not await list_folder():
-            scope = ["--follow", *scope]
-    if search:
-        fields = await _search_messages(repo, search, [*args, *scope], most)
-    else:
-        fields = await read(*scope)
-    total = len(fields) // _COLUMNS
-    if total == most:
-        repo.context.note(f"Counting stopped at {most}.")
-    rows = parse_commits(fields[offset * _COLUMNS : (offset + limit) * _COLUMNS])
-    return Page(items=rows, start=offset, total=total)
-
-
-async def _search_messages(repo: Repo, search: str, args: Sequence[str], most: int) -> list[str]:
-    """The fields of the first commits whose masked message holds a line of the text, so that no secret is found."""
-    wanted = encode(search).lower().split(b"\n")  # bytes, since folding more cases than git does would tell on a guess
-    flags = [f"{FORMAT[0]}%x00%B", *FORMAT[1:], "--fixed-strings", f"--grep={search}"]
-    asked = most
-    while True:
-        fields = await repo.git.fields("log", *flags, f"--max-count={asked}", *args)
-        rows = [fields[start : start + _COLUMNS + 1] for start in range(0, len(fields), _COLUMNS + 1)]
-        found = []
-        for *row, message in rows:
-            masked = await repo.context.mask_file(message)
-            pieces = [encode(piece).lower() for piece in masked.split(MASK)]
-            if masked == message or any(line in piece for piece in pieces for line in wanted):
-                found += row
-        if len(rows) < asked or len(found) >= most * _COLUMNS:
-            return found[: most * _COLUMNS]
-        asked *= 2
 
 
 @dataclass(frozen=True)
@@ -128,8 +83,12 @@ class CommitRange:
         return lines
 
     def rewrite_warnings(self) -> list[str]:
-        pushed = self.count - len(self.unpushed)
-        return [f"Already pushed: {pushed} of these commits. Others may have built on them."] if pushed > 0 else []
+        return pushed_warnings(self.count - len(self.unpushed))
+
+
+def pushed_warnings(count: int) -> list[str]:
+    """For a change that rewrites this many commits that a remote has."""
+    return [f"Already pushed: {count} of these commits. Others may have built on them."] if count > 0 else []
 
 
 async def read_range(repo: Repo, *revisions: str) -> CommitRange:
@@ -142,6 +101,11 @@ async def read_range(repo: Repo, *revisions: str) -> CommitRange:
         ]
     )
     return CommitRange(parse_commits(newest), int(count[0]), set(unpushed))
+
+
+async def is_root_commit(repo: Repo, commit: str) -> bool:
+    """Read from the object itself, since a shallow clone's oldest commit only seems to have no parent."""
+    return "\nparent " not in (await repo.git.text("cat-file", "commit", commit)).partition("\n\n")[0]
 
 
 class Head(Result):

@@ -1,10 +1,14 @@
 """Differences: a summary of the files, then the patch."""
 
+import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
 from opsgate import Completed, Result, TextPage, together
-from opsgate_hug.git.filenames import Printable, first_few, literal
+from opsgate_hug.git.file_filters import file_filter
+from opsgate_hug.git.filenames import Printable, decode, encode, first_few
+from opsgate_hug.git.hunks import with_ids
+from opsgate_hug.git.keyed_ids import id_key
 from opsgate_hug.git.masking import WHOLE_FILES, mask_patch
 from opsgate_hug.git.repo import Repo, require_normal_paths
 
@@ -20,6 +24,9 @@ CHANGES = {
 
 PLAIN = ("--no-ext-diff", "--no-textconv", "--no-color", "--ignore-submodules=dirty", "--submodule=short")
 PREFIXES = ("--src-prefix=a/", "--dst-prefix=b/")
+
+UNSTAGED = ("--ours",)  # which gives a conflict an ordinary diff
+STAGED = ("--cached",)
 
 PATCH_BYTES = 8 * 2**20
 FILES_BYTES = 32 * 2**20
@@ -78,10 +85,10 @@ def parse_changes(fields: Iterable[str]) -> dict[tuple[str, ...], ChangedFile]:
 
 
 async def read_changes(
-    repo: Repo, sides: Sequence[str], paths: Sequence[str] = ()
+    repo: Repo, sides: Sequence[str], pathspecs: Sequence[str] = ()
 ) -> dict[tuple[str, ...], ChangedFile]:
     flags = ["--find-renames", "--raw", "--numstat", "-z"]
-    changes = parse_changes(await repo.git.fields("diff", *PLAIN, *flags, *sides, "--", *literal(paths)))
+    changes = parse_changes(await repo.git.fields("diff", *PLAIN, *flags, *sides, "--", *pathspecs))
     require_normal_paths(name for names in changes for name in names)
     return changes
 
@@ -102,12 +109,15 @@ async def read_diff(
     repo: Repo, sections: Mapping[str, Sequence[str]], file: str | None, *, patch: bool, lead: str = ""
 ) -> Diff:
     """`sections` gives a title to each pair of sides for `git diff`."""
-    paths = [await repo.path(file)] if file else []
-    await repo.refuse_protected(paths if patch else [])
+    commits = [side for sides in sections.values() for side in sides if not side.startswith("-")] or ["HEAD"]
+    chosen = await file_filter(repo, file, commits)
+    paths = chosen.pathspecs
+    if patch and paths and not chosen.is_pattern:
+        await repo.refuse_protected([chosen.path])
     # A patch that turns out to hold a protected file is dropped unseen, and read again without that.
     await repo.machine.read_ahead(
         *(read_changes(repo, sides, paths) for sides in sections.values()),
-        *(_read_patches(repo, sides, literal(paths)) for sides in sections.values() if patch),
+        *(_read_patches(repo, sides, paths) for sides in sections.values() if patch),
     )
     files: list[ChangedFile] = []
     summaries, patches = [], []
@@ -118,6 +128,8 @@ async def read_diff(
         summaries += [f"{title}: {_totals(changes.values())}", *(change.text() for change in changes.values())]
         if patch and (text := await _patch(repo, sides, paths, changes)):
             patches.append(f"\n{title}:\n{text}" if len(sections) > 1 else f"\n{text}")
+    if not files:
+        await chosen.require_match(repo, commits)
     return Diff(
         content=lead + "\n".join(summaries or ["No differences."]) + "\n" + "".join(patches),
         files_changed=len({change.path for change in files}),
@@ -138,11 +150,12 @@ async def _patch(repo: Repo, sides: Sequence[str], paths: Sequence[str], files: 
     hidden = [name for names in files if await repo.protected(names) for name in names]
     if hidden:
         repo.context.note(f"Protected, so not shown: {first_few(hidden)}.")
-    patch, whole = await _read_patches(
-        repo, sides, [*literal(paths), *(f":(exclude,literal){name}" for name in hidden)]
-    )
+    patch, whole = await _read_patches(repo, sides, [*paths, *(f":(exclude,literal){name}" for name in hidden)])
     if not (patch.cut or whole.cut):
-        return await mask_patch(repo.context, patch.text, whole.text)
+        text = decode(patch.stdout)
+        if sides in (UNSTAGED, STAGED):
+            text = await asyncio.to_thread(with_ids, text, await id_key(repo.context))
+        return await mask_patch(repo.context, encode(text).decode(errors="replace"), whole.text)
     if patch.cut:
         reason = f"The patch is over {PATCH_BYTES // 2**20} MiB and was left out."
     else:

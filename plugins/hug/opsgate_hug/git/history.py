@@ -23,7 +23,11 @@ CACHED_RESULTS = 16
 # A commit starts with two NULs and a slash. No file's name is empty or starts with a slash.
 _START = "\0\0/"
 _FORMAT = "--format=%x00/%H %ad %aN <%aE>"
-_FLAGS: dict[Detail, list[str]] = {"none": [], "files": ["--name-only"], "lines": ["--numstat"]}
+_FLAGS: dict[Detail, list[str]] = {
+    "none": ["--no-renames"],
+    "files": ["--no-renames", "--name-only"],
+    "lines": ["--find-renames", "--numstat"],
+}
 
 # Prints what the cache key is made of: the refs, and a checksum of the other files that change what git log prints.
 _CACHE_KEY_PARTS = r"""
@@ -121,7 +125,7 @@ def _parse_numstat(fields: list[str]) -> tuple[list[str], int, int]:
 
 
 def log_arguments(detail: Detail) -> list[str]:
-    return ["log", "-z", "--date=raw", _FORMAT, "--no-textconv", "--no-ext-diff", "--no-renames", *_FLAGS[detail]]
+    return ["log", "-z", "--date=raw", _FORMAT, "--no-textconv", "--no-ext-diff", *_FLAGS[detail]]
 
 
 async def read_history(

@@ -1,6 +1,7 @@
 """Reading and writing the index, entry by entry."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from opsgate_hug.git.filenames import literal, nul_list
@@ -50,6 +51,11 @@ async def read_flags(repo: Repo) -> dict[str, str]:
     return {record[2:]: record[0] for record in await repo.git.fields("ls-files", "-v", "-z")}
 
 
+async def read_assumed_unchanged(repo: Repo) -> list[str]:
+    """`git status` skips these files, but a hard reset overwrites them."""
+    return [path for path, flag in (await read_flags(repo)).items() if flag == "h"]
+
+
 async def read_index(repo: Repo) -> dict[str, list[Blob]]:
     index: dict[str, list[Blob]] = {}
     for record in await repo.git.fields("ls-files", "--stage", "-z"):
@@ -66,12 +72,24 @@ async def read_tree(repo: Repo, commit: str | None) -> dict[str, list[Blob]]:
     return {path: [Blob(columns[:6], columns.rpartition(" ")[2])] for columns, _, path in rows}
 
 
-async def set_index(repo: Repo, entries: Mapping[str, Sequence[Blob]]) -> None:
+async def set_index(repo: Repo, entries: Mapping[str, Sequence[Blob]], *, index: str | None = None) -> None:
     """Give each path exactly these index entries. An empty list takes the path out of the index."""
     removals = (f"0 {'0' * len(repo.empty_tree)}\t{path}" for path in entries)
     additions = (f"{blob.mode} {blob.id} {blob.stage}\t{path}" for path, blobs in entries.items() for blob in blobs)
     if entries:
-        await repo.git.apply("update-index", "-z", "--index-info", stdin=nul_list([*removals, *additions]))
+        await repo.git.apply("update-index", "-z", "--index-info", stdin=nul_list([*removals, *additions]), index=index)
+
+
+@asynccontextmanager
+async def scratch_index(repo: Repo, entries: Mapping[str, Sequence[Blob]]) -> AsyncIterator[str]:
+    """The path of a copy of the index, with these entries. One name is enough, since a change holds a lock."""
+    folder, name = repo.layout.git_dir, "opsgate-index"
+    await repo.machine.shell('rm -f "$1" "$1.lock" && cp index "$1"', name, cwd=folder)
+    try:
+        await set_index(repo, entries, index=f"{folder}/{name}")
+        yield f"{folder}/{name}"
+    finally:
+        await repo.machine.run(["rm", "-f", name], cwd=folder)
 
 
 async def mark_intent_to_add(repo: Repo, modes: Mapping[str, str]) -> None:

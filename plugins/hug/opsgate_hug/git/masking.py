@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from opsgate import MASK, Context
 
@@ -11,11 +12,16 @@ WHOLE_FILES = "--unified=100000000"
 
 _MARKER = re.compile(r"(<{7,}|\|{7,}|={7,}|>{7,})(?: |\r?$)")
 _FILE_START = re.compile(r"^(?=diff --)", re.MULTILINE)
-_HUNK_START = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@")
+_HUNK_START = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@(?: hunk=[0-9a-f]{7}\b)?")
 _BLOB_IDS = re.compile(r"^index .*\n", re.MULTILINE)
 # Each takes away the other side's lines, the hunk's header, git's remarks, and the sign in front of every other line.
 _NOT_OLD = re.compile(r"^(?:[- ]|.*\n)", re.MULTILINE)
 _NOT_NEW = re.compile(r"^(?:[+ ]|.*\n)", re.MULTILINE)
+
+
+class MaskedLine(NamedTuple):
+    plain: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,11 @@ class MaskedFile:
     @property
     def has_secrets(self) -> bool:
         return self.text != self.plain
+
+    @property
+    def lines(self) -> list[MaskedLine]:
+        sides = (side.removesuffix("\n").split("\n") for side in (self.plain, self.text))
+        return [MaskedLine(*pair) for pair in zip(*sides, strict=True)] if self.plain else []
 
 
 async def mask_whole(context: Context, text: str) -> MaskedFile:
@@ -70,9 +81,9 @@ async def mask_patch(context: Context, patch: str, whole: str) -> str:
 
     Git has compared the real files, so a change to nothing but a secret is still a changed line.
     """
-    contents = dict(_file_patches(whole))
+    contents = dict(file_patches(whole))
     parts = []
-    for header, hunks in _file_patches(patch):
+    for header, hunks in file_patches(patch):
         if not hunks:
             parts.append(header)
         elif header not in contents:  # it holds the ids of both versions
@@ -87,7 +98,7 @@ async def mask_patch(context: Context, patch: str, whole: str) -> str:
     return "".join(parts)
 
 
-def _file_patches(patch: str) -> Iterator[tuple[str, str]]:
+def file_patches(patch: str) -> Iterator[tuple[str, str]]:
     """The header and the hunks of each file."""
     for part in _FILE_START.split(patch):
         start = part.find("\n@@") + 1 or len(part)

@@ -19,7 +19,7 @@ def fast_forward_flags(config: GitConfig, branch: str | None) -> list[str]:
 
 
 def merge_warnings(config: GitConfig, branch: str | None) -> list[str]:
-    warnings = config.unfollowed("stash any local edits meanwhile", "merge.autoStash")
+    warnings = []
     for key in (f"branch.{branch or ''}.mergeOptions", "pull.twohead"):
         if value := config.get(key):
             warnings.append(f"{key} is {value}, and git will follow it: the result may differ from the plan.")
@@ -37,12 +37,17 @@ class PullMethod:
     """For `git merge`, or in rebase mode for `git rebase`."""
     warnings: list[str]
     needs_no_edits: bool = False
+    """As whenever a rebase is asked for, even if pull.ff=only then rules it out."""
+
+    @property
+    def autostash_keys(self) -> tuple[str, ...]:
+        return "pull.autoStash", "rebase.autoStash" if self.needs_no_edits else "merge.autoStash"
 
 
 def pull_method(config: GitConfig, branch: str, given: PullMode | None) -> PullMethod:
     """As in git, the caller's choice comes first, then pull.ff=only, then the settings that ask for a rebase."""
     keys = (f"branch.{branch}.rebase", "pull.rebase")
-    warnings = config.unfollowed("stash any local edits meanwhile", "pull.autoStash")
+    warnings = []
     if given == "rebase" or (given is None and config.get("pull.ff") != "only" and config.is_on(*keys)):
         way = None if given else config.get(*keys)
         if way in ("interactive", "i"):

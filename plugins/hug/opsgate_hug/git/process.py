@@ -56,6 +56,7 @@ _READ_SETTINGS = (
 
 _LOGIN = "Authentication failed, and opsgate types no passwords. The user must store credentials or load an SSH key."
 _PARTIAL = "This partial clone lacks those objects, and reads never fetch. The user can fetch them with git."
+_PARK = "Commit those files, or park them with stash.push."
 _HINTS = {
     "terminal prompts disabled": _LOGIN,
     "Authentication failed": _LOGIN,
@@ -63,8 +64,8 @@ _HINTS = {
     "Host key verification failed": "The user must check that server's key by connecting once with ssh.",
     "Please tell me who you are": "The user must set user.name and user.email with git config.",
     "failed to sign": "Signing is on in git's config and is never skipped. The user must make the signer work.",
-    "would be overwritten": "Commit those files, or park them with w.wip.",
-    "not uptodate": "Commit those files, or park them with w.wip.",
+    "would be overwritten": _PARK,
+    "not uptodate": _PARK,
     "stale info": "The remote has moved since the last fetch. Call remote.fetch, and look at what is new.",
     "[rejected]": "The remote has work that this repository lacks. Call remote.pull first.",
     ".lock': File exists": "Another git is running, or one crashed and the user must delete that file.",
@@ -112,11 +113,11 @@ class Git:
         """True for exit code 0 and False for 1. Any other code is a failure."""
         return (await self.run(*args, ok=(0, 1))).exit_code == 0
 
-    async def apply(self, *args: str, stdin: bytes = b"") -> Completed:
-        """Run as the user would: with hooks, filters, signing and the network."""
+    async def apply(self, *args: str, stdin: bytes = b"", index: str | None = None) -> Completed:
+        """Run as the user would: with hooks, filters, signing and the network. `index` is a file in place of git's."""
         context = self.machine.context
         options = RunOptions(
-            env=ENVIRONMENT,
+            env=ENVIRONMENT | {"GIT_INDEX_FILE": index},
             stdin=stdin,
             timeout=context.limits.job_timeout,
             max_bytes=KEPT_BYTES,

@@ -127,6 +127,11 @@ class Repo:
     async def merge_base(self, one: str, other: str) -> str | None:
         return await self.git.text("merge-base", one, other, ok=(0, 1)) or None
 
+    async def read_records(self, *names: str) -> str:
+        """The text of those of these files in the git dir that exist, never through a symlink."""
+        script = 'for name do [ -L "$name" ] || cat "$name" 2>/dev/null; done; :'
+        return (await self.machine.shell(script, *names, cwd=self.layout.git_dir)).text
+
     async def path(self, given: str) -> str:
         return (await self.paths([given]))[0]
 

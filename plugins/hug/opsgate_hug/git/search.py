@@ -4,24 +4,22 @@ Git searches the real files and gives candidates. One counts only if the masked 
 would have made it a candidate whatever their secrets were.
 """
 
-import re
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from dataclasses import dataclass
 
 from opsgate import MASK
 from opsgate_hug.git.commits import FORMAT, Commit, parse_commits
-from opsgate_hug.git.filenames import decode, encode
+from opsgate_hug.git.filenames import decode
 from opsgate_hug.git.index import SUBMODULE
-from opsgate_hug.git.masking import MaskedFile, mask_whole
+from opsgate_hug.git.masking import MaskedFile, MaskedLine, mask_whole
+from opsgate_hug.git.matching import escape, lines_that_match
 from opsgate_hug.git.repo import Repo
 
 FILE_BYTES = 16 * 2**20
 """A larger file is passed over in silence, since a note would tell that it matched."""
 BATCH_BYTES = 4 * 2**20
 
-_SPECIAL = re.compile(r"[\\.\[{()*+?^$|]")
-_LOOKS_PAST_AN_END = re.compile(r"[$\n]|\\[bB<>`']|\[:[<>]")
 _NO_FILE = MaskedFile("", "")
 
 
@@ -42,11 +40,11 @@ async def search_changes(
     elif "\n" in query:
         pickaxe = [f"-S{query}"]
     else:  # -S would count what secrets hold too, and that could cancel a visible change out
-        pickaxe = ["--text", "-G" + _SPECIAL.sub(r"\\\g<0>", query)]
+        pickaxe = ["--text", f"-G{escape(query)}"]
     candidates = await _read_candidates(repo, [*pickaxe, *args], paths)
-    sizes = await _blob_sizes(repo, {blob for candidate in candidates for blob in candidate.blobs if blob})
+    sizes = await blob_sizes(repo, {blob for candidate in candidates for blob in candidate.blobs if blob})
     for batch in _batches(candidates, sizes):
-        files = await _read_masked(repo, {blob: sizes[blob] for candidate in batch for blob in candidate.blobs if blob})
+        files = await read_masked(repo, {blob: sizes[blob] for candidate in batch for blob in candidate.blobs if blob})
         pairs = [(files[candidate.blobs[0]], files[candidate.blobs[1]]) for candidate in batch]
         if is_regex:
             verdicts = await _match_changed_lines(repo, query, pairs)
@@ -58,7 +56,7 @@ async def search_changes(
 
 
 async def _read_candidates(repo: Repo, args: Sequence[str], paths: Sequence[str]) -> list[Candidate]:
-    flags = ["--no-textconv", "--no-ext-diff", "--no-renames", "--fixed-strings", "--raw", "--no-abbrev"]
+    flags = ["--no-textconv", "--no-ext-diff", "--find-renames", "--fixed-strings", "--raw", "--no-abbrev"]
     # Each commit starts with a NUL and a slash, which cannot be mistaken for the start of a file's name.
     marked = [FORMAT[0].replace("=", "=%x00/", 1), *FORMAT[1:]]
     text = await repo.git.text("log", *marked, *flags, *args, "--", *paths, timeout=repo.context.limits.job_timeout)
@@ -66,11 +64,12 @@ async def _read_candidates(repo: Repo, args: Sequence[str], paths: Sequence[str]
     for record in f"\0{text}".split("\0\0/")[1:]:
         fields = record.split("\0")
         [commit] = parse_commits(fields[:6])
-        hidden = set(await repo.protected(fields[7::2]))  # a match would reveal what a protected file holds
-        for change, path in zip(fields[6::2], fields[7::2], strict=False):
-            old_mode, new_mode, old, new, _ = change.lstrip("\n:").split()
-            if path not in hidden:
-                candidates.append(Candidate(commit, path, (_blob(old_mode, old), _blob(new_mode, new))))
+        changes = iter(filter(None, fields[6:]))
+        for change in changes:
+            old_mode, new_mode, old, new, letter = change.lstrip("\n:").split()
+            names = [next(changes), next(changes)] if letter[0] in "RC" else [next(changes)]
+            if not await repo.protected(names):  # a match would reveal what a protected file holds
+                candidates.append(Candidate(commit, names[-1], (_blob(old_mode, old), _blob(new_mode, new))))
     return candidates
 
 
@@ -78,7 +77,7 @@ def _blob(mode: str, object_id: str) -> str:
     return "" if mode in ("000000", SUBMODULE) else object_id
 
 
-async def _blob_sizes(repo: Repo, blobs: set[str]) -> dict[str, int]:
+async def blob_sizes(repo: Repo, blobs: set[str]) -> dict[str, int]:
     stdin = "".join(f"{blob}\n" for blob in blobs).encode()
     lines = await repo.git.lines("cat-file", "--batch-check=%(objectsize)", stdin=stdin) if blobs else []
     return dict(zip(blobs, map(int, lines), strict=True))
@@ -100,7 +99,7 @@ def _batches(candidates: list[Candidate], sizes: dict[str, int]) -> Iterator[lis
         yield batch
 
 
-async def _read_masked(repo: Repo, sizes: dict[str, int]) -> dict[str, MaskedFile]:
+async def read_masked(repo: Repo, sizes: dict[str, int]) -> dict[str, MaskedFile]:
     stdin = "".join(f"{blob}\n" for blob in sizes).encode()
     data = (await repo.git.run("cat-file", "--batch", stdin=stdin, max_bytes=3 * FILE_BYTES)).stdout
     files, at = {"": _NO_FILE}, 0
@@ -117,34 +116,19 @@ def _count(query: str, file: MaskedFile) -> int:
 
 
 async def _match_changed_lines(repo: Repo, regex: str, pairs: Sequence[tuple[MaskedFile, MaskedFile]]) -> list[bool]:
-    """Git's word stands for files without secrets. For the rest, grep reads the expression as git does."""
+    """Git's word stands for files without secrets."""
     verdicts = [not (old.has_secrets or new.has_secrets) for old, new in pairs]
-    pieces = [
-        (number, piece)
+    lines = [
+        (number, line)
         for number, (old, new) in enumerate(pairs)
-        if not verdicts[number] and "\n" not in regex  # at which grep would start another expression
-        for piece in (*_changed_pieces(regex, old, new), *_changed_pieces(regex, new, old))
+        if not verdicts[number]
+        for line in (*_only_in(old, new), *_only_in(new, old))
     ]
-    if pieces:
-        stdin = encode("".join(f"{piece}\n" for _, piece in pieces))
-        grep = ["grep", "-a", "-i", "-n", "-E", "-e", regex]
-        done = await repo.machine.run(grep, stdin=stdin, ok=(0, 1), max_bytes=2 * len(stdin) + 20 * len(pieces))
-        for line in done.stdout.split(b"\n")[:-1]:
-            verdicts[pieces[int(line.partition(b":")[0]) - 1][0]] = True
+    for at in await lines_that_match(repo, regex, [line for _, line in lines]):
+        verdicts[lines[at][0]] = True
     return verdicts
 
 
-def _changed_pieces(regex: str, file: MaskedFile, other: MaskedFile) -> Iterator[str]:
-    """What may be matched in the lines that only `file` has. An anchor must not take a mask's edge for a line's."""
-    changed = Counter(_lines(file.plain)) - Counter(_lines(other.plain))
-    for plain, masked in zip(_lines(file.plain), _lines(file.text), strict=True):
-        if plain not in changed:
-            continue
-        if masked == plain:
-            yield plain
-        elif not _LOOKS_PAST_AN_END.search(regex):
-            yield from masked.split(MASK)[: 1 if "^" in regex else None]
-
-
-def _lines(text: str) -> list[str]:
-    return text.removesuffix("\n").split("\n") if text else []
+def _only_in(file: MaskedFile, other: MaskedFile) -> list[MaskedLine]:
+    changed = Counter(line.plain for line in file.lines) - Counter(line.plain for line in other.lines)
+    return [line for line in file.lines if line.plain in changed]

@@ -38,10 +38,11 @@ printf 'update %s %s\n%s' "$ref" "$commit" "$steps" | "$@" update-ref --stdin
 """
 _WRITE = _SCRATCH + "git update-index -z --index-info; git checkout-index --all --force"
 
+SNAPSHOT_EMAIL = "opsgate@localhost"
 _IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
-    for part, value in (("NAME", "opsgate"), ("EMAIL", "opsgate@localhost"))
+    for part, value in (("NAME", "opsgate"), ("EMAIL", SNAPSHOT_EMAIL))
 }
 
 

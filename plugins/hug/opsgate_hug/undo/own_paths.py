@@ -47,7 +47,7 @@ def forget_edits_meanwhile(scope: Scope, before: WorkState, after: WorkState) ->
     if scope.is_undo or not scope.may_move("HEAD"):
         return
     writes = set(scope.writes)
-    for path in after.edited & after.files.keys():
+    for path in (after.edited & after.files.keys()) - set(scope.carries):
         if (path in writes and after.files[path] != before.files.get(path)) or (
             scope.fetches and path not in before.files
         ):

@@ -14,6 +14,7 @@ from opsgate_hug.git.filenames import file_effects, first_few, printable
 from opsgate_hug.git.index import read_flags
 from opsgate_hug.git.layout import find_layout
 from opsgate_hug.git.repo import HEADS, Repo
+from opsgate_hug.git.stashes import STASH
 from opsgate_hug.git.status import read_status
 from opsgate_hug.git.worktrees import require_not_checked_out
 from opsgate_hug.tool import hug
@@ -22,6 +23,7 @@ from opsgate_hug.undo.own_paths import forget_edits_meanwhile
 from opsgate_hug.undo.ref_moves import RefMove, move_refs
 from opsgate_hug.undo.reversal import Reversal
 from opsgate_hug.undo.snapshot_refs import expired_snapshots, require_snapshot_ref, store_snapshot
+from opsgate_hug.undo.stash_moves import StashMoves, plan_stash_moves
 from opsgate_hug.undo.state import Name, RepoState, Scope, WorkState, capture_state
 from opsgate_hug.undo.unplanned import Watch
 
@@ -56,7 +58,7 @@ class RepoSnapshot(Undo):
         state, _ = await together(reads)
         sections = {f"branch.{name.removeprefix(HEADS)}" for name in state.refs if name.startswith(HEADS)}
         settings = [(key, value) for key, value in repo.layout.settings.items() if key.rpartition(".")[0] in sections]
-        ref = await store_snapshot(repo, state)
+        ref = await store_snapshot(repo, state, scope.drops_stashes)
         snapshot = cls(root=repo.root, ref=ref, state=state, settings=settings, scope=scope)
         snapshot._taken_in = repo
         return snapshot
@@ -90,14 +92,19 @@ class RepoSnapshot(Undo):
         in_the_way = [path for path in (*affected.untracked, *affected.ignored) if path not in listed]
         reversal.overwritten.update(path for path in affected.tracked if path not in work.files)
         losses = [*reversal.losses, *file_effects("overwrite", in_the_way)]
-        effects = [line for move in moves for line in move.effects] + work.effects
+        # A stash that the change made stays if it may be the only copy of a file.
+        stashes = plan_stash_moves(self.state, ended or now, now, may_drop=bool(ended) and not work.left)
+        effects = [line for move in moves for line in move.effects] + work.effects + stashes.effects
         effects += [*affected.protected_effects(), *losses]
         # A file that was not saved may now be only in a commit that this drops.
         destroys = bool(losses or affected.unsaved or affected.protected or (moves and work.left) or not ended)
         refs = [move.name for move in moves]
         if now.work and (moves or work.switch_to):
             refs.append("HEAD")
-        scope = Scope(writes=affected.paths, stages=sorted({*work.index, *reversal.committed}), refs=refs, is_undo=True)
+        if stashes.effects:
+            refs.append(STASH)
+        stages = sorted({*work.index, *reversal.committed})
+        scope = Scope(writes=affected.paths, stages=stages, refs=refs, is_undo=True, drops_stashes=list(stashes.drops))
         record_paths(repo, [*scope.writes, *scope.stages])
 
         async def apply() -> Head:
@@ -107,6 +114,7 @@ class RepoSnapshot(Undo):
             if now.work:
                 await work.apply(repo)
             await move_refs(repo, [move for move in moves if move.deletes])  # only now are its files on disk
+            await stashes.apply(repo)
             return await read_head(repo)
 
         warnings = [*affected.warnings(), *work.warnings]
@@ -124,7 +132,7 @@ class RepoSnapshot(Undo):
             locks=[repo.lock],
             warnings=warnings,
             compare=watch.compare,
-            acts_as=_acts_as(reversal),
+            acts_as=_acts_as(reversal, stashes),
             keeps_later_work=True,
         )
 
@@ -188,10 +196,12 @@ async def _require_free_branches(repo: Repo, reversal: Reversal, *, has_work_tre
         await require_not_checked_out(repo, branch, but=repo.root if has_work_tree else None)
 
 
-def _acts_as(reversal: Reversal) -> list[str]:
+def _acts_as(reversal: Reversal, stashes: StashMoves) -> list[str]:
     names = {f"hug.{move.kind}.delete" for move in reversal.moves if move.deletes}
     if reversal.work.switch_to:
         names.add("hug.branch.switch")
     if reversal.work.operation == {}:
         names.add("hug.branch.abort")
+    if stashes.drops:
+        names.add("hug.stash.drop")
     return sorted(names)

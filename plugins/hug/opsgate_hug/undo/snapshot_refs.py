@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Sequence
 
 from opsgate import NotFound
 from opsgate_hug.git.index import Blob
@@ -14,10 +15,11 @@ LONGEST_PAUSE = 0.25
 MOST_EXPIRED_AT_ONCE = 1000
 
 
-async def store_snapshot(repo: Repo, state: RepoState) -> str:
-    """Make a commit from which every object in the state is reachable, and return the new ref that points to it."""
+async def store_snapshot(repo: Repo, state: RepoState, stashes: Sequence[str]) -> str:
+    """Make a commit from which the state's objects and these stashes are reachable, and return its new ref."""
     blobs: dict[str, Blob] = {}
     commits = [target for name, target in state.refs.items() if not name.startswith(TAGS)]
+    commits += stashes
     if work := state.work:
         blobs |= {f"files/{path}": file.blob for path, file in work.files.items() if file}
         protected = set(await repo.protected(work.staged))
@@ -57,3 +59,7 @@ async def expired_snapshots(repo: Repo) -> list[str]:
         if age > limit:
             expired.append(name)
     return expired
+
+
+def is_snapshot_ref(name: str) -> bool:
+    return name.startswith(PREFIX)

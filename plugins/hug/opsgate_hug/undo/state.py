@@ -12,6 +12,7 @@ from opsgate_hug.git.disk import Disk, Stat
 from opsgate_hug.git.filenames import decode
 from opsgate_hug.git.index import Blob, read_flags
 from opsgate_hug.git.repo import HEADS, Repo
+from opsgate_hug.git.stashes import STASH, read_stashes
 from opsgate_hug.git.status import GitStatus, read_intent_to_add, read_status
 from opsgate_hug.undo.file_contents import File, hash_files
 
@@ -64,6 +65,8 @@ class RepoState(BaseModel):
 
     refs: dict[Name, str | None]
     work: WorkState | None
+    stashes: dict[str, Name] = Field(default_factory=dict)
+    """Each stash's commit and subject, if the change may add or drop one."""
 
 
 class Scope(BaseModel):
@@ -80,10 +83,14 @@ class Scope(BaseModel):
     fetches: bool = False
     """Whether it also takes in tags and commits that the plan could not know."""
     is_undo: bool = False
+    carries: list[Name] = Field(default_factory=list)
+    """The files among `writes` whose uncommitted edits it puts aside, or back."""
+    drops_stashes: list[str] = Field(default_factory=list)
+    """Their commits, which the snapshot must keep."""
 
     @property
     def single_refs(self) -> list[str]:
-        return [name for name in self.refs if name != "HEAD" and not name.endswith("/")]
+        return [name for name in self.refs if name not in ("HEAD", STASH) and not name.endswith("/")]
 
     def may_move(self, ref: str) -> bool:
         return any(ref.startswith(name) if name.endswith("/") else ref == name for name in self.refs)
@@ -97,13 +104,22 @@ async def capture_state(
     With `store`, the files' contents are written to git's objects. Without it they are only hashed.
     """
     if paths is None:
-        return RepoState(refs=await _targets(repo, refs), work=None)
+        targets, stashes = await together([_targets(repo, refs), _stashes(repo, scope)])
+        return RepoState(refs=targets, work=None, stashes=stashes)
     await repo.machine.read_ahead(read_status(repo), read_flags(repo))
     branch = (await read_status(repo)).branch
     current = filter(None, [branch and HEADS + branch, repo.layout.rebased_ref])
-    reads: list[Awaitable[Any]] = [_targets(repo, {*refs, *current}), _capture_work(repo, paths, scope, store)]
-    targets, work = await together(reads)
-    return RepoState(refs=targets, work=work)
+    reads: list[Awaitable[Any]] = [
+        _targets(repo, {*refs, *current}),
+        _capture_work(repo, paths, scope, store),
+        _stashes(repo, scope),
+    ]
+    targets, work, stashes = await together(reads)
+    return RepoState(refs=targets, work=work, stashes=stashes)
+
+
+async def _stashes(repo: Repo, scope: Scope) -> dict[str, str]:
+    return {entry.commit: entry.subject for entry in await read_stashes(repo)} if STASH in scope.refs else {}
 
 
 async def _targets(repo: Repo, refs: Collection[str]) -> dict[str, str | None]:
