@@ -73,13 +73,26 @@ async def test_a_sha256_repository(gateway, empty, home):
 
 async def test_snapshots_are_pruned_by_age_and_stay_out_of_logs(hug, gateway, repo):
     for weeks in range(1, 7):
-        repo.git("update-ref", f"refs/opsgate/{int(time.time()) - weeks * 7 * 86400}-weeks{weeks}", "HEAD~")
+        repo.git(
+            "update-ref", f"refs/opsgate{'-/'[weeks % 2]}{int(time.time()) - weeks * 604800}-weeks{weeks}", "HEAD~"
+        )
     done = await hug("h.rewind")
-    *kept, ref = repo.git("for-each-ref", "--format=%(refname)", "refs/opsgate").split()
+    *kept, ref = repo.git("for-each-ref", "--format=%(refname)", "refs/opsgate-*", "refs/opsgate").split()
     assert [name[-1] for name in kept] == ["4", "3", "2", "1"]
     assert (await hug("repo.log", all=True))["total"] == (await hug("analyze.activity"))["commits"] == 2
     repo.git("update-ref", "-d", ref)
     await gateway.fails("gateway.undo.apply", "not_found", id=done["undo"])
+
+
+async def test_a_mirror_push_sends_no_snapshot(hug, messy, origin):
+    untracked = messy.git("hash-object", "notes/todo.txt")
+    await hug("tag.create", name="v1", message="annotated")
+    await hug("tag.delete", name="v1")
+    await hug("w.purge", all=True)
+    messy.git("cat-file", "-e", untracked)
+    messy.git("push", "-q", "--mirror", "origin")
+    assert "opsgate" not in origin.git("for-each-ref")
+    assert untracked not in origin.git("cat-file", "--batch-check", "--batch-all-objects")
 
 
 async def test_changes_made_while_the_clock_is_far_ahead_prune_no_snapshot(hug, messy, monkeypatch):

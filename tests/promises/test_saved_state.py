@@ -199,6 +199,17 @@ async def test_hug_snapshot_brings_back_a_branch_with_its_settings(saved):
     assert git(shop, "config", "branch.topic.description") == "An idea\n"
 
 
+async def test_snapshots_move_out_of_a_mirrors_reach_and_still_undo(saved):
+    shop = saved.rebuild_repository()
+    old = git(shop, "for-each-ref", "--format=%(refname)", "refs/opsgate/").split()
+    await saved.undo("branch")
+    refs = git(shop, "for-each-ref", "--format=%(refname)", "refs/opsgate/", "refs/opsgate-*").split()
+    assert len(old) == 3 and refs[:3] == [name.replace("opsgate/", "opsgate-") for name in old] and len(refs) == 4
+    git(shop, "gc", "--prune=now")
+    await saved.undo("shop")
+    assert read_tree(shop) == saved.sample["before"]["shop"]
+
+
 async def test_a_saved_undo_asks_before_it_loses_later_work(saved):
     (saved.rebuild_repository() / "a.txt").write_text("later\n")
     reply = await saved.open().call("gateway.undo.apply", id=saved.sample["undos"]["shop"])

@@ -22,7 +22,7 @@ from opsgate_hug.undo.affected_files import find_affected_files
 from opsgate_hug.undo.own_paths import forget_edits_meanwhile
 from opsgate_hug.undo.ref_moves import RefMove, move_refs
 from opsgate_hug.undo.reversal import Reversal
-from opsgate_hug.undo.snapshot_refs import expired_snapshots, require_snapshot_ref, store_snapshot
+from opsgate_hug.undo.snapshot_refs import has_snapshot_ref, require_snapshot_ref, store_snapshot, tidying_steps
 from opsgate_hug.undo.stash_moves import StashMoves, plan_stash_moves
 from opsgate_hug.undo.state import Name, RepoState, Scope, WorkState, capture_state
 from opsgate_hug.undo.unplanned import Watch
@@ -50,7 +50,7 @@ class RepoSnapshot(Undo):
         """What `watch` will look at next is read in the same round trips."""
         if paths is not None:
             await repo.machine.read_ahead(read_status(repo), read_flags(repo))
-        later = [expired_snapshots(repo), *([watch.look_before()] if watch else [])]
+        later = [tidying_steps(repo), *([watch.look_before()] if watch else [])]
         reads: list[Awaitable[Any]] = [
             capture_state(repo, scope.single_refs, paths, scope, store=True),
             repo.machine.read_ahead(*later),
@@ -142,7 +142,7 @@ class RepoSnapshot(Undo):
         reads: list[Awaitable[object]] = [
             machine.confine(self.root),
             find_layout(machine, self.root),
-            repo.refs(self.ref),
+            has_snapshot_ref(repo, self.ref),
         ]
         if work := self.state.work:
             reads += [read_status(repo), read_flags(repo), self._lost_by_head(repo, work)]
