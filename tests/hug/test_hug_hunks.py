@@ -46,7 +46,7 @@ async def test_an_id_holds_while_its_lines_do_wherever_they_move(hug, three):
     assert first in await hug.fails("w.stage", "not_found", hunks=[first, middle])
     await hug("w.stage", hunks=[middle])
     assert (await hug("w.stage", hunks=[middle]))["outcome"] == "unchanged"
-    await hug("w.commit", hunks=[middle, f"hunk={last}"], message="one staged and one not")
+    await hug("w.commit", hunks=f"{middle}, hunk={last}", message="one staged and one not")
     assert versions(three) == [edited(20, 38), edited(20, 38), "new top\n" + edited(2, 20, 38)]
 
 

@@ -37,8 +37,7 @@ async def test_a_snapshot_hides_nothing_that_was_lost_and_lends_its_names(hug, r
     await hug("h.reword", message="the fourth")
     repo.git("reset", "--hard", "HEAD~2")
     rows = await lost(hug)
-    [file] = [row for row in rows if row["kind"] == "file"]
-    [commit] = [row for row in rows if "left by reset" in row["summary"]]
+    commit, file = sorted(rows, key=lambda row: row["kind"])
     assert commit["summary"] == "the fourth (and 1 before it); left by reset: moving to HEAD~2"
     await restore(hug, file)
     await restore(hug, commit)

@@ -53,7 +53,7 @@ class HunksInput(PathsInput):
     def _not_with_all(self) -> "HunksInput":
         if self.hunks and self.all:
             raise ValueError("give hunks or all=true, not both")
-        self.hunks = [hunk.removeprefix("hunk=") for hunk in self.hunks]
+        self.hunks = [hunk.strip().removeprefix("hunk=") for given in self.hunks for hunk in given.split(",")]
         return self
 
 

@@ -61,7 +61,9 @@ async def lost(repo: Repo, params: LostInput) -> Page[LostItem]:
     """
     await repo.machine.read_ahead(_departures(repo), _blobs_on_disk(repo), repo.refs(HEADS), find_lost(repo))
     found, departures, on_disk = await find_lost(repo), await _departures(repo), await _blobs_on_disk(repo)
-    times = {tip.id: departures[tip.id].time if tip.id in departures else tip.time for tip in found.tips}
+    left = {tip.id: departures.get(tip.id, _Departure(tip.time, "")) for tip in found.tips}
+    # What a fixup or an undo left behind comes back by that call's own undo.
+    times = {commit: how.time for commit, how in left.items() if not how.action.startswith("opsgate: ")}
     loose = {f"{blob[:2]}/{blob[2:]}": blob for blob in found.files if blob not in on_disk}
     stats = await Disk(repo.machine, f"{repo.layout.common_dir}/objects").lstat(loose)
     times |= {blob: stats[path].modified if path in stats else 0 for path, blob in loose.items()}
@@ -75,12 +77,12 @@ async def lost(repo: Repo, params: LostInput) -> Page[LostItem]:
         if name in found.files:
             rows.append(await _file_row(repo, name, at, found.files[name], sizes[name], texts.get(name)))
         else:
-            rows.append(_commit_row(found, found.commits[name], at, departures.get(name), branches))
+            rows.append(_commit_row(found, found.commits[name], at, left[name], branches))
     return Page(items=rows, start=params.offset, total=len(times))
 
 
 def _commit_row(
-    found: LostObjects, commit: LostCommit, at: datetime | None, left: _Departure | None, branches: dict[str, str]
+    found: LostObjects, commit: LostCommit, at: datetime | None, left: _Departure, branches: dict[str, str]
 ) -> LostItem:
     short = commit.id[:SHORT]
     if commit.is_stash:
@@ -88,10 +90,10 @@ def _commit_row(
     summary, name = commit.subject, f"recovered-{short}"
     if older := found.count_from(commit.id) - 1:
         summary += f" (and {older} before it)"
-    switch = re.match(r"checkout: moving from (\S+) to ", left.action) if left else None
+    switch = re.match(r"checkout: moving from (\S+) to ", left.action)
     if switch and not commit.id.startswith(switch[1]) and HEADS + switch[1] not in branches:
         summary, name = f"{summary}; was the branch {switch[1]}", switch[1]
-    elif left:
+    elif left.action:
         summary += f"; left by {left.action}"
     call = f"branch.create name={shlex.quote(name)} target={short} switch=false"
     return LostItem(kind="commit", id=commit.id, at=at, summary=summary, call=call)

@@ -84,7 +84,7 @@ class Fold:
 
     @property
     def effects(self) -> list[str]:
-        return [f"give new ids to the {len(self.parents) - 1} commits after it"] if len(self.parents) > 1 else []
+        return [f"give new ids to the commits after it ({len(self.parents) - 1})"] if len(self.parents) > 1 else []
 
     async def apply(self, repo: Repo, *, takes_message: bool) -> Rewritten:
         """HEAD is the new commit, on top of `head`. If this fails, HEAD is at `head` again."""
