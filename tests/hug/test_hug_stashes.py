@@ -115,3 +115,12 @@ async def test_an_autostash_asks_before_git_resets_an_assume_unchanged_file(hug,
     behind.write("m.txt", "hidden edit\n")
     behind.write("b.txt", "edit\n")
     assert "assume-unchanged m.txt" in (await hug.call("branch.rebase", target="main")).question.text
+
+
+async def test_a_stash_comes_back_after_a_drop_that_was_cut_short(hug, repo):
+    repo.write("a.txt", "only copy\n")
+    repo.git("stash", "-m", "aside")
+    commit, done = repo.git("rev-parse", "stash"), await hug("stash.drop")
+    repo.git("update-ref", "refs/stash", commit)
+    await hug.undo(done)
+    assert repo.git("stash", "list", "--format=%gs") == "On main: aside"

@@ -158,6 +158,33 @@ async def test_a_git_change(on_box, sshd, home, action, arguments, stages, subje
 
 
 @pytest.mark.sampled
+@pytest.mark.parametrize(
+    ("action", "arguments", "stages", "command", "result"),
+    [
+        ("w.commit", {"fixup": "HEAD~", "paths": ["b.txt"]}, 3, "show HEAD~:b.txt", "edited"),
+        ("h.move", {"branch": "side"}, 3, "log --format=%s side main --no-walk=unsorted", "three\ntwo"),
+        ("stash.pop", {}, 2, "stash list", ""),
+    ],
+    ids=["fixup", "move", "pop"],
+)
+async def test_a_change_of_history_or_stashes(on_box, sshd, home, action, arguments, stages, command, result):
+    (home / ".gitconfig").write_text(IDENTITY)
+
+    def make(number):
+        repo = Folder.init(sshd.home / f"repo{number}")
+        for word, name in (("one", "a.txt"), ("two", "b.txt"), ("three", "c.txt")):
+            repo.commit(word, {name: word})
+        repo.git("branch", "side", "HEAD~2")
+        repo.write("b.txt", "edited")
+        if action != "w.commit":
+            repo.git("stash")
+        call = step(f"hug.{action}", host="box", cwd=str(repo.path), **arguments)
+        return Change(call, repo.everything, lambda: repo.git(*command.split()) == result)
+
+    await on_box(make, stages)
+
+
+@pytest.mark.sampled
 async def test_a_change_of_dependencies(uv_env, on_box, sshd, wheelhouse):  # noqa: F811
     def make(number):
         app = SampleProject(sshd.home / f"app{number}")

@@ -93,7 +93,7 @@ class RepoSnapshot(Undo):
         reversal.overwritten.update(path for path in affected.tracked if path not in work.files)
         losses = [*reversal.losses, *file_effects("overwrite", in_the_way)]
         # A stash that the change made stays if it may be the only copy of a file.
-        stashes = plan_stash_moves(self.state, ended or now, now, may_drop=bool(ended) and not work.left)
+        stashes = plan_stash_moves(self.state, ended or now, now, may_drop=not work.left)
         effects = [line for move in moves for line in move.effects] + work.effects + stashes.effects
         effects += [*affected.protected_effects(), *losses]
         # A file that was not saved may now be only in a commit that this drops.

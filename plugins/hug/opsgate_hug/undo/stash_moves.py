@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from opsgate_hug.git.repo import Repo
-from opsgate_hug.git.stashes import drop_stash
+from opsgate_hug.git.stashes import STASH, drop_stash, read_stashes
 from opsgate_hug.undo.state import RepoState
 
 
@@ -22,6 +22,9 @@ class StashMoves:
     async def apply(self, repo: Repo) -> None:
         for commit in self.drops:
             await drop_stash(repo, commit)
+        if self.returns and not await read_stashes(repo):
+            # A drop that was cut short leaves the ref with no list. Git would then see nothing new to store.
+            await repo.git.apply("update-ref", "-d", STASH)
         for commit, subject in self.returns.items():
             await repo.git.apply("stash", "store", "--quiet", f"--message={subject}", commit)
 
