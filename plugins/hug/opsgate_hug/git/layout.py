@@ -17,15 +17,18 @@ OPERATIONS = {
     "sequencer": "cherry-pick",
     "SQUASH_MSG": "squash",
 }
-"""What each file in the git dir says is in progress. The first that exists decides."""
+"""What each file in the git dir says is in progress. The first that exists decides.
+
+In a reftable repository, CHERRY_PICK_HEAD and REVERT_HEAD are refs and not files.
+"""
 
 _MARKERS = (*OPERATIONS, "index.lock")
 # A cached layout is dropped when one of these files in the git dir changes.
 _WATCHED_FILES = (
     *("config", "config.worktree", "commondir", "shallow", "info/grafts", "worktrees"),
-    *("objects", "objects/pack", "objects/info/alternates"),
+    *("objects", "objects/pack", "objects/info/alternates", "reftable/tables.list"),
 )
-_WATCHED_FOR_SYMLINKS = ("", "/index", "/refs", "/packed-refs", "/logs")
+_WATCHED_FOR_SYMLINKS = ("", "/index", "/refs", "/packed-refs", "/logs", "/reftable")
 """These change too often to compare their times, so a cached layout is dropped only if one becomes a symlink."""
 _CACHED_LAYOUTS = 256
 
@@ -40,13 +43,17 @@ END
 common=$(CDPATH= cd -P -- "$common" && pwd) || exit
 printf '%s\0' "$found" "$common"
 for name do [ -e "$own/$name" ] && printf '%s ' "$name"; done
+[ -d "$own/reftable" ] && for name in CHERRY_PICK_HEAD REVERT_HEAD; do
+  git show-ref --exists "$name" 2>/dev/null && printf '%s ' "$name"
+done
 printf '\0'
 for name in "$own"/rebase-*/head-name; do [ -f "$name" ] && read -r branch <"$name"; done
 printf '%s\0' "${branch-}"
 for path in "$own/index" "$common/refs" "$common/packed-refs" "$common/objects" "$common"/objects/* \
   "$common"/objects/pack/* "$common/objects/info/alternates" "$common/config" "$own/config.worktree" "$own/logs" \
   "$common/shallow" "$common/info" "$common/info/grafts" "$common/worktrees" "$common"/worktrees/* \
-  "$common"/worktrees/*/gitdir; do [ -L "$path" ] && printf '%s\n' "$path"; done
+  "$common"/worktrees/*/gitdir "$common/reftable" "$common"/reftable/* "$own/reftable" "$own"/reftable/*
+do [ -L "$path" ] && printf '%s\n' "$path"; done
 [ -e "$common/objects/info/alternates" ] && git -c core.quotePath=false count-objects -v | sed -n 's/^alternate: //p'
 printf '\0'
 exec git config -z --show-scope --list
@@ -69,6 +76,10 @@ class Layout:
     @property
     def operation(self) -> str | None:
         return next((name for marker, name in OPERATIONS.items() if marker in self.markers), None)
+
+    @property
+    def has_reftable(self) -> bool:
+        return self.settings.get("extensions.refstorage", "").startswith("reftable")
 
     @property
     def filters(self) -> set[str]:

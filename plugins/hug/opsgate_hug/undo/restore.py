@@ -7,6 +7,7 @@ from opsgate_hug.git.filenames import file_effects, first_few, nul_list
 from opsgate_hug.git.index import Blob, check_out_blobs, mark_intent_to_add, refresh_index, set_index
 from opsgate_hug.git.repo import HEADS, Repo
 from opsgate_hug.undo.file_contents import File, write_files
+from opsgate_hug.undo.operation_refs import operation_refs, write_operation_refs
 from opsgate_hug.undo.ref_moves import REASON
 from opsgate_hug.undo.state import OPERATION_FILES, WorkState
 from opsgate_hug.undo.versions import Intended, Unmerged, Version
@@ -57,7 +58,10 @@ class Restoration:
             await repo.git.apply("update-ref", "-m", REASON, "--no-deref", "HEAD", self.switch_to.commit)
         if self.operation is not None:
             await repo.machine.run(["rm", "-rf", *OPERATION_FILES], cwd=repo.layout.git_dir)
-            await write_files(repo, repo.layout.git_dir, self.operation)
+            refs = operation_refs(repo)
+            files = {name: file for name, file in self.operation.items() if name not in refs}
+            await write_files(repo, repo.layout.git_dir, files)
+            await write_operation_refs(repo, self.operation)
 
     async def _restore_index_flags(self, repo: Repo) -> None:
         modes = {path: entry.mode for path, entry in self.index.items() if isinstance(entry, Intended)}

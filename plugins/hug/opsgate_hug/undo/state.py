@@ -15,6 +15,7 @@ from opsgate_hug.git.repo import HEADS, Repo
 from opsgate_hug.git.stashes import STASH, read_stashes
 from opsgate_hug.git.status import GitStatus, read_intent_to_add, read_status
 from opsgate_hug.undo.file_contents import File, hash_files
+from opsgate_hug.undo.operation_refs import read_operation_refs
 
 MAX_FILE_BYTES = 50 * 2**20
 MAX_BYTES = 500 * 2**20
@@ -55,7 +56,7 @@ class WorkState(BaseModel):
     unsaved: dict[Name, str]
     """Files that are too large, unreadable or protected, each with its size and time."""
     operation: dict[Name, File]
-    """The files in the git dir that make up a merge, rebase, pick or revert in progress."""
+    """The files in the git dir that make up a merge, rebase, pick or revert in progress. Also its refs, as files."""
     edited: set[str] = Field(default_factory=set, exclude=True)
     """The files with unstaged changes, other than conflicts. It is not stored."""
 
@@ -195,4 +196,5 @@ async def _operation_files(repo: Repo, store: bool) -> dict[str, File]:
     paths = decode(listed.stdout).split("\0")[:-1]
     found = await Disk(repo.machine, folder).lstat(paths)
     ids = await hash_files(repo, folder, paths, store=store)
-    return {path: File(found[path].mode, blob) for path, blob in ids.items()}
+    files = {path: File(found[path].mode, blob) for path, blob in ids.items()}
+    return files | await read_operation_refs(repo, store=store)
