@@ -40,6 +40,7 @@ class RepoStatus(Page[FileStatus]):
     ahead: int | None
     behind: int | None
     operation: str | None
+    bisecting: bool
     clean: bool
     staged: int
     unstaged: int
@@ -53,6 +54,8 @@ class RepoStatus(Page[FileStatus]):
             facts.append(f"{self.upstream}: {distance}")
         if self.operation:
             facts.append(f"{self.operation} in progress (branch.continue or branch.abort)")
+        if self.bisecting:
+            facts.append("the user's bisect in progress (they end it with git bisect reset)")
         counts = {name: getattr(self, name) for name in ("conflicts", "staged", "unstaged", "untracked")}
         facts.append(", ".join(f"{count} {name}" for name, count in counts.items() if count) or "clean")
         return "\n".join([f"{self.root}: {'; '.join(facts)}", *(row.text() for row in self.items)])
@@ -81,6 +84,7 @@ async def status(repo: Repo, params: StatusInput) -> RepoStatus:
         ahead=found.ahead,
         behind=found.behind,
         operation=repo.layout.operation,
+        bisecting=repo.layout.is_bisecting,
         clean=not rows,
         staged=sum(row.staged is not None for row in rows),
         unstaged=sum(row.unstaged is not None for row in rows),

@@ -22,7 +22,7 @@ OPERATIONS = {
 In a reftable repository, CHERRY_PICK_HEAD and REVERT_HEAD are refs and not files.
 """
 
-_MARKERS = (*OPERATIONS, "index.lock")
+_MARKERS = (*OPERATIONS, "index.lock", "BISECT_LOG")
 # A cached layout is dropped when one of these files in the git dir changes.
 _WATCHED_FILES = (
     *("config", "config.worktree", "commondir", "shallow", "info/grafts", "worktrees"),
@@ -76,6 +76,11 @@ class Layout:
     @property
     def operation(self) -> str | None:
         return next((name for marker, name in OPERATIONS.items() if marker in self.markers), None)
+
+    @property
+    def is_bisecting(self) -> bool:
+        """That is no `operation`: other changes go on beside it, and it has nothing to continue."""
+        return "BISECT_LOG" in self.markers
 
     @property
     def has_reftable(self) -> bool:
