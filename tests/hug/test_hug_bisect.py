@@ -205,13 +205,17 @@ async def test_the_end_of_the_output_is_masked_before_it_is_cut(hug, empty, comm
 
 async def test_a_run_that_hangs_says_how_far_it_got(hug, empty, commits, scratch):
     command = 'echo started; [ "$(cat src/n)" != 6 ] || sleep 60; ./check'
-    reply = await hug.harness.approved("hug.h.bisect", **hug.fixed, good="c0", command=command, shell=True, timeout=1500)
+    reply = await hug.harness.approved(
+        "hug.h.bisect", **hug.fixed, good="c0", command=command, shell=True, timeout=1500
+    )
     assert reply.error.kind == "timeout" and commits[6][:10] in reply.error.message
     assert f"good={commits[5][:10]}" in reply.error.hint and reply.data["output"] == "started"
     assert not list(scratch.iterdir()) and not (empty.path / ".git/worktrees").exists()
 
 
-async def test_a_job_that_is_cancelled_leaves_nothing_and_holds_up_no_other_change(make_gateway, empty, commits, scratch):
+async def test_a_job_that_is_cancelled_leaves_nothing_and_holds_up_no_other_change(
+    make_gateway, empty, commits, scratch
+):
     gateway = make_gateway({"policy": {"destroy": "allow"}, "limits": {"inline_seconds": 1}})
     hug = Hug(gateway, cwd=str(empty.path))
     arguments = {"action": "h.bisect", **hug.fixed, "good": "c0", "command": "sh -c 'touch started; sleep 60'"}
@@ -243,7 +247,7 @@ async def test_command_and_path_rules_bind_it(make_gateway, empty, commits):
     def ruled(**rule):
         return Hug(make_gateway({"policy": {"rules": [{"match": "hug.h.bisect", **rule}]}}), cwd=str(empty.path))
 
-    hug = ruled(command="./check", do="allow")
+    hug = ruled(command="./check", effect="destroy", do="allow")
     assert (await hug.call("h.bisect", good="c0", command="./check")).data["outcome"] == "done"
     assert (await hug.call("h.bisect", good="c0", command="./other")).question
     assert (await hug.call("h.bisect", good="c0", command="./check", shell=True)).question

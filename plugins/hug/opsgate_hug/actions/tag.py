@@ -1,11 +1,15 @@
-"""Tags: tag.list, create and delete."""
+"""Tags: tag.list, create, which also moves one, and delete."""
+
+from dataclasses import replace
+from functools import partial
 
 from pydantic import Field
 
-from opsgate import Plan, Result, Word
+from opsgate import Failed, Plan, Result, Word
 from opsgate_hug.actions.branch import ListRefsInput, RefNameInput
 from opsgate_hug.changes.plans import plan_change
 from opsgate_hug.git.commits import SHORT
+from opsgate_hug.git.config import read_config
 from opsgate_hug.git.filenames import Printable, encode
 from opsgate_hug.git.repo import TAGS, Repo
 from opsgate_hug.tool import Message, hug
@@ -38,27 +42,73 @@ async def list_tags(repo: Repo, params: ListRefsInput) -> list[Tag]:
 class CreateTagInput(RefNameInput):
     target: Word = "HEAD"
     message: Message | None = Field(None, description="Makes it an annotated tag")
+    force: bool = Field(False, description="Move the tag if it exists")
 
 
 @hug.change("tag", "create")
 async def create(repo: Repo, params: CreateTagInput) -> Plan:
-    """Tag a commit: annotated if there is a `message`, and else lightweight. It never moves an existing tag."""
+    """Tag a commit: annotated if there is a `message`, and else lightweight.
+
+    `force` moves an existing tag (Hug's tmv), which is a destroy. An annotated one keeps its message unless given another.
+    """
+    ref = TAGS + params.name
+    await repo.machine.read_ahead(repo.refs(ref), repo.require_free_name(TAGS, params.name))
+    if old := (await repo.refs(ref)).get(ref):
+        if not params.force:
+            raise Failed(f"{params.name} already exists.", "Choose another name, or move it with force=true.")
+        return await _plan_move(repo, params, old)
     await repo.require_free_name(TAGS, params.name)
     commit = await repo.resolve(params.target)
 
     async def apply() -> None:
-        # A message makes it annotated. Saying --annotate as well would override tag.forceSignAnnotated.
-        flags = ["--file=-", "--cleanup=whitespace"] if params.message else []
-        await repo.git.apply("tag", *flags, "--", params.name, commit, stdin=encode(params.message or ""))
+        await _write_tag(repo, params.name, commit, params.message, "--cleanup=whitespace")
 
     return await plan_change(
         repo,
         [f"create tag {params.name} at {commit[:SHORT]}"],
         apply,
         undo=None,
-        refs=[TAGS + params.name],
+        refs=[ref],
         basis=[commit],
     )
+
+
+async def _plan_move(repo: Repo, params: CreateTagInput, old: str) -> Plan:
+    ref = TAGS + params.name
+    describe = partial(
+        repo.git.text, "for-each-ref", "--format=%(objecttype)%00%(contents)%00%(contents:signature)", ref
+    )
+    await repo.machine.read_ahead(repo.find(params.target), repo.find(old), describe(), read_config(repo))
+    commit, old_commit = await repo.resolve(params.target), await repo.find(old) or old
+    if commit == old_commit and not params.message:
+        return Plan()
+    kind, contents, signature = (await describe()).split("\0")
+    message, cleanup = params.message, "--cleanup=whitespace"
+    effect = f"move tag {params.name} from {old_commit[:SHORT]} to {commit[:SHORT]}"
+    if message:
+        effect += ", with a new message"
+    elif kind == "tag":
+        message, cleanup = contents.removesuffix(signature), "--cleanup=verbatim"
+        effect += ", with its message"
+    warnings = []
+    config = await read_config(repo)
+    if kind == "tag" and signature and not (config.is_on("tag.gpgSign") or config.is_on("tag.forceSignAnnotated")):
+        warnings.append("It loses its signature, since git is not set to sign tags (tag.gpgSign).")
+
+    async def apply() -> None:
+        await _write_tag(repo, params.name, commit, message, cleanup, "--force")
+        repo.context.note(f"Remotes keep the old tag until remote.push tag={params.name} force=true.")
+
+    plan = await plan_change(
+        repo, [effect], apply, undo="refs", refs=[ref], basis=[old, commit], warnings=warnings, destroys=True
+    )
+    return replace(plan, acts_as=["hug.tag.delete"])
+
+
+async def _write_tag(repo: Repo, name: str, commit: str, message: str | None, *options: str) -> None:
+    # A message makes it annotated. Saying --annotate as well would override tag.forceSignAnnotated.
+    source = [] if message is None else ["--file=-"]
+    await repo.git.apply("tag", *source, *options, "--", name, commit, stdin=encode(message or ""))
 
 
 @hug.change("tag", "delete", destroys=True)

@@ -19,9 +19,18 @@ class ChosenRemote:
     url: str
     """A push may have several, joined by commas."""
     config: GitConfig
+    address: str
+    """What makes a fetch read from that URL: the remote's name, unless pushes go elsewhere."""
 
     def key(self, setting: str) -> str:
         return f"remote.{self.name}.{setting}"
+
+    def require_no_mirror(self) -> None:
+        if self.config.is_on(self.key("mirror")):
+            raise Failed(
+                printable(f"Plain git would overwrite every ref of {self.name} ({self.key('mirror')})."),
+                "This pushes one branch or tag. Name another `remote`, or ask the user to push.",
+            )
 
     def tracking_ref(self, ref: str) -> str | None:
         """Where a fetch keeps its copy of one of the remote's branches."""
@@ -99,4 +108,4 @@ async def choose_remote(
         raise NotFound(printable(f"The remote {name} has no address for that."), "remote.list shows the remotes.")
     for url in used:
         await confine_url(repo.machine, url, repo.root)
-    return ChosenRemote(name, ", ".join(used), config)
+    return ChosenRemote(name, ", ".join(used), config, name if used[:1] == urls[name]["fetch"][:1] else used[0])
