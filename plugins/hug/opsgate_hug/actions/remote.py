@@ -46,13 +46,6 @@ class RemoteInput(RepoInput):
     remote: Word | None = Field(None, description="Default: the branch's own, else origin")
 
 
-def _overwrites_local_refs(remote: ChosenRemote) -> list[str]:
-    """A plan's lines for the fetch refspecs that write outside refs/remotes/, as those of a mirror do."""
-    specs = remote.config.all(remote.key("fetch"))
-    risky = [spec for spec in specs if ":" in spec and not spec.partition(":")[2].startswith(REMOTES)]
-    return [f"overwrite local refs, by the refspec {spec}" for spec in risky]
-
-
 def _prunes(remote: ChosenRemote) -> bool:
     return remote.config.is_on(remote.key("prune"), "fetch.prune")
 
@@ -99,7 +92,7 @@ async def fetch(repo: Repo, params: FetchInput) -> Plan:
         ends = ((ref.split("/", 2)[-1], before.get(ref, "new"), after.get(ref, "gone")) for ref in moved)
         return FetchedRefs(updated=[f"{name}: {old[:SHORT]} -> {new[:SHORT]}" for name, old, new in ends])
 
-    risks = _overwrites_local_refs(remote)
+    risks = remote.overwritten_refs()
     effects = [f"fetch {remote.name} ({remote.url})", *risks]
     if prune:
         effects.append(f"forget the branches that {remote.name} no longer has")
@@ -154,7 +147,7 @@ async def pull(repo: Repo, params: PullInput) -> Plan:
         return await prepare_merge(repo, name, commit, options, revision="FETCH_HEAD", autostash=autostash)
 
     known = await prepare(last_fetched) if last_fetched else PreparedMerge("")
-    risks = _overwrites_local_refs(remote)
+    risks = remote.overwritten_refs()
 
     async def apply() -> Head:
         # As in git, a pull of the upstream fetches all of the remote, and any other only its own branch.

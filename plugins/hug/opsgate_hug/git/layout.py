@@ -1,6 +1,7 @@
 """Where a repository's parts are, and which programs its config names, learnt in one round trip."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from opsgate import Denied, Executor, Host, Machine, MissingProgram, NotFound
@@ -129,6 +130,11 @@ async def find_layout(machine: Machine, folder: str) -> Layout:
     return layout
 
 
+async def find_layout_without_files(machine: Machine, git_dir: str) -> Layout:
+    """For a git dir whose config may name a work tree that is gone, which git would fail to enter."""
+    return await _probe(machine, git_dir, {**ENVIRONMENT, "GIT_DIR": git_dir, "GIT_WORK_TREE": git_dir})
+
+
 def _layout_cache(host: Host, executor: Executor) -> dict[str, tuple[object, Layout]]:
     return {}
 
@@ -151,8 +157,8 @@ def _stamp(path: str) -> tuple[int, ...]:
     return found.st_ino, found.st_size, found.st_ctime_ns
 
 
-async def _probe(machine: Machine, folder: str) -> Layout:
-    done = await machine.shell(_PROBE, *_MARKERS, cwd=folder, env=ENVIRONMENT, ok=None, repeatable=True)
+async def _probe(machine: Machine, folder: str, env: Mapping[str, str | None] = ENVIRONMENT) -> Layout:
+    done = await machine.shell(_PROBE, *_MARKERS, cwd=folder, env=env, ok=None, repeatable=True)
     if done.exit_code == 127:
         raise MissingProgram(f"git was not found on {machine.name}.", "Install git 2.30 or newer there.")
     if done.exit_code and "not a git repository" in done.error_text:

@@ -37,6 +37,12 @@ class ChosenRemote:
         copies = destinations(self.config.all(self.key("fetch")), ref)
         return next((copy for copy in copies if not copy.startswith((HEADS, TAGS))), None)
 
+    def overwritten_refs(self) -> list[str]:
+        """A plan's lines for the fetch refspecs that write outside refs/remotes/, as those of a mirror do."""
+        specs = self.config.all(self.key("fetch"))
+        risky = [spec for spec in specs if ":" in spec and not spec.partition(":")[2].startswith(REMOTES)]
+        return [f"overwrite local refs, by the refspec {spec}" for spec in risky]
+
     def upstreams(self, branch: str) -> list[str]:
         """The refs of this remote that a branch pulls."""
         if self.config.get(f"branch.{branch}.remote") != self.name:
