@@ -254,6 +254,22 @@ async def test_command_and_path_rules_bind_it(make_gateway, empty, commits):
     await ruled(path="~/app/src", do="deny").fails("h.bisect", "denied", good="c0", command="./check")
 
 
+@pytest.mark.parametrize("kind", ["bare", "linked", "partial", "submodule"])
+async def test_other_kinds_of_repository(hug, empty, commits, home, kind):
+    empty.git("config", "uploadpack.allowFilter", "true")
+    other = Folder(home / "outer/other")
+    if kind == "linked":
+        empty.git("worktree", "add", "-q", "--detach", other.path)
+    elif kind == "submodule":
+        Folder.init(home / "outer").git("-c", "protocol.file.allow=always", "submodule", "add", empty.path, "other")
+    else:
+        empty.clone(other.path, "--bare" if kind == "bare" else "--filter=blob:none")
+    trees, files = other.git("worktree", "list"), other.files()
+    done = await hug("h.bisect", cwd=str(other.path), good="c0", command="./check")
+    assert done["first_bad"]["id"] == commits[7] and done["files_changed"] == 2
+    assert (other.git("worktree", "list"), other.files()) == (trees, files)
+
+
 async def test_over_ssh(make_gateway, sshd, empty):
     (sshd.home / ".gitconfig").write_text(IDENTITY)
     remote = Folder.init(sshd.home / "it's here")

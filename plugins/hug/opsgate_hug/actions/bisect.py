@@ -47,7 +47,7 @@ async def bisect(repo: Repo, params: BisectInput) -> Plan:
 
     Exit code 0 is good, 125 skips the commit, and 1 to 124 is bad. Any other ends the search. It first checks that
     `bad` fails and `good` passes. Each run gets only its commit's files, so the command must install what it needs
-    (`uv run pytest`), and name an uncommitted script by its full path.
+    (`uv run pytest`), and copy in a new test (`cp /full/test_x.py tests && ...`, with `shell`).
     """
     good, bad = await together([repo.resolve(params.good), repo.resolve(params.bad)])
     reads: list[Awaitable[Any]] = [
@@ -108,7 +108,7 @@ async def _report(repo: Repo, bisection: Bisection, oldest: Trial) -> Bisected:
     ]
     candidates, parents = await together(reads)
     report = Bisected(
-        summary=f"Found in {bisection.runs} runs.",
+        summary=f"The first bad commit is {commit[:SHORT]}, found in {bisection.runs} runs.",
         runs=bisection.runs,
         skipped=len(bisection.skipped),
         exit_code=oldest.exit_code,
@@ -117,14 +117,19 @@ async def _report(repo: Repo, bisection: Bisection, oldest: Trial) -> Bisected:
     if len(candidates) > 1:
         report.candidates = candidates[:LISTED_COMMITS]
         report.summary = (
-            f"The first bad commit may be any of {len(candidates)} commits. {commit[:SHORT]} fails, and the others were "
-            "skipped. To narrow it, make the command work on those."
+            f"The first bad commit may be any of {len(candidates)} commits. {commit[:SHORT]} fails, and the others "
+            "were skipped. To narrow it, make the command work on those."
         )
         return report
-    files = list((await read_changes(repo, [parents[0] if parents else repo.empty_tree, commit])).values())
-    report.first_bad, report.files, report.files_changed = candidates[0], files[:JSON_FILES], len(files)
+    report.first_bad = candidates[0]
     if len(parents) > 1:
         report.summary += " It is a merge whose sides pass apart. Its files are compared with its first parent."
+    try:
+        files = list((await read_changes(repo, [parents[0] if parents else repo.empty_tree, commit])).values())
+    except Failed as error:  # as in a partial clone, which is no reason to lose the answer
+        repo.context.note(f"Its files are not listed. {error.message}")
+        return report
+    report.files, report.files_changed = files[:JSON_FILES], len(files)
     if len(files) > JSON_FILES:
         report.summary += f" repo.show lists all of its {len(files)} files."
     return report

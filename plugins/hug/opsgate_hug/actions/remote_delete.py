@@ -74,7 +74,7 @@ async def delete(repo: Repo, params: DeleteRemoteRefInput) -> Plan:
     effects += dropped.effects(f"leave on no branch of {remote.name}:", mark_pushed=False)
     warnings = [] if params.tag else await _branch_warnings(repo, remote, name, refs)
     if lost.count:
-        warnings.append(f"No other ref holds {lost.count} of these commits, here or there, so git will delete them.")
+        warnings.append(f"No other ref known here holds {lost.count} of these commits, so git may delete them.")
     plan = await plan_change(repo, effects, apply, undo=None, basis=[remote.url, ref, *commits], warnings=warnings)
     return replace(plan, acts_as=["hug.remote.push"])
 

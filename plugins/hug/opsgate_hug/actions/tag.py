@@ -49,7 +49,8 @@ class CreateTagInput(RefNameInput):
 async def create(repo: Repo, params: CreateTagInput) -> Plan:
     """Tag a commit: annotated if there is a `message`, and else lightweight.
 
-    `force` moves an existing tag (Hug's tmv), which is a destroy. An annotated one keeps its message unless given another.
+    `force` moves an existing tag (Hug's tmv), which is a destroy. An annotated one keeps its message, unless
+    there is a new one.
     """
     ref = TAGS + params.name
     await repo.machine.read_ahead(repo.refs(ref), repo.require_free_name(TAGS, params.name))

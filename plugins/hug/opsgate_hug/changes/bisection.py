@@ -24,8 +24,8 @@ _ONLY_COMMITTED = (
     "no submodules. Let the command install what it needs, as `uv run pytest` or `npm ci && npm test` do."
 )
 _USERS_TREE = (
-    "A command that loads code from {root}, as an editable install in its .venv does, tests that at every commit: "
-    "use `uv run`, or `env PYTHONPATH=src ...`."
+    "A script in {root}, or an editable install in its .venv, loads that tree's code at every commit: copy the script "
+    "in first, and use `uv run` or `env PYTHONPATH=src ...`."
 )
 _COUNT_AS = "With shell=true, add `|| exit 1` to count that as bad, or exit with 125 to skip such a commit."
 
@@ -162,8 +162,8 @@ class Bisection:
     async def _failure(self, trial: Trial, message: str, *hints: str) -> Failed:
         if lacking := await self._named_but_lacking():
             hints = (
-                f"That commit lacks {first_few(lacking)}. Give a script's full path, or with shell=true copy a test "
-                "in first: `cp FULL_PATH PLACE && ...`.",
+                f"That commit lacks {first_few(lacking)}. Copy a script or test in first, with shell=true: "
+                "`cp FULL_PATH PLACE && ...`.",
                 *hints,
             )
         hint = " ".join([*self._command.warnings, *hints]) + self._resume
