@@ -19,11 +19,12 @@ _BY_GROUP = {
     "hug.branch": "abort 19, continue 18, create 16, delete 12, list 2, merge 15, rebase 15, rename 12, switch 16",
     "hug.cli": "run 1",
     "hug.file": "blame 5, contributors 3, grep 3, history 3, list 2, read 4",
-    "hug.h": "back 15, files 4, move 14, pick 18, revert 21, rewind 14, reword 19, rollback 16, squash 15, "
+    "hug.h": "back 15, bisect 14, files 4, move 14, pick 18, revert 21, rewind 14, reword 19, rollback 16, squash 15, "
     "steps 5, undo 16",
-    "hug.remote": "fetch 16, list 3, pull 26, push 18",
+    "hug.remote": "delete 15, fetch 16, list 3, pull 26, push 18",
     "hug.repo": "clone 8, diff 2, init 5, list 4, log 2, lost 4, reflog 3, search 3, show 6, status 2",
     "hug.stash": "apply 15, drop 12, list 2, pop 18, push 13",
+    "hug.submodule": "list 5, update 15",
     "hug.tag": "create 11, delete 11, list 2",
     "hug.w": "commit 14, conflicts 4, discard 12, get 15, purge 13, resolve 20, stage 11, unstage 9, "
     "untrack 10, unwip 26, wip 20, wipe 13, zap 16",

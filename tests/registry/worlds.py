@@ -49,6 +49,7 @@ async def desk(home, make_project, make_gateway, monkeypatch):
     repo.git("remote", "add", "origin", remote.path)
     repo.git("remote", "add", "other", f"https://app:{SECRET}@127.0.0.1:1/repo.git")
     repo.git("push", "-q", "-u", "origin", "main")
+    repo.git("push", "-q", "origin", "main:spare")
     repo.commit(f"set DB_PASSWORD={SECRET}", {"a.txt": ENV, ".env": ENV})
     repo.commit("third", {"c.txt": "three\n"})
     repo.write("b.txt", ENV)
@@ -65,6 +66,11 @@ async def desk(home, make_project, make_gateway, monkeypatch):
         merging.commit("other", {"a.txt": "other\n"})
         merging.git("merge", "origin/main", check=False)
     merging.git("add", "a.txt")
+
+    outer = Folder.init(root / "outer")
+    outer.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", "../repo", "inner")
+    outer.commit("add inner")
+    Folder(outer.path / "inner").git("switch", "-q", "--detach", "v1")
 
     config = {"roots": [root], "hosts": [{"name": "local", "docker": False}]}
     undo = (await make_gateway(config).ok("scout.write", target=f"local:{root}/written", content=ENV))["undo"]
