@@ -87,7 +87,7 @@ def reads(chance):
     yield from ((f"repo.{name}", {}) for name in ("status", "log", "reflog", "list", "lost"))
     yield "file.list", {}
     yield from (("file.grep", {"query": ".", "mode": "regex", "revision": at}) for at in (None, "side"))
-    yield from ((f"{group}.list", {}) for group in ("branch", "tag", "stash", "remote", "worktree"))
+    yield from ((f"{group}.list", {}) for group in ("branch", "tag", "stash", "remote", "submodule", "worktree"))
     yield from ((action, {}) for action in ("analyze.deps", "analyze.activity", "w.conflicts"))
     yield from ((action, {"dry_run": True}) for action in ("h.rewind", "h.squash", "h.revert", "stash.apply"))
     yield from ((action, {"dry_run": True, "all": True}) for action in ("w.wipe", "w.discard"))

@@ -5,7 +5,7 @@ from functools import partial
 
 from pydantic import Field
 
-from opsgate import Failed, Plan, Result, Word
+from opsgate import Failed, Plan, Result, Word, flags
 from opsgate_hug.actions.branch import ListRefsInput, RefNameInput
 from opsgate_hug.changes.plans import plan_change
 from opsgate_hug.git.commits import SHORT
@@ -31,8 +31,8 @@ class Tag(Result):
 @hug.read("tag", "list")
 async def list_tags(repo: Repo, params: ListRefsInput) -> list[Tag]:
     """Tags, newest first."""
-    flags = ["--sort=-version:refname", "--sort=-creatordate", f"--format={_FORMAT}", *await params.flags(repo)]
-    rows = (line.split("\0") for line in await repo.git.lines("for-each-ref", *flags, TAGS))
+    options = ["--sort=-version:refname", "--sort=-creatordate", f"--format={_FORMAT}", *await params.flags(repo)]
+    rows = (line.split("\0") for line in await repo.git.lines("for-each-ref", *options, TAGS))
     return [
         Tag(name=name, commit=peeled or target, annotated=bool(peeled), date=date, subject=subject)
         for name, target, peeled, date, subject in rows
@@ -62,7 +62,7 @@ async def create(repo: Repo, params: CreateTagInput) -> Plan:
     commit = await repo.resolve(params.target)
 
     async def apply() -> None:
-        await _write_tag(repo, params.name, commit, params.message, "--cleanup=whitespace")
+        await _write_tag(repo, params.name, commit, params.message)
 
     return await plan_change(
         repo,
@@ -84,12 +84,12 @@ async def _plan_move(repo: Repo, params: CreateTagInput, old: str) -> Plan:
     if commit == old_commit and not params.message:
         return Plan()
     kind, contents, signature = (await describe()).split("\0")
-    message, cleanup = params.message, "--cleanup=whitespace"
+    message, cleanup = params.message, "whitespace"
     effect = f"move tag {params.name} from {old_commit[:SHORT]} to {commit[:SHORT]}"
     if message:
         effect += ", with a new message"
     elif kind == "tag":
-        message, cleanup = contents.removesuffix(signature), "--cleanup=verbatim"
+        message, cleanup = contents.removesuffix(signature), "verbatim"
         effect += ", with its message"
     warnings = []
     config = await read_config(repo)
@@ -97,7 +97,7 @@ async def _plan_move(repo: Repo, params: CreateTagInput, old: str) -> Plan:
         warnings.append("It loses its signature, since git is not set to sign tags (tag.gpgSign).")
 
     async def apply() -> None:
-        await _write_tag(repo, params.name, commit, message, cleanup, "--force")
+        await _write_tag(repo, params.name, commit, message, cleanup, force=True)
         repo.context.note(f"Remotes keep the old tag until remote.push tag={params.name} force=true.")
 
     plan = await plan_change(
@@ -106,10 +106,12 @@ async def _plan_move(repo: Repo, params: CreateTagInput, old: str) -> Plan:
     return replace(plan, acts_as=["hug.tag.delete"])
 
 
-async def _write_tag(repo: Repo, name: str, commit: str, message: str | None, *options: str) -> None:
+async def _write_tag(
+    repo: Repo, name: str, commit: str, message: str | None, cleanup: str = "whitespace", *, force: bool = False
+) -> None:
     # A message makes it annotated. Saying --annotate as well would override tag.forceSignAnnotated.
-    source = [] if message is None else ["--file=-"]
-    await repo.git.apply("tag", *source, *options, "--", name, commit, stdin=encode(message or ""))
+    source = [] if message is None else ["--file=-", f"--cleanup={cleanup}"]
+    await repo.git.apply("tag", *source, *flags(force=force), "--", name, commit, stdin=encode(message or ""))
 
 
 @hug.change("tag", "delete", destroys=True)
