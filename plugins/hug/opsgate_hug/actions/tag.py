@@ -49,7 +49,7 @@ class CreateTagInput(RefNameInput):
 async def create(repo: Repo, params: CreateTagInput) -> Plan:
     """Tag a commit: annotated if there is a `message`, and else lightweight.
 
-    `force` moves an existing tag (Hug's tmv), which is a destroy. An annotated one keeps its message, unless
+    `force` moves an existing tag (Hug's tm), which is a destroy. An annotated one keeps its message, unless
     there is a new one.
     """
     ref = TAGS + params.name

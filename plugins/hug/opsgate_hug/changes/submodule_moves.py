@@ -117,7 +117,7 @@ async def _require_clear_way(inner: Repo, commit: str) -> AffectedFiles:
     if in_the_way := sorted({*edited.intersection(affected.paths), *affected.untracked, *affected.ignored}):
         raise Failed(
             printable(f"In {inner.root}, {commit[:SHORT]} would overwrite uncommitted work: {first_few(in_the_way)}."),
-            "Set cwd to it, and commit those files, park them with w.wip, or drop them with w.wipe or w.purge.",
+            "Set cwd to it, and commit those files, park them with stash.push, or drop them with w.wipe or w.purge.",
         )
     return affected
 
