@@ -176,3 +176,10 @@ async def test_a_requirements_file_cannot_reach_past_the_roots_or_approval(gatew
     assert app.installed() == {"gamma": "1.0"}
     (app / "more.txt").write_text("--requirement=../../outside.txt\n")
     await gateway.fails("uv.pip.compile", "denied", project_path=str(app), file="wanted.txt")
+
+
+async def test_library_is_another_word_for_the_lib_template(gateway, home):
+    await gateway.ok("uv.project.init", name="shelf", template="library")
+    assert (home / "shelf/src/shelf/py.typed").exists()
+    typo = await gateway.fails("uv.project.init", "invalid_input", name="other", template="libary")
+    assert "library" in typo["error"]["message"] and not (home / "other").exists()

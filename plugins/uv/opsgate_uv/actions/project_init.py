@@ -19,7 +19,7 @@ _TEMPLATE_FILES = ["pyproject.toml", ".python-version", "README.md", "src", ".gi
 class InitInput(ProjectInput):
     name: Word | None = Field(None, description="A new folder, or NAME.py, in project_path")
     python_version: PythonVersion | None = None
-    template: Literal["app", "lib", "bare"] = "app"
+    template: Literal["app", "lib", "library", "bare"] = "app"
     workspace: bool = Field(False, description="Join the project above as a member")
 
 
@@ -44,8 +44,9 @@ async def init(uv: Uv, params: InitInput) -> Plan:
         hint = "deps add gives it inline metadata." if is_script else "project info describes it."
         raise InvalidInput(f"{path} is already a {'script' if is_script else 'project'}.", hint)
     parent = posixpath.dirname(path)
-    flags = ["--script"] if is_script else [f"--{params.template}"]
-    kind = "script" if is_script else f"{params.template} project"
+    template = "lib" if params.template == "library" else params.template
+    flags = ["--script"] if is_script else [f"--{template}"]
+    kind = "script" if is_script else f"{template} project"
     python = f", for Python {params.python_version}" if params.python_version else ""
     effects, locks = [f"create the {kind} {path}{python}"], [f"uv project:{path}"]
     if params.python_version:
@@ -61,7 +62,7 @@ async def init(uv: Uv, params: InitInput) -> Plan:
     elif not is_script:
         flags.append("--no-workspace")
     if not is_script:
-        made_files = ["pyproject.toml"] if params.template == "bare" else _TEMPLATE_FILES
+        made_files = ["pyproject.toml"] if template == "bare" else _TEMPLATE_FILES
         await machine.touch(*(posixpath.join(path, name) for name in made_files))
     await will_write(machine, [path, *workspace_manifest])
 
