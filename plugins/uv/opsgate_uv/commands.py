@@ -39,9 +39,6 @@ async def run_through(uv: Uv, words: Sequence[str], command: CallerCommand, fold
 
 
 async def run_in(project: Project, command: CallerCommand) -> ProjectCommandOutput:
-    """In the project's environment as it is."""
-    words = ["run", "--no-sync"]
-    if project.is_script:
-        python = (await project.query("python", "find", *project.script_flags)).text.rstrip("\n")
-        words = ["run", "--no-project", f"--python={python}"]
+    """In the project's environment as it is. `uv run --no-sync` would make a missing one, and replace a broken one."""
+    words = ["run", "--no-project", f"--python={await project.python()}"]
     return await run_through(project.uv, words, command, project.folder)

@@ -3,11 +3,12 @@
 from pydantic import Field
 
 from opsgate import CommandLine, Failed, Plan
+from opsgate_uv.changes.files import will_write
 from opsgate_uv.changes.project_change import ProjectChange, inexact_sync_flags
 from opsgate_uv.commands import ProjectCommandOutput, TimeoutInput, run_in
 from opsgate_uv.inputs import ExtrasAndGroupsInput
 from opsgate_uv.process import Uv
-from opsgate_uv.project.discovery import open_project
+from opsgate_uv.project.discovery import Project, open_project
 from opsgate_uv.tool import tool
 
 
@@ -27,8 +28,9 @@ async def run(uv: Uv, params: RunInput) -> Plan:
     project = await open_project(uv, params.project_path)
     command = params.caller_command(params.command)
     uv.machine.paths.add(project.folder)
-    sync = Plan()
-    if not params.no_sync:
+    if params.no_sync:
+        sync = await _without_sync(project)
+    else:
         sync_flags = await inexact_sync_flags(project, *params.flags())
         sync = await ProjectChange(project, "sync", sync_flags=sync_flags).plan()
     if sync.destroys:  # a rule that allows the command must not allow this along with it
@@ -52,3 +54,27 @@ async def run(uv: Uv, params: RunInput) -> Plan:
     if sync.effects:
         plan.locks, plan.compare, plan.warnings = sync.locks, sync.compare, sync.warnings
     return plan
+
+
+async def _without_sync(project: Project) -> Plan:
+    """What must happen before a command can run at all: as with `uv run --no-sync`, a missing .venv is made empty."""
+    if project.is_script:
+        return Plan()
+    environment = await project.environment()
+    if environment.has_python:
+        return Plan()
+    if environment.state != "missing":
+        raise Failed(f"{environment.fault}.", "env repair makes a working one.")
+    python, version = await project.system_python()
+    await project.touch()
+    await will_write(project.machine, [environment.path])
+
+    async def apply() -> None:
+        await project.apply("venv", f"--python={python}", "--", environment.path)
+
+    return Plan(
+        [f"create {environment.path}, with Python {version}"],
+        apply,
+        locks=project.locks,
+        warnings=["The new environment has no packages. Leave out no_sync to install the project's."],
+    )

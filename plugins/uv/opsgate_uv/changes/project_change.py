@@ -258,6 +258,7 @@ class ProjectChange:
         self.expected = DependencyChanges(project=self.project.path, complete=False)
         plan = Plan(destroys=True, warnings=[f"This plan is incomplete. {self.incomplete_because}"])
         plan.effects = [f"{self.intent} in {self.project.path}, building packages as needed"]
+        plan.effects = [*plan.effects, *(f"create {path}" for path in self._paths() if self._is_missing(path))]
         if self._replaces_venv:
             plan.effects = [*plan.effects, f"replace {self.environment.path}"]
         elif self._syncs_venv and self.environment.packages:
@@ -268,6 +269,11 @@ class ProjectChange:
             named = f", and unless the new lock has them: {', '.join(sorted(removed))}" if removed else ""
             plan.effects = [*plan.effects, f"uninstall what the project no longer needs{named}"]
         return plan
+
+    def _is_missing(self, path: str) -> bool:
+        if path == self.environment.path:
+            return self.environment.state == "missing"
+        return path in self.before and self.before[path] is None
 
     def _snapshot(self) -> ProjectSnapshot:
         project, environment = self.project, self.environment

@@ -145,6 +145,12 @@ class Project:
     async def apply(self, *words: str) -> Completed:
         return await self.uv.apply(*words, cwd=self.folder)
 
+    async def python(self) -> str:
+        """The path of the Python in its environment, which for a script is in uv's cache."""
+        if self.is_script:
+            return (await self.query("python", "find", *self.script_flags)).text.rstrip("\n")
+        return (await self.environment()).python
+
     async def system_python(self, request: str | None = None) -> tuple[str, str]:
         """The path and version of the Python that uv would make this project's environment from."""
         words = ["python", "find", "--system"]

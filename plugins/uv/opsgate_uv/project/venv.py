@@ -64,6 +64,8 @@ class Environment:
     """`packages` with their origins, and the links that `setup.py develop` made."""
     link_target: str = ""
     """Where it really is, if it is a symlink."""
+    has_python: bool = False
+    """A broken one may have a Python too, which reads and plans do not trust."""
 
     @property
     def python(self) -> str:
@@ -95,9 +97,10 @@ async def read_environment(machine: Machine, root: str) -> Environment:
     packages = dict(sorted((canonical(match[1]), match[2]) for match in found))
     version = ".".join(facts.get("version", [""])[-1].split(".")[:3])
     fault = _find_fault(facts, root, machine.home)
+    installs, has_python = _installs(facts), "python" in facts
     if fault:
-        return Environment(path, "broken", f"{path} {fault}", version, packages, _installs(facts), target)
-    return Environment(path, "ok", "", version, packages, _installs(facts), target)
+        return Environment(path, "broken", f"{path} {fault}", version, packages, installs, target, has_python)
+    return Environment(path, "ok", "", version, packages, installs, target, has_python)
 
 
 async def read_requires(machine: Machine, environment: Environment) -> dict[str, list[str]]:
