@@ -30,9 +30,9 @@ async def run_through(uv: Uv, words: Sequence[str], command: CallerCommand, fold
     try:
         done = await uv.run([*words, "--", *command.argv], cwd=folder, **options)
     except TimedOut as error:
-        ending = error.message.partition(" did not finish ")[2].replace(" s", f" s on {uv.machine.name}", 1)
-        error.message = f"{command.argv[0]} did not finish {ending}"
-        raise
+        # The executor knows only of uv, but it alone can say whether everything was stopped.
+        message = f"{command.argv[0]} timed out on {uv.machine.name}: {error.message}"
+        raise TimedOut(message, error.hint, result=error.result) from error
     return ProjectCommandOutput(
         project=folder, command=str(command), exit_code=done.exit_code, stdout=done.text, stderr=done.error_text
     )
