@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opsgate_uv.changes.bisection import largest_passing
-from tests.uv.support import moves
+from tests.uv.support import moves, pyproject
 
 
 def breaks_with(*names):
@@ -47,7 +47,9 @@ async def test_a_failed_verify_puts_everything_back_and_shows_its_output(gateway
 async def test_a_verify_that_hangs_is_stopped_and_everything_is_put_back(gateway, make_project):
     app = make_project("alpha")
     before = app.definition(), app.installed()
-    await gateway.fails("uv.deps.upgrade", "timeout", project_path=str(app), all=True, verify="sleep 60", timeout=300)
+    call = {"project_path": str(app), "all": True, "verify": "sleep 60", "timeout": 300}
+    message = (await gateway.fails("uv.deps.upgrade", "timeout", **call))["error"]["message"]
+    assert message.startswith("sleep timed out on local") and "0.3 s, and was stopped" in message
     assert (app.definition(), app.installed()) == before
 
 
@@ -80,6 +82,55 @@ async def test_bisect_blames_no_package_for_a_command_that_always_fails(gateway,
         call = {"project_path": str(app), "all": True, "verify": verify, "bisect": True}
         assert verdict in (await gateway.fails("uv.deps.upgrade", "failed", **call))["error"]["message"]
         assert (app.definition(), app.installed()) == before
+
+
+UNUSED_EXTRA = '[project.optional-dependencies]\nslow = ["delta"]\n'
+ELSEWHERE = "gamma; sys_platform == 'win32'"
+
+
+async def test_verify_does_not_vouch_for_what_is_not_installed(gateway, make_project):
+    app = make_project("alpha", ELSEWHERE, more=UNUSED_EXTRA)
+    call = {"project_path": str(app), "all": True, "verify": "alpha"}
+    assert "delta 2.0, gamma 2.0" in (await gateway.call("uv.deps.upgrade", **call)).question.text
+    done = await gateway.ok("uv.deps.upgrade", **call)
+    assert (done["verified"], done["not_verified"]) == (True, ["delta 2.0", "gamma 2.0"])
+
+
+async def test_a_verify_that_met_no_upgrade_has_not_verified(gateway, make_project):
+    app = make_project("alpha", more='[dependency-groups]\ndocs = ["delta"]\n')
+    call = {"project_path": str(app), "package": "delta", "verify": "alpha"}
+    failed = await gateway.fails("uv.deps.upgrade", "failed", **call | {"verify": "false"})
+    assert "not the cause" in failed["error"]["hint"]
+    done = await gateway.ok("uv.deps.upgrade", **call)
+    assert (done["verified"], done["not_verified"]) == (False, ["delta 2.0"])
+    await gateway.ok("gateway.undo.apply", id=done["undo"])
+    assert "verify passed" not in await gateway.text("uv.deps.upgrade", **call)
+
+
+async def test_bisect_does_not_vouch_for_what_is_not_installed(gateway, make_project):
+    app = make_project("alpha", more=UNUSED_EXTRA)
+    done = await gateway.ok(
+        "uv.deps.upgrade", project_path=str(app), all=True, verify=breaks_with("alpha"), bisect=True
+    )
+    assert moves(done["culprits"]) == [("alpha", "1.0", "2.0")]
+    assert (done["verified"], done["not_verified"]) == (False, ["delta 2.0"])
+
+
+async def test_verify_does_not_vouch_for_the_version_of_another_platform(gateway, make_project):
+    needs = ["alpha", "gamma<2; sys_platform != 'win32'"]
+    app = make_project(*needs)
+    (app / "pyproject.toml").write_text(pyproject("app", [*needs, "gamma>=2; sys_platform == 'win32'"]))
+    done = await gateway.ok("uv.deps.upgrade", project_path=str(app), all=True, verify="gamma")
+    assert app.installed() == {"alpha": "2.0", "gamma": "1.0"}
+    assert done["not_verified"] == ["gamma 2.0"]
+
+
+async def test_verify_of_a_script_knows_what_its_environment_has(gateway, make_project):
+    app = make_project(sync=False)
+    (app / "job.py").write_text(f'# /// script\n# dependencies = ["alpha", "{ELSEWHERE}"]\n# ///\nimport alpha\n')
+    app.uv("lock", "--script=job.py", "--upgrade-package=alpha==1.0", "--upgrade-package=gamma==1.0")
+    done = await gateway.ok("uv.deps.upgrade", project_path=str(app / "job.py"), all=True, verify="python job.py")
+    assert (done["verified"], done["not_verified"]) == (True, ["gamma 2.0"])
 
 
 @settings(max_examples=50)

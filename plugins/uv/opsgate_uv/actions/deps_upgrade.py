@@ -16,6 +16,7 @@ from opsgate import (
     suggest,
 )
 from opsgate_uv.changes.bisection import largest_passing
+from opsgate_uv.changes.coverage import Coverage, installed_now
 from opsgate_uv.changes.project_change import ProjectChange, inexact_sync_flags
 from opsgate_uv.changes.report import DependencyChanges
 from opsgate_uv.changes.snapshots import Overtaken
@@ -29,6 +30,10 @@ from opsgate_uv.project.requirements import any_direct
 from opsgate_uv.tool import tool
 
 EVIDENCE_CHARACTERS = 1500
+_NOT_INSTALLED = (
+    "They are locked but not installed, being for an extra, group or member that is not in use, or for another "
+    "platform or Python. project run with extras or groups installs those first."
+)
 
 
 class UpgradeInput(TimeoutInput):
@@ -55,11 +60,17 @@ class Culprit(PackageChange):
 
 class UpgradeReport(DependencyChanges):
     verified: bool = False
+    """Whether the command passed with an upgrade installed. It vouches for none of `not_verified`."""
+    not_verified: list[str] = Field(default_factory=list)
+    """Versions that are new in the lock, but were not installed when the command ran."""
     culprits: list[Culprit] = Field(default_factory=list)
 
     def text(self) -> str:
         lines = [super().text()]
-        if self.verified:
+        if self.not_verified:
+            verdict = "verify passed, but did not check" if self.verified else "verify checked none of the upgrades"
+            lines.append(f"{verdict}: {', '.join(self.not_verified)}. {_NOT_INSTALLED}")
+        elif self.verified:
             lines.append("verify passed")
         for culprit in self.culprits:
             lines.append(f"held back, because verify fails with it: {culprit.text()}")
@@ -73,7 +84,8 @@ async def upgrade(uv: Uv, params: UpgradeInput) -> Plan:
 
     The plan has the exact versions. `verify` runs in the upgraded environment, and makes the call a destroy. If it
     fails, so does the call: the lock and the environment are put back, and its output is returned. With `bisect`, the
-    upgrades that break it are found and held back, and the rest are kept. To go past a bound, use deps add.
+    upgrades that break it are found and held back, and the rest are kept. `not_verified` lists the upgrades that were
+    not installed, such as those of an extra that is not in use. To go past a bound, use deps add.
     """
     project = await open_project(uv, params.project_path)
     if not project.has_lock:
@@ -99,7 +111,17 @@ async def upgrade(uv: Uv, params: UpgradeInput) -> Plan:
         plan.effects = [*plan.effects, f"run {verify}; if it fails, {otherwise}"]
         plan.command, plan.time_limit = verify.for_rules, verify.seconds(uv.context)
         plan.destroys = True
+        if absent := _absent_after(change):
+            plan.warnings = [*plan.warnings, f"verify cannot check what is not installed: {', '.join(absent)}."]
     return plan
+
+
+def _absent_after(change: ProjectChange) -> list[str]:
+    """The new versions that the plan locks and does not install. A script's plan does not know what it installs."""
+    if change.project.is_script:
+        return []
+    arriving = {package.name: package.new for package in change.expected.installed if package.new}
+    return Coverage.of(change.expected.locked, change.environment.packages | arriving).absent
 
 
 @dataclass
@@ -114,10 +136,13 @@ class Verification:
         tried = await self.change.outcome()
         result = await self._verify()
         if not result.exit_code:
-            return UpgradeReport(**dict(tried), verified=True)
+            return await self._report(tried, [])
         upgrades = [package for package in tried.locked if package.old and package.new]
         summary = ", ".join(package.text() for package in upgrades) or "a sync"
         message = f"verify exited with code {result.exit_code} after: {summary}."
+        if (await self._coverage(tried)).is_nil:
+            hint = "None of these versions was installed, so they are not the cause. Make it pass first."
+            raise CommandFailed(message, hint, output=result)
         if len(upgrades) < 2 or not self.params.bisect:
             raise CommandFailed(message, "bisect=true finds the culprits." if len(upgrades) > 1 else "", output=result)
         await self._install([])
@@ -156,7 +181,17 @@ class Verification:
             for package in upgrades
             if package not in outcome.locked
         ]
-        return UpgradeReport(**dict(outcome), verified=True, culprits=culprits)
+        return await self._report(outcome, culprits)
+
+    async def _report(self, outcome: DependencyChanges, culprits: list[Culprit]) -> UpgradeReport:
+        coverage = await self._coverage(outcome)
+        return UpgradeReport(
+            **dict(outcome), verified=not coverage.is_nil, not_verified=coverage.absent, culprits=culprits
+        )
+
+    async def _coverage(self, outcome: DependencyChanges) -> Coverage:
+        """The environment is read after the command, which may itself have installed more."""
+        return Coverage.of(outcome.locked, await installed_now(self.change.project))
 
     async def _install(self, changes: list[PackageChange]) -> None:
         """Lock and sync with only these upgrades, and whatever they force."""
