@@ -10,6 +10,7 @@ from opsgate_uv.inputs import canonical
 from opsgate_uv.process import NeedsBuild, ResolutionConflict, Uv
 from opsgate_uv.project.discovery import Project
 from opsgate_uv.project.manifests import LockFile
+from opsgate_uv.project.missing_files import find_missing_files
 from opsgate_uv.project.package_changes import PackageChange
 from opsgate_uv.project.venv import Environment
 
@@ -58,6 +59,8 @@ class Examination:
     findings: dict[str, EnvFinding] = field(default_factory=dict)
     extraneous: list[str] = field(default_factory=list)
     """Installed, but not in the lock."""
+    damaged: list[str] = field(default_factory=list)
+    """Installed, but without some of their files."""
 
     async def run(self) -> Diagnosis:
         project = self.project
@@ -102,7 +105,8 @@ class Examination:
             await _check_uv(project.uv)
         else:
             self._check_environment(environment)
-            await together([self._check_sync(environment), self._check_conflicts(environment)])
+            checks = (self._check_sync, self._check_conflicts, self._check_files)
+            await together(check(environment) for check in checks)
 
     def _check_environment(self, environment: Environment) -> None:
         if environment.state == "missing":
@@ -125,6 +129,15 @@ class Examination:
                 self._report("invalid_project", "critical", error.message, "Correct that.")
             else:
                 self._report("broken_environment", "critical", error.message)
+
+    async def _check_files(self, environment: Environment) -> None:
+        if environment.state != "ok":
+            return
+        missing = await find_missing_files(self.project.machine, environment.path)
+        self.damaged = sorted(missing.keys() & environment.installs.keys())
+        if self.damaged:
+            evidence = _first_few([f"{name} lacks {missing[name]}" for name in self.damaged])
+            self._report("missing_files", "critical", evidence)
 
     async def _check_sync(self, environment: Environment) -> None:
         project = self.project

@@ -29,8 +29,8 @@ _NEEDS_A_DECISION = (
 async def diagnose(uv: Uv, params: ProjectInput) -> Diagnosis:
     """Find what is wrong with a project, with the evidence and the call that fixes each fault.
 
-    It checks uv, pyproject.toml, the environment, its Python, the lock and the installed packages, and writes
-    nothing. `overall_health` is healthy, warning or critical.
+    It checks uv, pyproject.toml, the environment, its Python, the lock, the installed packages and their files,
+    and writes nothing. `overall_health` is healthy, warning or critical.
     """
     return await Examination(await locate(uv, params.project_path)).run()
 
@@ -59,9 +59,9 @@ def _report(changed: DependencyChanges, diagnosis: Diagnosis) -> RepairReport:
 async def repair(uv: Uv, params: RepairInput) -> Plan:
     """Fix what env diagnose finds, in the fewest steps, and diagnose again.
 
-    It installs a missing Python, makes or replaces the environment, updates the lock without upgrading, and syncs.
-    Extras and groups in use stay. Replacing an environment is a destroy. A fault that needs a decision, such as
-    requirements that conflict, fails the call with the diagnosis.
+    It installs a missing Python, makes or replaces the environment, updates the lock without upgrading, syncs, and
+    reinstalls packages that lack files. Extras and groups in use stay. Replacing an environment is a destroy. A fault
+    that needs a decision, such as requirements that conflict, fails the call with the diagnosis.
     """
     project = await locate(uv, params.project_path)
     examination = Examination(project)
@@ -84,6 +84,7 @@ async def repair(uv: Uv, params: RepairInput) -> Plan:
     change = await _migration(project) if project.kind == "requirements" else ProjectChange(project, "lock and sync")
     change.sync_flags = await inexact_sync_flags(project)
     change.also_uninstall = examination.extraneous
+    change.damaged = examination.damaged
 
     async def diagnose_again() -> RepairReport:
         return _report(await change.outcome(), await Examination(await locate(uv, project.path)).run())
@@ -98,9 +99,8 @@ async def repair(uv: Uv, params: RepairInput) -> Plan:
         return Plan(result=unchanged.model_copy(update={"skipped": list(plan.effects)}))
     if not plan.effects:
         hint = "The project's own requirements or overrides may be at fault. project sync reinstall=true starts afresh."
-        raise Failed(
-            "The environment already matches the lock, so a repair would change nothing.", hint, result=diagnosis
-        )
+        message = "The environment already matches the lock, so a repair would change nothing."
+        raise Failed(" ".join([message, *plan.warnings]), hint, result=diagnosis)
     plan.result = _report(change.expected, diagnosis)
     return plan
 

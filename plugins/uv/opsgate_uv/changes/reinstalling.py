@@ -1,6 +1,6 @@
 """Putting packages back into an environment, each from where it came."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from opsgate import Denied, Failed, Machine
@@ -8,6 +8,7 @@ from opsgate_uv.process import Uv
 from opsgate_uv.project.discovery import exists
 from opsgate_uv.project.installs import Install, Installs
 from opsgate_uv.project.manifests import LockFile
+from opsgate_uv.project.missing_files import find_missing_files
 from opsgate_uv.project.venv import read_environment
 
 
@@ -45,6 +46,8 @@ class Reinstaller:
     folder: str
     lock: LockFile
     sync_flags: Sequence[str]
+    mending: bool = False
+    """The packages are installed already, but lack files."""
 
     async def install(self, wanted: Installs) -> None:
         """Install these and nothing else. The lock goes first, since it knows each one's index and hashes."""
@@ -55,31 +58,36 @@ class Reinstaller:
                 await self._sync(locked, selection)
                 left = await self._missing(left)
         by_hand = {name: install for name, install in left.items() if install.origin != "unknown"}
-        # One from a URL goes alone, so that a URL that no longer answers keeps no other package away.
-        batches = [{name: install} for name, install in by_hand.items() if install.url]
-        batches.append({name: install for name, install in by_hand.items() if not install.url})
-        faults = [fault for batch in batches if batch and (fault := await self._install_by_hand(batch))]
-        if faults:
-            raise Failed(" ".join(faults))
+        await install_exactly(self.uv, ".venv/bin/python", self.root, by_hand)
 
     async def _sync(self, names: Sequence[str], selection: Sequence[str]) -> None:
         # Without --python, uv would replace the environment if another Python has been pinned since.
         flags = ["--frozen", "--inexact", f"--python={self.root}/.venv/bin/python", *selection]
+        if self.mending:
+            flags += [f"--reinstall-package={name}" for name in names]
         await self.uv.apply("sync", *flags, *(f"--only-install-package={name}" for name in names), cwd=self.folder)
 
     async def _missing(self, wanted: Installs) -> Installs:
+        if self.mending:
+            damaged = await find_missing_files(self.uv.machine, f"{self.root}/.venv")
+            return {name: install for name, install in wanted.items() if name in damaged}
         now = (await read_environment(self.uv.machine, self.root)).installs
         return {name: install for name, install in wanted.items() if not install.is_met_by(now.get(name))}
 
-    async def _install_by_hand(self, installs: Mapping[str, Install]) -> str:
-        """Returns what went wrong, if anything."""
-        words = ["pip", "install", "--python=.venv/bin/python", "--no-deps", "--reinstall"]
-        if not any(install.url for install in installs.values()):
+
+async def install_exactly(uv: Uv, python: str, folder: str, installs: Installs) -> None:
+    """Install each from its origin, without what it requires. The indexes are those of the settings in `folder`."""
+    # One from a URL goes alone, so that a URL that no longer answers keeps no other package away.
+    batches = [{name: install} for name, install in installs.items() if install.url]
+    batches.append({name: install for name, install in installs.items() if not install.url})
+    faults = []
+    for batch in filter(None, batches):
+        words = ["pip", "install", f"--python={python}", "--no-deps", "--reinstall"]
+        if not any(install.url for install in batch.values()):
             words.append("--no-sources")
         try:
-            await self.uv.apply(
-                *words, *(install.requirement(name) for name, install in installs.items()), cwd=self.root
-            )
+            await uv.apply(*words, *(install.requirement(name) for name, install in batch.items()), cwd=folder)
         except Failed as error:
-            return f"{', '.join(installs)} cannot come back: {error.message}"
-        return ""
+            faults.append(f"{', '.join(batch)} cannot come back: {error.message}")
+    if faults:
+        raise Failed(" ".join(faults))
