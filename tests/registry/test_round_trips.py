@@ -48,7 +48,7 @@ def test_every_action_has_a_budget(gateway):
 @pytest.mark.parametrize("tool", ["hug", "uv"])
 async def test_git_and_uv(tool, desk, home, sshd, make_gateway, round_trips, tmp_path):
     sshd.env = dict(os.environ)
-    gateway = make_gateway({"hosts": [{"name": sshd.name, "roots": [desk.names["root"]]}], **ALLOW})
+    gateway = make_gateway(desk.config | {"hosts": [{"name": sshd.name, "roots": [desk.names["root"]]}], **ALLOW})
     root, saved, counts = desk.names["root"], tmp_path / "saved", {}
     shutil.copytree(root, saved, symlinks=True)
     for action in actions_of(gateway, [tool]):

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 
 from tests.hug.repos import IDENTITY, Folder
 from tests.support.lab import IMAGE
+from tests.uv.advisories import advisory_service
 from tests.uv.support import MINOR
 
 SECRET = "pl4nted-value"
@@ -29,8 +31,10 @@ class World:
 
 
 @pytest.fixture
-async def desk(home, make_project, make_gateway, monkeypatch):
-    """A repository and a project on this machine."""
+async def desk(home, make_project, make_gateway, monkeypatch, request):
+    """A repository and a project on this machine, and a vulnerability service on loopback."""
+    cleanup = ExitStack()
+    request.addfinalizer(cleanup.close)
     root = home / "root"
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     (home / ".gitconfig").write_text(IDENTITY)
@@ -72,7 +76,9 @@ async def desk(home, make_project, make_gateway, monkeypatch):
     outer.commit("add inner")
     Folder(outer.path / "inner").git("switch", "-q", "--detach", "v1")
 
-    config = {"roots": [root], "hosts": [{"name": "local", "docker": False}]}
+    service = cleanup.enter_context(advisory_service())
+    service.publish("V-1", "alpha", ("0", "2.0"))
+    config = {"roots": [root], "hosts": [{"name": "local", "docker": False}], **service.config}
     undo = (await make_gateway(config).ok("scout.write", target=f"local:{root}/written", content=ENV))["undo"]
 
     def state():

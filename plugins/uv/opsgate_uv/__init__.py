@@ -3,6 +3,6 @@
 from opsgate import Plugin
 from opsgate_uv.doctor import checks
 from opsgate_uv.prompts import PROMPTS
-from opsgate_uv.tool import tool
+from opsgate_uv.tool import UvSettings, tool
 
-plugin = Plugin("uv", [tool], checks=checks, prompts=PROMPTS)
+plugin = Plugin("uv", [tool], settings=UvSettings, checks=checks, prompts=PROMPTS)

@@ -52,6 +52,11 @@ class NeedsBuild(Failed):
     """uv could answer only by running a build backend, which reads and plans never do."""
 
 
+class StaleLock(Failed):
+    def __init__(self) -> None:
+        super().__init__("The lock file is stale: it no longer matches the requirements.", "project lock updates it.")
+
+
 class ResolutionConflict(Result):
     packages: list[str]
     """The packages that uv's explanation names."""
@@ -144,7 +149,7 @@ def failure(stderr: str) -> OpsError:
     if message.startswith(("unexpected argument", "unrecognized subcommand")):
         return Failed(message.partition("\n")[0], "That host's uv is too old: opsgate needs 0.13. Try self update.")
     if "needs to be updated" in message:
-        return Failed("The lock file is stale: it no longer matches the requirements.", "project lock updates it.")
+        return StaleLock()
     if "Failed to fetch" in message:
         return Failed(message, "Check the index's address and credentials, and the host's network.")
     return Failed(message)

@@ -1,7 +1,17 @@
 from typing import Any
 
-from opsgate import BaseHandler, Machine
+from pydantic import Field
+
+from opsgate import BaseHandler, Machine, Settings
 from opsgate_uv.process import Uv
+
+
+class UvSettings(Settings):
+    audit_url: str | None = Field(
+        None,
+        pattern=r"^https?://\S+$",
+        description="The service with OSV's API that `deps audit` asks, from the project's host. Default: OSV itself",
+    )
 
 
 class UvHandler(BaseHandler[Uv]):

@@ -128,10 +128,17 @@ async def query_lock(project: Project, *words: str, current: bool = False) -> st
             require_build_guard(project)
         return (await project.query(*words, *project.script_flags, "--locked" if current else "--frozen")).text
     project.uv.context.note("There is no lock file, so these versions were resolved just now.")
-    files = await read_files(project.machine, project.definition_files)
-    async with temporary_copy(project, _with_static_version(files)) as copy_root:
+    async with resolvable_copy(project) as copy_root:
         text = (await project.query(*words, *project.script_flags, copy_root=copy_root)).text
     return text.replace(copy_root, "").replace(f" v{_MADE_UP_VERSION}", "")
+
+
+@asynccontextmanager
+async def resolvable_copy(project: Project) -> AsyncIterator[str]:
+    """A `temporary_copy` of the project as it is, which uv can lock without building it to learn its version."""
+    files = await read_files(project.machine, project.definition_files)
+    async with temporary_copy(project, _with_static_version(files)) as copy_root:
+        yield copy_root
 
 
 @asynccontextmanager

@@ -131,7 +131,7 @@ class Project:
         return environment
 
     async def query(
-        self, *words: str, copy_root: str = "", env: Mapping[str, str] | None = None, ok: Collection[int] = (0,)
+        self, *words: str, copy_root: str = "", env: Mapping[str, str | None] | None = None, ok: Collection[int] = (0,)
     ) -> Completed:
         """`Uv.query` in this project, or in its temporary copy below `copy_root`.
 
