@@ -49,7 +49,8 @@ def test_every_kind_of_undo_is_in_a_sample():
     from tests.promises.test_saved_state import KINDS
 
     recorded = (SAVED.parent / "surface.txt").read_text().splitlines()
-    saved = {step["kind"] for step in SAMPLE["steps"]}.union(*KINDS.values())
+    steps = [*SAMPLE["steps"], *json.loads((SAVED / "tools.json").read_text())["steps"]]
+    saved = {step["kind"] for step in steps}.union(*KINDS.values())
     assert {line.removeprefix("undo kind ") for line in recorded if line.startswith("undo kind ")} == saved
 
 

@@ -34,13 +34,13 @@ _BY_GROUP = {
     "scout.logs": "auth 3, dmesg 2, journal 2, syslog 3, timeline 4",
     "scout.zfs": "datasets 4, delete_snapshot 9, pools 6, rollback 12, scrub 17, snapshot 13, snapshots 4",
     "uv.cache": "clean 3, info 1, prune 3",
-    "uv.deps": "add 27, audit 10, list 2, outdated 3, remove 29, tree 3, upgrade 25, why 3",
+    "uv.deps": "add 27, audit 9, list 2, outdated 3, remove 29, tree 3, upgrade 25, why 3",
     "uv.env": "create 3, diagnose 3, repair 3",
-    "uv.pip": "check 3, compile 7, install 6, list 2, show 3, uninstall 5",
+    "uv.pip": "check 3, compile 7, install 10, list 2, show 3, uninstall 9",
     "uv.project": "build 4, export 14, info 2, init 5, lock 8, run 5, set_version 21, sync 4",
     "uv.python": "install 3, list 1, pin 17, uninstall 1",
     "uv.self": "update 1, version 2",
-    "uv.tool": "install 2, list 1, run 3, uninstall 5, upgrade 6",
+    "uv.tool": "install 6, list 1, run 3, uninstall 6, upgrade 7",
 }
 
 BUDGETS = {

@@ -48,6 +48,7 @@ BY_ACTION = {
     "uv.pip.install": {"package": ["gamma"]},
     "uv.project.init": {"project_path": "{root}", "name": "fresh"},
     "uv.project.set_version": {"version": "2.0"},
+    "uv.tool.install": {"package": ["gamma"]},
     "uv.python.install": {"version": "3.12"},
     "uv.python.uninstall": {"version": "3.12"},
     "uv.python.pin": {"version": "{python}"},

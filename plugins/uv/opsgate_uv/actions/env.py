@@ -168,7 +168,7 @@ async def create(uv: Uv, params: CreateEnvironmentInput) -> Plan:
     lost = [f"remove {name} {installed} (environment)" for name, installed in old.packages.items()]
 
     async def apply() -> None:
-        async with set_aside(uv.machine, old) if replaces else nullcontext():
+        async with set_aside(uv.machine, old.path) if replaces else nullcontext():
             await uv.apply("venv", f"--python={python}", "--", old.path, cwd=project.root)
 
     return Plan(

@@ -8,14 +8,17 @@ from pydantic import Field, model_validator
 
 from opsgate import NotFound, Offset, Page, Plan, Result, Word, flags, suggest
 from opsgate_uv.actions.deps_list import ProjectText
-from opsgate_uv.changes.files import digest, will_write
+from opsgate_uv.changes.files import digest, read_files, will_write
 from opsgate_uv.changes.rehearsal import require_build_guard, temporary_copy
+from opsgate_uv.changes.reinstalling import obstacles
 from opsgate_uv.changes.report import DependencyChanges
+from opsgate_uv.changes.snapshots import ProjectSnapshot
 from opsgate_uv.diagnosis import conflicts_in
 from opsgate_uv.inputs import Name, Names, PagedProjectInput, ProjectInput, PythonVersion, Requirements
 from opsgate_uv.process import NeedsBuild, Uv
 from opsgate_uv.project.discovery import Project, exists, locate
 from opsgate_uv.project.installs import install_changes, with_old_versions
+from opsgate_uv.project.manifests import LockFile
 from opsgate_uv.project.package_changes import PackageChange, describe_changes, reported_changes
 from opsgate_uv.project.requirements import NOT_FROM_AN_INDEX, any_direct, confine_requirements, read_requirements
 from opsgate_uv.project.venv import Environment
@@ -201,15 +204,23 @@ async def _plan(
     project: Project, before: Environment, changes: list[PackageChange] | None, words: Sequence[str]
 ) -> Plan:
     """A plan that runs `uv WORDS`. `changes` is None when they cannot be known beforehand."""
-    await project.touch()
-    if changes != []:
-        await will_write(project.machine, [before.path])
+    machine = project.machine
     expected = DependencyChanges(project=project.root, installed=changes or [], complete=changes is not None)
+    await project.touch()
+    if changes == []:
+        return Plan(result=expected)
+    # No file is written. The undo needs them to tell what has been declared since, and which index had a package.
+    files = project.definition_files
+    await machine.read_ahead(will_write(machine, [before.path]), read_files(machine, files))
+    await will_write(machine, [before.path])
+    snapshot = ProjectSnapshot.of(project, await read_files(machine, files))
+    snapshot.watch(before, project.manifest.sections_in_use(before.packages))
     actual = DependencyChanges(project=project.root)
 
     async def apply() -> DependencyChanges:
-        await project.apply(*words)
-        actual.installed = install_changes(before.installs, (await project.environment(refresh=True)).installs)
+        async with snapshot.guard(machine), snapshot.installing(machine):
+            await project.apply(*words)
+        actual.installed = install_changes(snapshot.installs, snapshot.installed)
         actual.as_planned = actual.installed == changes
         return actual
 
@@ -217,5 +228,21 @@ async def _plan(
         return actual.differences(expected)
 
     effects = describe_changes([], changes or [])
-    basis = [*effects, before.path, before.link_target]
-    return Plan(effects, apply, basis=basis, locks=project.locks, result=expected, compare=compare)
+    return Plan(
+        effects,
+        apply,
+        undo=snapshot,
+        basis=[*effects, before.path, before.link_target],
+        locks=project.locks,
+        warnings=await _beyond_undo(project, snapshot, changes or []),
+        result=expected,
+        compare=compare,
+    )
+
+
+async def _beyond_undo(project: Project, snapshot: ProjectSnapshot, changes: Sequence[PackageChange]) -> list[str]:
+    """A warning for each package that would go, and could not come back."""
+    lock = LockFile(snapshot.files[project.lock_path])
+    going = {package.name: snapshot.installs[package.name] for package in changes if package.name in snapshot.installs}
+    reasons = await obstacles(project.machine, going, lock)
+    return [f"An undo could not bring {name} back: {reason}." for name, reason in reasons.items()]

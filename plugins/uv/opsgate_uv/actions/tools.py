@@ -9,11 +9,13 @@ from pydantic import Field
 
 from opsgate import CommandLine, HostInput, NotFound, Paged, Plan, Result, flags, suggest, together
 from opsgate_uv.changes.files import will_write
+from opsgate_uv.changes.tool_snapshots import TOOLS_LOCK, ToolsSnapshot
 from opsgate_uv.commands import ProjectCommandOutput, TimeoutInput, run_through
 from opsgate_uv.inputs import Names, PackagesOrAllInput, PythonVersion, Requirements, canonical, is_path, name_of
 from opsgate_uv.process import Uv
 from opsgate_uv.project.package_changes import PackageChange, changes_between, unplanned
 from opsgate_uv.project.requirements import any_direct, confine_requirements
+from opsgate_uv.project.tool_environments import ToolEnvironments, read_tools, touch_commands
 from opsgate_uv.tool import tool
 
 _HEADING = re.compile(r"(\S+) v(\S+)(.*)")
@@ -67,30 +69,40 @@ async def _plan(
     commands: Sequence[Sequence[str]],
 ) -> Plan:
     """`names` are the tools that change. One from a path or a URL has the empty name, since it may have any."""
+    if not effects:
+        return Plan()
+    machine = uv.machine
     answers = await together([uv.query("tool", "dir"), uv.query("tool", "dir", "--bin")])
     folder, programs = (done.text.rstrip("\n") for done in answers)
-    await uv.machine.touch(
-        *(posixpath.join(programs, command) for name in names if name in before for command in before[name].commands)
-    )
-    if effects:
-        await will_write(uv.machine, [programs, *(posixpath.join(folder, name) for name in names)])
+    # A new tool's commands are not known yet, but one of them usually has its name.
+    link_names = [command for name in names for command in (before[name].commands if name in before else [name])]
+    links = [posixpath.join(programs, command) for command in link_names if command]
+    paths = [programs, *(posixpath.join(folder, name) for name in names)]
+    await machine.read_ahead(touch_commands(machine, links), will_write(machine, paths), read_tools(machine, folder))
+    await touch_commands(machine, links)
+    await will_write(machine, paths)
+    found = await read_tools(machine, folder)
+    snapshot = ToolsSnapshot.of(folder, found, None if "" in names else names)
     changes: list[PackageChange] = []
 
     async def apply() -> ToolChanges:
-        for command in commands:
-            done = await uv.apply("tool", *command)
-            for line in done.error_text.splitlines():
-                if line.startswith(("warning: ", "hint: ")):
-                    uv.context.note(line)
-        old = {name: found.version for name, found in before.items()}
-        new = {name: found.version for name, found in (await _installed(uv)).items()}
-        changes.extend(changes_between(old, new))
+        async with snapshot.recording(machine) as left:
+            for command in commands:
+                done = await uv.apply("tool", *command)
+                for line in done.error_text.splitlines():
+                    if line.startswith(("warning: ", "hint: ")):
+                        uv.context.note(line)
+        changes.extend(changes_between(_versions(found), _versions(left)))
         return ToolChanges(installed=changes)
 
     async def compare() -> list[str]:
-        return [] if "" in names else unplanned([], [found.text() for found in changes if found.name not in names])
+        return [] if "" in names else unplanned([], [change.text() for change in changes if change.name not in names])
 
-    return Plan(effects, apply, locks=["uv tools"], compare=compare)
+    return Plan(effects, apply, undo=snapshot, locks=[TOOLS_LOCK], compare=compare)
+
+
+def _versions(tools: ToolEnvironments) -> dict[str, str]:
+    return {name: found.version for name, found in tools.items()}
 
 
 def _find_tools(tools: dict[str, InstalledTool], names: Sequence[str]) -> list[InstalledTool]:

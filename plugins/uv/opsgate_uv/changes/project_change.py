@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
-from opsgate import Failed, Plan, together
+from opsgate import Failed, Plan
 from opsgate_uv.changes.files import (
     Files,
     differing,
@@ -20,7 +20,7 @@ from opsgate_uv.changes.files import (
 )
 from opsgate_uv.changes.line_endings import keeping_style
 from opsgate_uv.changes.rehearsal import Rehearsal, SyncPreview, preview_sync, rehearse, rehearse_edits
-from opsgate_uv.changes.reinstalling import Reinstaller, is_locked, obstacle, uninstall
+from opsgate_uv.changes.reinstalling import Reinstaller, is_locked, obstacles, uninstall
 from opsgate_uv.changes.report import DependencyChanges
 from opsgate_uv.changes.snapshots import ProjectSnapshot
 from opsgate_uv.process import NeedsBuild
@@ -85,7 +85,7 @@ class ProjectChange:
         async def apply() -> DependencyChanges:
             # This checks that no file was edited since the plan, also where there is none to write yet.
             await snapshot.write(project.machine, self._new_files(self._rehearsal) if self._rehearsal else {})
-            replacing = set_aside(project.machine, self.environment) if self._replaces_venv else nullcontext()
+            replacing = set_aside(project.machine, self.environment.path) if self._replaces_venv else nullcontext()
             async with snapshot.guard(project.machine), replacing, project.machine.context.stoppable():
                 await self._apply()
                 return await (then or self.outcome)()
@@ -282,12 +282,10 @@ class ProjectChange:
         lock = LockFile(self._rehearsal.files[project.lock_path]) if self._rehearsal else self._old_lock
         covered = {*self.also_uninstall, *(package.name for package in expected.installed)}
         left = {name: self.environment.installs[name] for name in self.damaged if name not in covered}
-        obstacles = await together(obstacle(project.machine, name, install, lock) for name, install in left.items())
-        for (name, install), reason in zip(left.items(), obstacles, strict=True):
-            if reason:
-                plan.warnings = [*plan.warnings, f"{name} cannot be reinstalled: {reason}."]
-                continue
-            self._to_mend[name] = install
+        reasons = await obstacles(project.machine, left, lock)
+        plan.warnings = [*plan.warnings, *(f"{name} cannot be reinstalled: {why}." for name, why in reasons.items())]
+        self._to_mend = {name: install for name, install in left.items() if name not in reasons}
+        for name, install in self._to_mend.items():
             if install.url and not (name in lock.members and is_locked(name, install, lock)):
                 plan.warnings = [*plan.warnings, f"{name} comes from {install.url}, not from an index."]
                 plan.destroys = True

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from opsgate import Denied, Failed, Machine
+from opsgate import Denied, Failed, Machine, together
 from opsgate_uv.process import Uv
 from opsgate_uv.project.discovery import exists
 from opsgate_uv.project.installs import Install, Installs
@@ -24,8 +24,13 @@ def is_locked(name: str, install: Install, lock: LockFile) -> bool:
     return install.origin == "unknown" or (install.origin == "index") != (name in lock.members or name in lock.sources)
 
 
-async def obstacle(machine: Machine, name: str, install: Install, lock: LockFile) -> str:
-    """Why the package cannot come back, if that can be seen beforehand."""
+async def obstacles(machine: Machine, installs: Installs, lock: LockFile) -> dict[str, str]:
+    """The packages that cannot come back, each with the reason, as far as that can be seen beforehand."""
+    reasons = await together(_obstacle(machine, name, install, lock) for name, install in installs.items())
+    return {name: reason for name, reason in zip(installs, reasons, strict=True) if reason}
+
+
+async def _obstacle(machine: Machine, name: str, install: Install, lock: LockFile) -> str:
     if install.origin == "unknown" and not is_locked(name, install, lock):
         return "where it came from is not known, and an index may hold another package of that name"
     if path := install.path:

@@ -3,13 +3,13 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from opsgate import Failed, Machine, merge_text, together
+from opsgate import Failed, Machine, merge_text
 from opsgate_uv.changes.environment_merge import EnvironmentMerge
 from opsgate_uv.changes.files import Files, differing, file_effects, read_files, write_files
 from opsgate_uv.changes.lock_merge import revert_lock
 from opsgate_uv.changes.manifest_merge import revert_manifest
 from opsgate_uv.changes.record import ChangeRecord
-from opsgate_uv.changes.reinstalling import Reinstaller, is_locked, obstacle, uninstall
+from opsgate_uv.changes.reinstalling import Reinstaller, is_locked, obstacles, uninstall
 from opsgate_uv.inputs import canonical
 from opsgate_uv.process import Uv
 from opsgate_uv.project.discovery import locate
@@ -84,6 +84,8 @@ class Reversal:
                 reinstaller = Reinstaller(uv, root, self.record.folder, self._lock(self.files), self._sync_flags())
                 await reinstaller.install(self._to_install(self.environment))
         except Failed as error:
+            if self.files == self.now:
+                raise
             message = f"The files are back, but the environment is not: {error.message}"
             raise Failed(message, "env repair brings it in line with them.") from error
 
@@ -188,18 +190,15 @@ class Reversal:
             lock,
             # One that is declared but was never locked is not in use yet.
             declared_since if self.files[self._lock_path] != record.files[self._lock_path] else (),
-            await read_requires(machine, environment) if was_used else {},
+            await read_requires(machine, environment.path) if was_used else {},
         ).result()
         self.lost += lost
         self.deletes_environment = not record.had_environment and not self.installs and not self.lost
         arriving = {name: install for name, install in self.installs.items() if install != now.get(name)}
-        obstacles = await together(obstacle(machine, name, install, lock) for name, install in arriving.items())
-        for name, reason in zip(arriving, obstacles, strict=True):
-            if reason:
-                self.warnings.append(
-                    f"{name} {self.installs.pop(name).version} cannot come back: {reason}. Install it by hand."
-                )
-                self.installs.update({name: now[name]} if name in now else {})
+        for name, reason in (await obstacles(machine, arriving, lock)).items():
+            version = self.installs.pop(name).version
+            self.warnings.append(f"{name} {version} cannot come back: {reason}. Install it by hand.")
+            self.installs.update({name: now[name]} if name in now else {})
 
     def _parsed(self, files: Files) -> list[Manifest]:
         return [Manifest(files[path] or b"", script=_is_script(path)) for path in self._manifests]

@@ -11,7 +11,20 @@ from opsgate import ConnectionLost, Machine, is_within
 from opsgate_uv.inputs import canonical
 from opsgate_uv.project.installs import Install, Installs
 
-# Prints `key = value` lines about "$1/.venv". Exits with 3 if it is missing, and with 4 if it has no pyvenv.cfg.
+# Prints `key = value` lines about the packages in the environment "$v", for `installs_from`.
+LIST_PACKAGES = r"""
+for site in "$v"/lib/*/site-packages; do
+  cd "$site" 2>/dev/null && printf 'package = %s\n' *.dist-info *.egg-info *.egg-link || continue
+  for f in *.dist-info/direct_url.json; do
+    [ -f "$f" ] || continue
+    printf 'origin = %s ' "${f%/*}"
+    while read -r line || [ -n "$line" ]; do printf %s "$line"; done <"$f"
+    echo
+  done
+done
+exit 0
+"""
+# Prints such lines about "$1/.venv" itself. Exits with 3 if it is missing, and with 4 if it has no pyvenv.cfg.
 _READ_VENV = r"""
 v=$1/.venv
 [ -e "$v" ] || [ -L "$v" ] || exit 3
@@ -28,16 +41,6 @@ for p in "$v/bin/python" "$v/bin/python3"; do
   [ "$p" -ef "${1-}" ] || set -- "$@" "$p"
 done
 [ -x "$v/bin/python" ] && for p do printf 'python = '; readlink -f "$p"; done
-for site in "$v"/lib/*/site-packages; do
-  cd "$site" 2>/dev/null && printf 'package = %s\n' *.dist-info *.egg-info *.egg-link || continue
-  for f in *.dist-info/direct_url.json; do
-    [ -f "$f" ] || continue
-    printf 'origin = %s ' "${f%/*}"
-    while read -r line || [ -n "$line" ]; do printf %s "$line"; done <"$f"
-    echo
-  done
-done
-exit 0
 """
 _READ_REQUIRES = r"""
 for site in "$1"/lib/*/site-packages; do
@@ -83,11 +86,8 @@ def is_outside_python(path: str, root: str, home: str) -> bool:
 
 async def read_environment(machine: Machine, root: str) -> Environment:
     path = posixpath.join(root, ".venv")
-    done = await machine.shell(_READ_VENV, root, _INDEX_ENTRY, ok=(0, 3, 4))
-    facts: dict[str, list[str]] = {}
-    for line in done.text.splitlines():
-        key, _, value = line.partition(" = ")
-        facts.setdefault(key, []).append(value)
+    done = await machine.shell(_READ_VENV + LIST_PACKAGES, root, _INDEX_ENTRY, ok=(0, 3, 4))
+    facts = parse_facts(done.text)
     target = await machine.confine(path) if "linked" in facts else ""
     if done.exit_code == 3:
         return Environment(path, "missing", f"{path} does not exist")
@@ -97,25 +97,25 @@ async def read_environment(machine: Machine, root: str) -> Environment:
     packages = dict(sorted((canonical(match[1]), match[2]) for match in found))
     version = ".".join(facts.get("version", [""])[-1].split(".")[:3])
     fault = _find_fault(facts, root, machine.home)
-    installs, has_python = _installs(facts), "python" in facts
+    installs, has_python = installs_from(facts), "python" in facts
     if fault:
         return Environment(path, "broken", f"{path} {fault}", version, packages, installs, target, has_python)
     return Environment(path, "ok", "", version, packages, installs, target, has_python)
 
 
-async def read_requires(machine: Machine, environment: Environment) -> dict[str, list[str]]:
+async def read_requires(machine: Machine, environment_path: str) -> dict[str, list[str]]:
     """What each installed package requires."""
     requires: dict[str, list[str]] = {}
-    done = await machine.shell(_READ_REQUIRES, environment.path)
+    done = await machine.shell(_READ_REQUIRES, environment_path)
     for name, requirement in re.findall(r"^\./([\w.]+)-[^:]*:Requires-Dist:(.*)", done.text, re.MULTILINE):
         requires.setdefault(canonical(name), []).append(requirement.strip())
     return requires
 
 
 @asynccontextmanager
-async def set_aside(machine: Machine, environment: Environment) -> AsyncIterator[None]:
+async def set_aside(machine: Machine, path: str) -> AsyncIterator[None]:
     """Move the environment away while the block makes a new one. It is moved back if the block fails, else deleted."""
-    path, timeout = environment.path, machine.context.limits.job_timeout
+    timeout = machine.context.limits.job_timeout
     aside = (await machine.shell('d=$(mktemp -d "$1.old.XXXXXX") && mv "$1" "$d/venv" && printf %s "$d"', path)).text
     try:
         yield
@@ -127,7 +127,15 @@ async def set_aside(machine: Machine, environment: Environment) -> AsyncIterator
     await machine.run(["rm", "-rf", "--", aside], timeout=timeout)
 
 
-def _installs(facts: dict[str, list[str]]) -> Installs:
+def parse_facts(text: str) -> dict[str, list[str]]:
+    facts: dict[str, list[str]] = {}
+    for line in text.splitlines():
+        key, _, value = line.partition(" = ")
+        facts.setdefault(key, []).append(value)
+    return facts
+
+
+def installs_from(facts: dict[str, list[str]]) -> Installs:
     origins = dict(line.partition(" ")[::2] for line in facts.get("origin", ()))
     installs = {}
     for entry in facts.get("package", ()):
