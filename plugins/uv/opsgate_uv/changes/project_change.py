@@ -19,13 +19,14 @@ from opsgate_uv.changes.files import (
     will_write,
 )
 from opsgate_uv.changes.line_endings import keeping_style
+from opsgate_uv.changes.mending import Mending
 from opsgate_uv.changes.rehearsal import Rehearsal, SyncPreview, preview_sync, rehearse, rehearse_edits
-from opsgate_uv.changes.reinstalling import Reinstaller, is_locked, obstacles, uninstall
+from opsgate_uv.changes.reinstalling import uninstall
 from opsgate_uv.changes.report import DependencyChanges
 from opsgate_uv.changes.snapshots import ProjectSnapshot
 from opsgate_uv.process import NeedsBuild
 from opsgate_uv.project.discovery import Project, open_project
-from opsgate_uv.project.installs import Installs, install_changes, with_old_versions
+from opsgate_uv.project.installs import install_changes, with_old_versions
 from opsgate_uv.project.manifests import LockFile
 from opsgate_uv.project.package_changes import PackageChange, changes_between, describe_changes
 from opsgate_uv.project.venv import Environment, set_aside
@@ -56,7 +57,7 @@ class ProjectChange:
     expected: DependencyChanges = field(init=False)
     snapshot: ProjectSnapshot = field(init=False)
     _rehearsal: Rehearsal | None = field(init=False, default=None)
-    _to_mend: Installs = field(init=False, default_factory=dict)
+    _mending: Mending = field(init=False)
     _tried_others: bool = field(init=False, default=False)
     _once_locked: set[str] = field(init=False, default_factory=set)
     """The packages that any of this change's locks had."""
@@ -74,6 +75,7 @@ class ProjectChange:
             except NeedsBuild as error:
                 self.incomplete_because = error.message
         plan = self._exact_plan(self._rehearsal) if self._rehearsal else self._incomplete_plan()
+        self._mending = Mending(project)
         if self.damaged and not self._replaces_venv:
             await self._plan_mending(plan)
         snapshot = self.snapshot = self._snapshot()
@@ -120,7 +122,7 @@ class ProjectChange:
         if self._syncs_venv:
             now = {name: install.version for name, install in snapshot.installed.items()}
             installed = install_changes(snapshot.installs, snapshot.installed)
-            installed = sorted([*installed, *_reinstalls(self._to_mend)], key=lambda package: package.name)
+            installed = sorted([*installed, *self._mending.changes], key=lambda package: package.name)
             if not_updated := [
                 package.name for package in locked if package.old and now.get(package.name) == package.old
             ]:
@@ -282,16 +284,8 @@ class ProjectChange:
         lock = LockFile(self._rehearsal.files[project.lock_path]) if self._rehearsal else self._old_lock
         covered = {*self.also_uninstall, *(package.name for package in expected.installed)}
         left = {name: self.environment.installs[name] for name in self.damaged if name not in covered}
-        reasons = await obstacles(project.machine, left, lock)
-        plan.warnings = [*plan.warnings, *(f"{name} cannot be reinstalled: {why}." for name, why in reasons.items())]
-        self._to_mend = {name: install for name, install in left.items() if name not in reasons}
-        for name, install in self._to_mend.items():
-            if install.url and not (name in lock.members and is_locked(name, install, lock)):
-                plan.warnings = [*plan.warnings, f"{name} comes from {install.url}, not from an index."]
-                plan.destroys = True
-        reinstalls = _reinstalls(self._to_mend)
-        plan.effects = [*plan.effects, *describe_changes([], reinstalls)]
-        expected.installed = sorted([*expected.installed, *reinstalls], key=lambda package: package.name)
+        await self._mending.add_to(plan, left, lock)
+        expected.installed = sorted([*expected.installed, *self._mending.changes], key=lambda package: package.name)
 
     def _is_missing(self, path: str) -> bool:
         if path == self.environment.path:
@@ -317,16 +311,8 @@ class ProjectChange:
                 await project.apply("lock", *project.script_flags, *self.lock_flags)
         if self.sync_flags is not None:
             await self._sync()
-        if self._to_mend:
-            await self._mend()
-
-    async def _mend(self) -> None:
-        project, snapshot = self.project, self.snapshot
-        # After an incomplete plan, the sync may have moved or removed some.
-        self._to_mend = {name: old for name, old in self._to_mend.items() if snapshot.installed.get(name) == old}
-        lock = LockFile(snapshot.left[project.lock_path])
-        reinstaller = Reinstaller(project.uv, project.root, project.folder, lock, snapshot.sync_flags, mending=True)
-        await reinstaller.install(self._to_mend)
+        if self._mending.installs:
+            await self._mending.apply(self.snapshot)
 
     async def _sync(self) -> None:
         """Bring the environment in line with the files as they are now. What was installed by hand stays."""
@@ -340,10 +326,6 @@ class ProjectChange:
                 if unneeded := (self._once_locked | set(self.also_uninstall)) - locked:
                     installed = (await project.environment(refresh=True)).packages
                     await uninstall(project.uv, project.root, unneeded & installed.keys())
-
-
-def _reinstalls(installs: Installs) -> list[PackageChange]:
-    return [PackageChange(name=name, old=install.version, new=install.version) for name, install in installs.items()]
 
 
 async def inexact_sync_flags(project: Project, *more: str) -> list[str]:
