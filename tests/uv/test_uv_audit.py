@@ -83,6 +83,7 @@ async def test_a_fix_outside_the_projects_bounds_is_not_offered_as_an_upgrade(ga
     [blocked] = found["blocked"]
     assert "gamma<2" in blocked["reason"]
     await gateway.fails("uv.deps.upgrade", "failed", project_path=str(app), package="gamma>=2.0")
+    assert '\nfix: uv_write {"action":"deps"' in await gateway.text("uv.deps.audit", project_path=str(app))
     await follow(gateway, blocked["fix"])
     assert remedies(await audit(gateway, app)) == [("alpha", "V-1", "2.0", "upgrade")]
     assert "python_full_version" in (app / "pyproject.toml").read_text()
@@ -154,6 +155,17 @@ async def test_what_the_project_ignores_is_said(gateway, service, make_project):
     app = make_project("alpha", more='[tool.uv.audit]\nignore = ["V-1"]\n')
     service.publish("V-1", "alpha", BEFORE_2)
     assert "ignore V-1" in await gateway.text("uv.deps.audit", project_path=str(app))
+
+
+async def test_what_the_index_says_against_a_package_is_said(gateway, make_project, home):
+    (home / "index/zeta").mkdir(parents=True)
+    wheel = build_wheel(home / "index/zeta", "zeta", "1.0").name
+    page = (
+        f'<html><head><meta name="pypi:project-status" content="archived"></head><a href="{wheel}">{wheel}</a></html>'
+    )
+    (home / "index/zeta/index.html").write_text(page)
+    app = make_project("zeta", more=f'[[tool.uv.index]]\nurl = "{home}/index"\n')
+    assert "zeta is archived" in await gateway.text("uv.deps.audit", project_path=str(app))
 
 
 async def test_nothing_is_built_and_what_could_not_be_checked_is_said(gateway, service, make_project):

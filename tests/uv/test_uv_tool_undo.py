@@ -3,10 +3,12 @@
 import os
 import shutil
 import subprocess
+from functools import partial
 
 import pytest
 
-from tests.uv.support import SampleProject, build_wheel, give_backend, undo_unasked
+from opsgate import ConnectionLost
+from tests.uv.support import Intercepting, SampleProject, build_wheel, give_backend, undo_unasked
 
 
 class Tools(SampleProject):
@@ -192,6 +194,31 @@ async def test_the_part_of_a_failed_install_that_was_done_can_be_undone(gateway,
     await undo_unasked(gateway, failed)
     assert not tools.folder("alpha").exists()
     assert not (await gateway.fails("uv.tool.install", "failed", package="nope")).get("undo")
+
+
+async def test_a_change_that_lost_its_link_can_be_undone_after_asking(gateway, make_gateway, tools):
+    def drop_the_link(command):
+        if command.argv[-2:] in (["--", "gamma"], ("--", "gamma")):
+            raise ConnectionLost("The link broke.")
+
+    dropping = make_gateway(executor=partial(Intercepting, drop_the_link))
+    cut_short = await dropping.call("uv.tool.install", package=["alpha", "gamma"])
+    tools.uv("tool", "install", "delta")
+    assert (await gateway.call("gateway.undo.apply", id=cut_short.undo)).question
+    assert (await gateway.ok("gateway.undo.apply", id=cut_short.undo))["effects"] == [
+        "uninstall the tool alpha 2.0 (alpha)"
+    ]
+
+
+async def test_a_tool_comes_back_over_ssh(make_gateway, sshd, tools):
+    sshd.env = dict(os.environ)
+    gateway = make_gateway({"hosts": [sshd.name]})
+    tools.install_old("beta")
+    before = tools.state()
+    done = await gateway.ok("uv.tool.uninstall", package="beta", host=sshd.name)
+    assert not tools.folder("beta").exists()
+    await undo_unasked(gateway, done)
+    assert tools.state() == before
 
 
 @pytest.mark.parametrize("path", ["~/.local/bin/gamma", "~/.local/share/uv/tools/gamma"])

@@ -49,7 +49,7 @@ async def test_a_verify_that_hangs_is_stopped_and_everything_is_put_back(gateway
     before = app.definition(), app.installed()
     call = {"project_path": str(app), "all": True, "verify": "sleep 60", "timeout": 300}
     message = (await gateway.fails("uv.deps.upgrade", "timeout", **call))["error"]["message"]
-    assert message.startswith("sleep timed out on local") and "0.3 s, and was stopped" in message
+    assert message.startswith("sleep timed out. On local") and "0.3 s, and was stopped" in message
     assert (app.definition(), app.installed()) == before
 
 

@@ -31,7 +31,7 @@ async def run_through(uv: Uv, words: Sequence[str], command: CallerCommand, fold
         done = await uv.run([*words, "--", *command.argv], cwd=folder, **options)
     except TimedOut as error:
         # The executor knows only of uv, but it alone can say whether everything was stopped.
-        message = f"{command.argv[0]} timed out on {uv.machine.name}: {error.message}"
+        message = f"{command.argv[0]} timed out. {error.message}"
         raise TimedOut(message, error.hint, result=error.result) from error
     return ProjectCommandOutput(
         project=folder, command=str(command), exit_code=done.exit_code, stdout=done.text, stderr=done.error_text

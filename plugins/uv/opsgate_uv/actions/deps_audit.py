@@ -49,7 +49,7 @@ class FixCall(Result):
         return cls(arguments={"action": "deps", "subaction": subaction, "package": package, **more, **where})
 
     def text(self) -> str:
-        return f"{self.tool} {json.dumps(self.arguments, ensure_ascii=False, separators=(',', ':'))}"
+        return f"fix: {self.tool} {json.dumps(self.arguments, ensure_ascii=False, separators=(',', ':'))}"
 
 
 class BlockedFix(Result):
@@ -59,7 +59,7 @@ class BlockedFix(Result):
     """The call that changes the project's bound, if that is what stands in the way."""
 
     def text(self) -> str:
-        return f"- {self.name}: {self.reason}" + (f" To go past it: {self.fix.text()}" if self.fix else "")
+        return f"- {self.name}: {self.reason}" + (f" This changes that bound:\n  {self.fix.text()}" if self.fix else "")
 
 
 class Audit(Page[Vulnerability]):
@@ -197,7 +197,8 @@ def _why_blocked(trial: FixTrial, name: str, version: str) -> BlockedFix:
     if own := _own_bound(trial.project, name, version):
         return own
     explanation = trial.conflicts[name].partition("cause: ")[2] or trial.conflicts[name]
-    return BlockedFix(name=name, reason=textwrap.shorten(explanation, REASON_CHARACTERS, placeholder=" ..."))
+    explanation = textwrap.shorten(explanation, REASON_CHARACTERS, placeholder=" ...")
+    return BlockedFix(name=name, reason=f"The fix is {version}. With the fixes as requirements, uv says: {explanation}")
 
 
 def _own_bound(project: Project, name: str, version: str) -> BlockedFix | None:

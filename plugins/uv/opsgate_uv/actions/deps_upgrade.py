@@ -31,8 +31,8 @@ from opsgate_uv.tool import tool
 
 EVIDENCE_CHARACTERS = 1500
 _NOT_INSTALLED = (
-    "They are locked but not installed, being for an extra, group or member that is not in use, or for another "
-    "platform or Python. project run with extras or groups installs those first."
+    "Each is locked but not installed: it is for an extra, group or member that is not in use, or for another platform "
+    "or Python. To check an extra or a group, call project run with extras or groups."
 )
 
 
