@@ -75,11 +75,16 @@ async def _plan(
     answers = await together([uv.query("tool", "dir"), uv.query("tool", "dir", "--bin")])
     folder, programs = (done.text.rstrip("\n") for done in answers)
     # A new tool's commands are not known yet, but one of them usually has its name.
-    link_names = [command for name in names for command in (before[name].commands if name in before else [name])]
-    links = [posixpath.join(programs, command) for command in link_names if command]
+    links = {
+        name: [posixpath.join(programs, command) for command in (before[name].commands if name in before else [name])]
+        for name in names
+        if name
+    }
     paths = [programs, *(posixpath.join(folder, name) for name in names)]
-    await machine.read_ahead(touch_commands(machine, links), will_write(machine, paths), read_tools(machine, folder))
-    await touch_commands(machine, links)
+    await machine.read_ahead(
+        touch_commands(machine, folder, links), will_write(machine, paths), read_tools(machine, folder)
+    )
+    await touch_commands(machine, folder, links)
     await will_write(machine, paths)
     found = await read_tools(machine, folder)
     snapshot = ToolsSnapshot.of(folder, found, None if "" in names else names)

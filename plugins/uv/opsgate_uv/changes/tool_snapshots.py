@@ -61,7 +61,7 @@ class ToolsSnapshot(Undo):
         )
         moving = [reversal for reversal in reversals if reversal.effects]
         commands = [command for reversal in moving for command in reversal.commands]
-        await touch_commands(machine, commands)
+        await touch_commands(machine, self.folder, {reversal.name: reversal.commands for reversal in moving})
         await will_write(
             machine, [*(reversal.path for reversal in moving), *sorted(set(map(posixpath.dirname, commands)))]
         )

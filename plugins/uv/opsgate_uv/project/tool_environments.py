@@ -1,6 +1,7 @@
 """The environments of uv's tools, read from their files."""
 
-from collections.abc import Sequence
+import posixpath
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,8 +93,12 @@ async def read_tools(machine: Machine, folder: str) -> ToolEnvironments:
     return tools
 
 
-async def touch_commands(machine: Machine, commands: Sequence[str]) -> None:
-    """Have `path` rules bind the call by these links. `Machine.touch` alone would show them only where each leads."""
-    if commands:
-        machine.paths.update((await machine.shell(_REAL_LINKS, *commands)).text.split("\0")[:-1])
-        await machine.touch(*commands)
+async def touch_commands(machine: Machine, folder: str, commands: Mapping[str, Sequence[str]]) -> None:
+    """Have `path` rules bind the call by the links to each tool's commands, and by where they lead.
+
+    A rule on a link stands for its target if the link existed when the rule was first used, and else for the link.
+    """
+    links = {link: f"{folder}/{name}/bin/{posixpath.basename(link)}" for name in commands for link in commands[name]}
+    if links:
+        machine.paths.update((await machine.shell(_REAL_LINKS, *links)).text.split("\0")[:-1])
+        await machine.touch(*links.values())
