@@ -1,5 +1,7 @@
 """Reading, starting, running and releasing a project, and the pip interface."""
 
+import shutil
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -183,3 +185,14 @@ async def test_library_is_another_word_for_the_lib_template(gateway, home):
     assert (home / "shelf/src/shelf/py.typed").exists()
     typo = await gateway.fails("uv.project.init", "invalid_input", name="other", template="libary")
     assert "library" in typo["error"]["message"] and not (home / "other").exists()
+
+
+@pytest.mark.parametrize("template", ["app", "lib"])
+async def test_a_path_rule_binds_each_file_of_a_new_project(gateway, make_gateway, home, template):
+    await gateway.ok("uv.project.init", name="My-Lib.x", template=template)
+    made = [path for path in (home / "My-Lib.x").rglob("*") if path.is_file() and ".git" not in path.parts]
+    shutil.rmtree(home / "My-Lib.x")
+    assert len(made) > 3
+    for path in made:
+        guarded = make_gateway({"policy": {"rules": [{"match": "uv.*", "path": str(path), "do": "deny"}]}})
+        await guarded.fails("uv.project.init", "denied", name="My-Lib.x", template=template)

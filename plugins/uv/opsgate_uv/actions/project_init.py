@@ -1,6 +1,7 @@
 """project init, which makes a new project or script."""
 
 import posixpath
+import re
 from typing import Literal
 
 from pydantic import Field
@@ -62,7 +63,10 @@ async def init(uv: Uv, params: InitInput) -> Plan:
     elif not is_script:
         flags.append("--no-workspace")
     if not is_script:
-        made_files = ["pyproject.toml"] if template == "bare" else _TEMPLATE_FILES
+        module = "src/" + re.sub(r"[-_.\s]+", "_", posixpath.basename(path).strip()).lower()
+        made_files = [*_TEMPLATE_FILES, f"{module}/__init__.py", *([f"{module}/py.typed"] if template == "lib" else [])]
+        if template == "bare":
+            made_files = ["pyproject.toml"]
         await machine.touch(*(posixpath.join(path, name) for name in made_files))
     await will_write(machine, [path, *workspace_manifest])
 
