@@ -144,3 +144,29 @@ def test_all_of_a_patchs_hunks_give_the_new_file_and_none_the_old(old, new, cont
     base = "".join(old).encode()
     assert (splice(base, hunks), splice(base, [])) == ("".join(new).encode(), base)
     assert len({hunk.id for hunk in hunks}) == len(hunks)
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+@pytest.mark.parametrize("action", ["w.discard", "w.unstage"])
+async def test_a_file_that_git_does_not_look_at_gives_up_no_hunk(hug, three, flag, action):
+    three.git("add", "long.txt")
+    three.git("update-index", flag, "long.txt")
+    three.write("long.txt", edited(2, 10, 20, 38))
+    before = three.everything()
+    assert "does not look at long.txt" in await hug.fails(action, "failed", hunks=(await hug.hunks())[:1])
+    assert three.everything() == before
+
+
+async def test_a_hook_that_stages_the_whole_file_is_reported_and_leaves_no_reversal_staged(hug, three):
+    three.hook("pre-commit", "git diff --cached --name-only | xargs git add")
+    done = await hug.call("w.commit", hunks=(await hug.hunks())[:1], message="m")
+    assert "A hook staged long.txt anew" in done.text and three.status == []
+
+
+async def test_twin_hunks_are_staged_one_after_the_other(hug, repo):
+    block = "a\nb\nc\n{}\nd\ne\nf\n" + "pad\n" * 5
+    repo.commit("f", {"f": block.format("old") * 2})
+    repo.write("f", block.format("new") * 2)
+    for status in ("MM f", "M  f"):
+        await hug("w.stage", hunks=(await hug.hunks())[:1])
+        assert repo.status == [status]

@@ -4,6 +4,8 @@ import shlex
 
 import pytest
 
+from tests.hug.repos import Folder
+
 
 async def restore(hug, row, path=None):
     action, *words = shlex.split(row["call"].replace("PATH", path or "PATH"))
@@ -88,3 +90,46 @@ async def test_only_a_lost_blob_can_be_written_and_one_with_a_secret_keeps_its_h
     await hug.fails("w.get", "invalid_input", blob=row["id"], paths=["src"])
     await restore(hug, row, ".env")
     assert repo.read(".env") == "DB_PASSWORD=hunter-q1\n"
+
+
+@pytest.mark.parametrize("ignored", [False, True])
+async def test_a_protected_file_that_was_staged_by_mistake_is_neither_shown_nor_copied(hug, repo, ignored):
+    repo.write("keys/vault.key", "correct-horse-battery\n")
+    repo.git("add", "-A")
+    blob = repo.git("rev-parse", ":keys/vault.key")
+    repo.git("reset")
+    if ignored:
+        repo.write(".git/info/exclude", "keys/\n")
+    assert await lost(hug) == []
+    await hug.fails("w.get", "not_found", blob=blob, paths=["copy.txt"])
+
+
+@pytest.mark.parametrize("child", ["a popped stash", "w.commit", "h.reword"])
+async def test_a_commit_is_lost_although_something_was_made_on_it_and_taken_back(hug, repo, child):
+    precious = repo.commit("precious", {"p": "p\n"})
+    repo.write("a.txt", "edit\n")
+    if child == "a popped stash":
+        repo.git("stash")
+        repo.git("stash", "pop")
+    else:
+        await hug.undo(await hug(child, message="x", **{"all": True} if child == "w.commit" else {}))
+    repo.git("reset", "--hard", "HEAD~1")
+    assert [row["id"] for row in await lost(hug) if row["kind"] == "commit"] == [precious]
+
+
+async def test_what_another_work_tree_has_staged_is_not_lost(hug, repo, home):
+    repo.git("worktree", "add", home / "other")
+    other = Folder(home / "other")
+    other.write("n", "live\n")
+    other.git("add", "n")
+    assert await lost(hug) == []
+
+
+async def test_the_plan_names_a_tracked_file_that_a_lost_ones_folder_replaces(hug, repo):
+    repo.write("x", "lost\n")
+    repo.git("add", "x")
+    repo.git("reset", "--hard")
+    repo.write("b.txt", "edit\n")
+    [row] = await lost(hug)
+    plan = await hug("w.get", blob=row["id"], paths=["b.txt/x"], dry_run=True)
+    assert "delete, as it is in the way: b.txt" in plan["effects"]

@@ -164,3 +164,12 @@ async def test_grep_pages_through_more_files_than_one_read_takes(hug, repo):
     first, last = await hug("file.grep", query="needle"), await hug("file.grep", query="needle", offset=300)
     assert (len(first["items"]), first["notes"]) == (50, ["Counting stopped at 250."])
     assert column(last, "path") == [f"many/{number}" for number in range(300, 320)]
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+async def test_grep_reads_from_disk_a_file_that_git_does_not_look_at(hug, repo, flag):
+    repo.git("update-index", flag, "b.txt")
+    repo.write("b.txt", "local\n")
+    assert column(await hug("file.grep", query="local"), "path") == ["b.txt"]
+    for query in ("bee", "no(such"):
+        assert (await hug("file.grep", query=query))["items"] == []

@@ -123,3 +123,54 @@ async def test_commits_that_conflict_with_their_new_branch_stay_where_they_were(
     assert repo.everything() == before
     await hug("h.move", branch="old", target="2")
     assert repo.git("branch", "--format=%(HEAD)%(refname:short) %(subject)") == " main first\n*old third"
+
+
+async def test_a_reword_takes_the_message_given_though_a_hook_commits(hug, repo):
+    repo.hook("post-commit", '[ -n "$X" ] || X=1 git commit --allow-empty -qm bump')
+    assert "A hook made more commits" in await hug.text("h.reword", target="HEAD~1", message="new")
+    assert repo.subjects == ["third", "new", "first"]
+
+
+async def test_a_reword_folds_in_nothing_that_a_hook_stages(hug, repo):
+    repo.hook("pre-commit", "git add -u")
+    repo.write("b.txt", "wip\n")
+    await hug("h.reword", target="HEAD~1", message="new")
+    assert repo.git("show", "HEAD:b.txt") == "bee" and repo.status == [" M b.txt"]
+
+
+async def test_a_squash_keeps_a_subject_that_starts_with_a_hash_through_a_conflict(hug, repo):
+    repo.git("switch", "-c", "t")
+    repo.commit("t", {"a.txt": "t\n"})
+    repo.git("switch", "main")
+    repo.commit("m", {"a.txt": "m\n"})
+    await hug.fails("branch.merge", "failed", target="t", squash=True, message="#12 fix it\n\nbody")
+    await hug("w.resolve", paths=["a.txt"], side="theirs")
+    await hug("branch.continue")
+    assert repo.git("log", "-1", "--format=%B") == "#12 fix it\n\nbody\n"
+
+
+async def test_autosquash_says_that_a_fixup_of_a_commit_outside_the_range_stays(hug, repo):
+    repo.git("switch", "-c", "t")
+    repo.commit("fixup! third", {"a.txt": "x\n"})
+    done = await hug("branch.rebase", target="main", autosquash=True)
+    assert done["outcome"] == "unchanged" and "name no commit that is rebased" in done["warnings"][0]
+
+
+@pytest.mark.parametrize("change", ["a new file", "a line"])
+async def test_a_fixup_that_takes_back_a_later_commits_change_is_an_overlap(hug, story, change):
+    if change == "a line":
+        story.write("long.txt", story.read("long.txt").replace("later 15", "line 15"))
+    else:
+        story.git("rm", "-q", "z.txt")
+    before = story.everything()
+    assert "changed the same part" in await hug.fails("w.commit", "failed", fixup="HEAD~2", all=True)
+    assert story.everything() == before
+
+
+@pytest.mark.parametrize("branch", ["old", "new"])
+async def test_a_failing_post_checkout_hook_does_not_leave_a_move_half_done(hug, repo, branch):
+    repo.git("branch", "old", "HEAD~1")
+    repo.hook("post-checkout", "exit 1")
+    assert "post-checkout hook failed" in await hug.text("h.move", branch=branch)
+    assert repo.git("branch", "--show-current") == branch and repo.subjects[0] == "third"
+    assert repo.git("log", "-1", "--format=%s", "main") == "second"

@@ -1,5 +1,7 @@
 """Parking work, by hand and by git's autostash."""
 
+import shutil
+
 import pytest
 
 from tests.hug.repos import Hug
@@ -124,3 +126,59 @@ async def test_a_stash_comes_back_after_a_drop_that_was_cut_short(hug, repo):
     repo.git("update-ref", "refs/stash", commit)
     await hug.undo(done)
     assert repo.git("stash", "list", "--format=%gs") == "On main: aside"
+
+
+@pytest.mark.parametrize("name", ["b.txt/x", "src"])
+@pytest.mark.parametrize(("action", "arguments"), [("stash.push", {}), ("branch.rebase", {"target": "main"})])
+async def test_an_untracked_file_in_a_tracked_ones_place_stops_a_stash(hug, behind, name, action, arguments):
+    behind.git("config", "rebase.autoStash", "true")
+    (behind.path / "b.txt").unlink()
+    shutil.rmtree(behind.path / "src")
+    behind.write(name, "mine\n")
+    before = behind.everything()
+    assert f"place: {name}." in await hug.fails(action, "failed", **arguments)
+    assert behind.everything() == before
+
+
+async def test_a_stash_of_some_files_holds_nothing_else_that_is_staged(hug, messy):
+    messy.write("id_rsa", "key\n")
+    messy.git("add", "id_rsa")
+    before = messy.everything()
+    done = await hug("stash.push", paths=["b.txt"])
+    assert messy.git("stash", "show", "--name-only") == messy.git("diff", "--name-only", "HEAD", "stash^2") == "b.txt"
+    assert messy.status == [line for line in before["status"] if line != "MM b.txt"]
+    await hug.undo(done)
+    assert messy.everything() == before
+
+
+@pytest.mark.parametrize("name", ["n", "b.txt"])
+async def test_an_edit_that_only_the_index_has_is_stashed(hug, repo, name):
+    repo.write(name, "staged\n")
+    repo.git("add", name)
+    (repo.path / "n").unlink(missing_ok=True)
+    repo.write("b.txt", "bee\n")
+    repo.write("a.txt", "edit\n")
+    await hug("stash.push", paths=[name])
+    assert repo.status == [" M a.txt"] and repo.git("show", f"stash^2:{name}") == "staged"
+
+
+async def test_a_file_that_is_being_untracked_stays_so_through_a_stash(hug, repo):
+    await hug("w.untrack", paths=["b.txt"])
+    repo.write("new.txt")
+    before = repo.everything()
+    assert "left here: b.txt" in (await hug("stash.push", untracked=True))["warnings"][0]
+    await hug("stash.pop")
+    assert repo.everything() == before
+
+
+async def test_going_back_from_a_conflicted_pop_keeps_or_asks_about_what_was_staged(hug, repo):
+    repo.write("a.txt", "stashed\n")
+    await hug("stash.push")
+    repo.commit("c", {"a.txt": "committed\n"})
+    repo.write("b.txt", "mine\n")
+    repo.git("add", "b.txt")
+    before = repo.everything()
+    popped = await hug.call("stash.pop")
+    assert "may have some: b.txt" in (await hug.call("branch.abort")).question.text
+    await hug.undo(popped.data)
+    assert repo.everything() == before

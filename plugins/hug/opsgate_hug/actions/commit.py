@@ -10,8 +10,8 @@ from opsgate_hug.changes.folding import prepare_fold
 from opsgate_hug.changes.plans import plan_change
 from opsgate_hug.changes.staging import SelectedFiles, require_no_conflict_markers, select_files, stage_with_rollback
 from opsgate_hug.git.commits import Head, first_line, read_head, read_range
-from opsgate_hug.git.filenames import encode, file_effects, literal
-from opsgate_hug.git.index import scratch_index
+from opsgate_hug.git.filenames import encode, file_effects, first_few, literal
+from opsgate_hug.git.index import Blob, read_tree, refresh_index, scratch_index, set_index
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.tool import HunksInput, Message, RepoInput, hug
 
@@ -71,12 +71,18 @@ async def commit(repo: Repo, params: MakeCommitInput) -> Plan:
 
     async def apply() -> Head:
         async with stage_with_rollback(repo, chosen):
+            widened = {}
             if parts:
-                await _commit_versions(repo, args, encode(params.message or ""), chosen, versions)
+                widened = await _commit_versions(repo, args, encode(params.message or ""), chosen, versions)
             else:
                 await repo.git.apply(*args, stdin=encode(params.message or ""))
             folded = await fold.apply(repo, takes_message=bool(params.message)) if fold else None
-        await stage_versions(repo, [(part, part.unstaged.with_chosen) for part in parts if part.unstaged.chosen])
+        taken = [part for part in parts if part.unstaged.chosen and part.path not in widened]
+        await stage_versions(repo, [(part, part.unstaged.with_chosen) for part in taken])
+        if widened:
+            await set_index(repo, widened)
+            await refresh_index(repo)
+            repo.context.note(f"A hook staged {first_few(widened)} anew, so the commit has more than those hunks.")
         return folded or await read_head(repo)
 
     warnings = list(chosen.warnings)
@@ -118,13 +124,18 @@ async def _versions_to_commit(repo: Repo, parts: Sequence[PartialFile]) -> dict[
 
 async def _commit_versions(
     repo: Repo, args: Sequence[str], message: bytes, whole: SelectedFiles, versions: dict[str, tuple[str, bytes]]
-) -> None:
-    """As `git commit --only` does, it commits from an index of its own, which is also what hooks see."""
+) -> dict[str, list[Blob]]:
+    """As `git commit --only` does, it commits from an index of its own, which is also what hooks see.
+
+    Returns what was committed for each of `versions` that a hook replaced.
+    """
     included = set(whole.paths)
     entries = {entry.path: entry.head for entry in whole.status.staged if entry.path not in included}
     entries |= {path: [blob] for path, blob in (await store_versions(repo, versions)).items()}
     async with scratch_index(repo, entries) as index:
         await repo.git.apply(*args, stdin=message, index=index)
+    committed = await read_tree(repo, "HEAD", list(versions))
+    return {path: committed.get(path, []) for path in versions if committed.get(path) != entries[path]}
 
 
 class RewordInput(RepoInput):
@@ -142,7 +153,7 @@ async def reword(repo: Repo, params: RewordInput) -> Plan:
     async def apply() -> Head:
         # The message goes through a commit of its own, so that git cleans it up and its hooks judge it.
         await repo.git.apply("commit", "--quiet", "--only", "--allow-empty", "--file=-", stdin=encode(params.message))
-        return await fold.apply(repo, takes_message=True)
+        return await fold.apply(repo, takes_message=True, takes_files=False)
 
     effects = [f"reword {fold.label}", f"change its message to: {first_line(params.message)}", *fold.effects]
     warnings = fold.warnings

@@ -10,6 +10,7 @@ from pydantic import Field
 from opsgate import MASK, InvalidInput, Offset, Result, Word, together
 from opsgate_hug.git.file_filters import FileFilter, file_filter
 from opsgate_hug.git.filenames import Printable, decode, encode, literal
+from opsgate_hug.git.index import read_flags, unseen_files
 from opsgate_hug.git.log_pages import LOOKAHEAD
 from opsgate_hug.git.masking import MaskedLine, mask_whole
 from opsgate_hug.git.matching import as_expression, lines_that_match
@@ -92,7 +93,7 @@ async def grep(repo: Repo, params: GrepInput) -> list[MatchingLine]:
     most = params.offset + params.limit + LOOKAHEAD
     matches = await search.run(files, most)
     if not (matches or search.is_regex) and (regex := as_expression(params.query)):
-        matches = await replace(search, query=regex, is_regex=True).run(files, most, may_be_invalid=True)
+        matches = await replace(search, query=regex, is_regex=True, exit_codes=(0, 1, 128)).run(files, most)
         if matches:
             repo.context.note("No line holds that text, so it was read as a regular expression.")
     if not matches:
@@ -111,6 +112,8 @@ class _Search:
     is_regex: bool
     commit: str | None
     untracked: bool
+    exit_codes: tuple[int, ...] = (0, 1)
+    """With 128, an invalid expression finds nothing."""
 
     @property
     def ignores_case(self) -> bool:
@@ -122,13 +125,18 @@ class _Search:
         case = ["--ignore-case"] if self.ignores_case else []
         return [*case, "--extended-regexp" if self.is_regex else "--fixed-strings", "-e", self.query]
 
-    async def run(self, files: FileFilter, most: int, *, may_be_invalid: bool = False) -> list[MatchingLine]:
+    async def run(self, files: FileFilter, most: int) -> list[MatchingLine]:
         sources = [[self.commit]] if self.commit else [[], ["--untracked"]] if self.untracked else [[]]
-        ok = (0, 1, 128) if may_be_invalid else (0, 1)
-        listed = await together(
-            self.repo.git.fields(*_GREP, "-l", *self.flags, *source, "--", *files.pathspecs, ok=ok)
+
+        async def read_unseen() -> list[str]:
+            """Git would search the index for these, but their lines are read from disk."""
+            return [] if self.commit else unseen_files(self.repo, await read_flags(self.repo, files.pathspecs))
+
+        searches = [
+            self.repo.git.fields(*_GREP, "-l", *self.flags, *source, "--", *files.pathspecs, ok=self.exit_codes)
             for source in sources
-        )
+        ]
+        listed = await together([*searches, read_unseen()])
         paths = sorted({self._path(name) for names in listed for name in names}, key=encode)
         hidden = set(await self.repo.protected(paths))  # in silence, since a note would tell that they matched
         paths = [path for path in paths if path not in hidden]
@@ -170,7 +178,7 @@ class _Search:
         """Each file's matching lines by their numbers. None if they are too many to read at once."""
         source = [self.commit] if self.commit else ["--untracked", "--no-exclude-standard"]
         done = await self.repo.git.run(
-            *_GREP, "-n", *flags, *source, "--", *literal(paths), ok=(0, 1), max_bytes=FILE_BYTES
+            *_GREP, "-n", *flags, *source, "--", *literal(paths), ok=self.exit_codes, max_bytes=FILE_BYTES
         )
         lines: dict[str, dict[int, str]] = {}
         for name, number, line in [] if done.cut else _GREP_LINE.findall(decode(done.stdout)):

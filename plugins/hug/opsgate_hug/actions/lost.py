@@ -2,9 +2,7 @@
 
 import re
 import shlex
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import pairwise
 from typing import Literal
 
 from pydantic import Field
@@ -17,10 +15,8 @@ from opsgate_hug.git.keyed_ids import id_key, keyed_id
 from opsgate_hug.git.masking import MaskedFile
 from opsgate_hug.git.repo import HEADS, Repo
 from opsgate_hug.git.search import blob_sizes, read_masked
-from opsgate_hug.git.status import read_status
 from opsgate_hug.tool import RepoInput, hug
-from opsgate_hug.undo.lost import LostCommit, LostObjects, find_lost
-from opsgate_hug.undo.state import describe_files
+from opsgate_hug.undo.lost import Departure, LostCommit, LostObjects, find_lost, read_departures
 
 PREVIEWED_BYTES = 2**18
 PREVIEW_LENGTH = 120
@@ -44,14 +40,6 @@ class LostItem(Result):
         return f"{self.kind}{when} {self.summary}\n  {self.call}"
 
 
-@dataclass(frozen=True)
-class _Departure:
-    """How HEAD last left a commit."""
-
-    time: int
-    action: str
-
-
 @hug.read("repo", "lost")
 async def lost(repo: Repo, params: LostInput) -> Page[LostItem]:
     """Commits, branches, stashes and staged files that were dropped, newest first, with the call that restores each.
@@ -59,12 +47,11 @@ async def lost(repo: Repo, params: LostInput) -> Page[LostItem]:
     Use it after a reset, a rebase or a deletion typed in a terminal. Git does not keep a staged file's name, so its
     first lines are shown. Edits that were never staged are here only if an opsgate change happened to save them.
     """
-    await repo.machine.read_ahead(_departures(repo), _blobs_on_disk(repo), repo.refs(HEADS), find_lost(repo))
-    found, departures, on_disk = await find_lost(repo), await _departures(repo), await _blobs_on_disk(repo)
-    left = {tip.id: departures.get(tip.id, _Departure(tip.time, "")) for tip in found.tips}
-    # What a fixup or an undo left behind comes back by that call's own undo.
-    times = {commit: how.time for commit, how in left.items() if not how.action.startswith("opsgate: ")}
-    loose = {f"{blob[:2]}/{blob[2:]}": blob for blob in found.files if blob not in on_disk}
+    await repo.machine.read_ahead(read_departures(repo), repo.refs(HEADS), find_lost(repo))
+    found, departures = await find_lost(repo), await read_departures(repo)
+    left = {tip.id: departures.get(tip.id, Departure(tip.time)) for tip in found.tips(departures)}
+    times = {commit: how.time for commit, how in left.items()}
+    loose = {f"{blob[:2]}/{blob[2:]}": blob for blob in found.files}
     stats = await Disk(repo.machine, f"{repo.layout.common_dir}/objects").lstat(loose)
     times |= {blob: stats[path].modified if path in stats else 0 for path, blob in loose.items()}
     page = sorted(times, key=lambda name: (-times[name], name))[params.offset :][: params.limit]
@@ -82,7 +69,7 @@ async def lost(repo: Repo, params: LostInput) -> Page[LostItem]:
 
 
 def _commit_row(
-    found: LostObjects, commit: LostCommit, at: datetime | None, left: _Departure, branches: dict[str, str]
+    found: LostObjects, commit: LostCommit, at: datetime | None, left: Departure, branches: dict[str, str]
 ) -> LostItem:
     short = commit.id[:SHORT]
     if commit.is_stash:
@@ -110,23 +97,3 @@ async def _file_row(
         summary += f": {' ⏎ '.join(lines)[:PREVIEW_LENGTH]}"
     call = f"w.get blob={shown[:SHORT]} paths={shlex.quote(path) if path else 'PATH'}"
     return LostItem(kind="file", id=shown[:SHORT], at=at, summary=summary, call=call)
-
-
-async def _departures(repo: Repo) -> dict[str, _Departure]:
-    flags = ["--walk-reflogs", "--ignore-missing", "--date=unix", "--format=%H %gd %gs"]
-    entries = [line.split(" ", 2) for line in reversed(await repo.git.lines("log", *flags, "HEAD", "--"))]
-    return {
-        commit: _Departure(int(selector.rpartition("{")[2][:-1]), action)
-        for (commit, _, _), (following, selector, action) in pairwise(entries)
-        if following != commit
-    }
-
-
-async def _blobs_on_disk(repo: Repo) -> set[str]:
-    """What the changed and the untracked files hold now is not lost."""
-    if not repo.layout.work_tree:
-        return set()
-    status = await read_status(repo)
-    paths = [*(entry.path for entry in status.entries), *(path for path in status.untracked if not path.endswith("/"))]
-    files, _ = await describe_files(repo, paths, ())
-    return {file.id for file in files.values() if file}

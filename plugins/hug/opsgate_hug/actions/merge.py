@@ -182,7 +182,9 @@ async def continue_operation(repo: Repo, params: RepoInput) -> Plan:
     warnings = []
     if operation == "squash" and not status.staged:
         args = ["reset", "--quiet"]  # its resolution has left nothing to commit
-    elif operation in ("merge", "squash"):
+    elif operation == "squash":
+        args = ["commit", "--quiet", "--cleanup=whitespace", f"--file={repo.layout.git_dir}/SQUASH_MSG"]
+    elif operation == "merge":
         args = ["commit", "--quiet", "--no-edit", "--cleanup=strip"]  # no person takes out git's list of conflicts
         config = await read_config(repo)
         if config.get("commit.cleanup") not in ("default", "strip"):
@@ -266,6 +268,12 @@ async def abort(repo: Repo, params: RepoInput) -> Plan:
 
     effects = [f"abort the {operation or 'conflicted change'}" + (f" and go back to {start[:SHORT]}" if start else "")]
     writes = {*lost, *await changed_paths(repo, status.commit, start)}
+    warnings = []
+    if operation is None and (unsure := [entry.path for entry in status.staged if not entry.conflicted]):
+        warnings.append(
+            f"Edits that were staged before the conflict go too, and these may have some: {first_few(unsure)}. "
+            "The undo of the call that conflicted keeps them."
+        )
     planned = await plan_change(
         repo,
         effects + file_effects("reset", lost),
@@ -274,8 +282,9 @@ async def abort(repo: Repo, params: RepoInput) -> Plan:
         sources=[start] if start else [],
         autostash=await waiting_autostash(repo),
         moves_head=True,
+        warnings=warnings,
     )
-    if planned.warnings:  # they name the files that no snapshot can bring back
+    if planned.warnings:  # they name edits that may be lost, and the files that no snapshot can bring back
         planned.destroys = True
     return planned
 

@@ -50,7 +50,7 @@ async def move(repo: Repo, params: MoveInput) -> Plan:
         if tip:
             await _copy_commits(repo, source, name, f"{base}..{head}")
         else:
-            await repo.git.apply("switch", "--quiet", "--no-track", "--create", name)
+            await _switch(repo, name, "--no-track", "--create")
         await repo.git.apply("update-ref", "-m", f"opsgate: move commits to {name}", HEADS + source, base, head)
         return await read_head(repo)
 
@@ -84,15 +84,25 @@ async def _files_written(repo: Repo, name: str, tip: str, base: str, head: str) 
     return dict.fromkeys(sorted(paths), "M") | await changed_paths(repo, base, tip) | renamed
 
 
+async def _switch(repo: Repo, name: str, *flags: str) -> None:
+    """A post-checkout hook cannot stop a switch, and yet its failure becomes git's."""
+    try:
+        await repo.git.apply("switch", "--quiet", *flags, name)
+    except Failed as error:
+        if await repo.branch() != name:
+            raise
+        repo.context.note(f"The post-checkout hook failed on {name}. {error.message}")
+
+
 async def _copy_commits(repo: Repo, source: str, name: str, commits: str) -> None:
-    await repo.git.apply("switch", "--quiet", "--no-guess", name)
+    await _switch(repo, name, "--no-guess")
     try:
         await repo.git.apply("cherry-pick", "--ff", "--keep-redundant-commits", commits)
     except BaseException as error:
         conflicts = [entry.path for entry in (await read_status(repo)).conflicts]
         if (await repo.reopened()).layout.operation:
             await repo.git.apply("cherry-pick", "--abort")
-        await repo.git.apply("switch", "--quiet", "--no-guess", source)
+        await _switch(repo, source, "--no-guess")
         if conflicts and isinstance(error, Failed):
             raise Failed(
                 printable(f"The commits conflict with {name} in {first_few(conflicts)}. Nothing was changed."),

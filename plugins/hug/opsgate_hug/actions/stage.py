@@ -26,7 +26,7 @@ async def stage(repo: Repo, params: StageInput) -> Plan:
 
     With `untracked` false, new files are left out.
     """
-    parts, scope = await select_hunks(repo, params.hunks, await params.scope(repo))
+    parts, scope = await select_hunks(repo, params.hunks, await params.scope(repo), one_layer=True)
     parts = [part for part in parts if part.unstaged.chosen]
     chosen = await select_files(repo, scope, untracked=params.untracked)
     await require_no_conflict_markers(repo, chosen.entries)
@@ -48,7 +48,7 @@ async def stage(repo: Repo, params: StageInput) -> Plan:
 @hug.change("w", "unstage")
 async def unstage(repo: Repo, params: FilesOrHunksInput) -> Plan:
     """Take changes, or some `hunks`, out of the index, and leave the files as they are (git restore --staged)."""
-    parts, scope = await select_hunks(repo, params.hunks, await params.scope(repo))
+    parts, scope = await select_hunks(repo, params.hunks, await params.scope(repo), one_layer=True)
     parts = [part for part in parts if part.staged.chosen]
     chosen = await select_files(repo, scope, untracked=False)
     entries = [

@@ -1,11 +1,12 @@
 """Stashes: stash.list, push, apply, pop and drop."""
 
 import re
+from contextlib import nullcontext
 from dataclasses import replace
 
 from pydantic import Field
 
-from opsgate import NotFound, Paged, Plan, Result, Word, flags
+from opsgate import Failed, NotFound, Paged, Plan, Result, Word, flags
 from opsgate_hug.changes.conflicts import run_reporting_conflicts
 from opsgate_hug.changes.merge_rebase import renamed_since, require_ready_to_merge
 from opsgate_hug.changes.plans import changed_file_effects, plan_change
@@ -13,7 +14,7 @@ from opsgate_hug.changes.staging import SelectedFiles, select_files, stage_with_
 from opsgate_hug.git.commits import SHORT, Head
 from opsgate_hug.git.diffs import changed_paths
 from opsgate_hug.git.filenames import Printable, file_effects, first_few, literal, nul_list
-from opsgate_hug.git.index import read_assumed_unchanged
+from opsgate_hug.git.index import read_assumed_unchanged, refresh_index, scratch_index, set_index
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.stashes import STASH, StashEntry, drop_stash, read_stashes
 from opsgate_hug.git.status import read_work_ahead
@@ -59,13 +60,17 @@ async def push_stash(repo: Repo, params: PushStashInput) -> Plan:
     await read_work_ahead(repo, read_assumed_unchanged(repo))
     await require_ready_to_merge(repo)
     head, found = await repo.resolve("HEAD"), await select_files(repo, scope)
+    dropped = {entry.path for entry in found.entries} & set(found.status.untracked)
+    others = [path for path in found.untracked if path not in dropped]
     chosen = replace(
         found,
-        entries=[entry for entry in found.entries if not entry.is_submodule],
-        untracked=[path for path in found.untracked if params.untracked or path in scope],
+        entries=[entry for entry in found.entries if not entry.is_submodule and entry.path not in dropped],
+        untracked=[path for path in others if params.untracked or path in scope],
     )
     warnings = list(found.warnings)
-    if left := sorted(set(found.untracked) - set(chosen.untracked)):
+    if dropped:
+        warnings.append(f"Staged to be untracked, which no stash can hold, so left here: {first_few(sorted(dropped))}")
+    if left := sorted(set(others) - set(chosen.untracked)):
         warnings.append(f"Untracked, so left here, as untracked=true is not set: {first_few(left)}")
     args = ["stash", "push", "--quiet", *flags(include_untracked=bool(chosen.untracked))]
     if params.message:
@@ -78,13 +83,41 @@ async def push_stash(repo: Repo, params: PushStashInput) -> Plan:
 
     async def apply() -> Stash | None:
         async with stage_with_rollback(repo, intended):
-            await repo.git.apply(*args, stdin=nul_list(pathspecs))
+            await _stash_only(repo, chosen, args, pathspecs)
         return next((Stash.at(0, entry) for entry in await read_stashes(repo)), None)
 
     effects = file_effects("stash", chosen.paths)
     return await plan_change(
-        repo, effects, apply, writes=chosen.paths, sources=[head], refs=[STASH], parks=True, warnings=warnings
+        repo,
+        effects,
+        apply,
+        writes=chosen.paths,
+        sources=[head],
+        refs=[STASH],
+        parks=True,
+        resets=chosen.paths,
+        warnings=warnings,
     )
+
+
+async def _stash_only(repo: Repo, chosen: SelectedFiles, args: list[str], pathspecs: list[str]) -> None:
+    """Whatever the pathspecs, a stash holds the whole index. So git is given one in which nothing else is staged."""
+    paths = set(chosen.paths)
+    others = {
+        entry.path: entry.head
+        for entry in chosen.status.entries
+        if entry.path not in paths and (entry.staged != "." or entry.is_intent_to_add)
+    }
+    async with scratch_index(repo, others) if others else nullcontext() as index:
+        try:
+            await repo.git.apply(*args, stdin=nul_list(pathspecs), index=index)
+        except Failed as error:
+            # If only the index differed from HEAD, git does it all, and then fails to reverse an empty patch.
+            if not re.search("No valid patches|unrecognized input", error.message):
+                raise
+    if others:
+        await set_index(repo, {entry.path: entry.head for entry in chosen.entries})
+        await refresh_index(repo)
 
 
 async def _pathspecs(repo: Repo, chosen: SelectedFiles) -> list[str]:

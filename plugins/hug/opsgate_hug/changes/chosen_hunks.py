@@ -8,7 +8,7 @@ from opsgate import Ambiguous, Failed, NotFound, merge_text, together
 from opsgate_hug.git.diffs import PATCH_BYTES, PLAIN, PREFIXES, STAGED, UNSTAGED
 from opsgate_hug.git.filenames import decode, first_few, in_scope, literal, printable
 from opsgate_hug.git.hunks import Hunk, parse_hunks, splice
-from opsgate_hug.git.index import Blob, refresh_index, set_index
+from opsgate_hug.git.index import Blob, read_flags, refresh_index, set_index
 from opsgate_hug.git.keyed_ids import id_key
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.status import StatusEntry, read_status, read_work_ahead
@@ -55,11 +55,16 @@ class PartialFile:
         return merged
 
 
-async def select_hunks(repo: Repo, ids: Collection[str], scope: list[str]) -> tuple[list[PartialFile], list[str]]:
-    """The files that have these hunks, and the paths of `scope` that hold none of them, and so are meant whole."""
+async def select_hunks(
+    repo: Repo, ids: Collection[str], scope: list[str], *, one_layer: bool = False
+) -> tuple[list[PartialFile], list[str]]:
+    """The files that have these hunks, and the paths of `scope` that hold none of them, and so are meant whole.
+
+    `one_layer`: the change takes only staged hunks or only unstaged ones, so a twin among the others does not matter.
+    """
     if not ids:
         return [], scope
-    await read_work_ahead(repo, _read_hunks(repo, []))
+    await read_work_ahead(repo, _read_hunks(repo, []), read_flags(repo))
     # Only a tree whose patch is too large is narrowed, since `scope` need not name the hunks' files.
     layers = await _read_hunks(repo, []) or (scope and await _read_hunks(repo, scope))
     if not layers:
@@ -70,13 +75,20 @@ async def select_hunks(repo: Repo, ids: Collection[str], scope: list[str]) -> tu
             f"There is no hunk {first_few(missing)}. An id holds only while its lines stay as they are.",
             "repo.diff shows the present ids.",
         )
-    if len(chosen) > len(set(ids)):
+    groups = [[hunk.id for hunk in group if hunk.id in ids] for group in (layers if one_layer else [chosen])]
+    if any(len(group) > len(set(group)) for group in groups):
         raise Ambiguous("One of those ids names two hunks.", "Unstage the file, and take new ids from repo.diff.")
     paths = sorted({hunk.path for hunk in chosen})
     await repo.refuse_protected(paths)
     entries = {entry.path: entry for entry in (await read_status(repo)).entries}
     if conflicted := [path for path in paths if path in entries and entries[path].conflicted]:
         raise Failed(f"There are conflicts in {first_few(conflicted)}.", "Use w.resolve, or branch.abort.")
+    flags = await read_flags(repo)
+    if unseen := [path for path in paths if flags.get(path, "H") != "H"]:
+        raise Failed(
+            f"Git does not look at {first_few(unseen)} on disk: it is assume-unchanged, skip-worktree or sparse.",
+            "Name it in `paths` to take all that is staged, or have the user clear that flag.",
+        )
     await _require_no_own_filter(repo, paths)
     files = await together(_partial_file(repo, path, entries.get(path), layers, ids) for path in paths)
     return files, [place for place in scope if not any(in_scope(path, [place]) for path in paths)]

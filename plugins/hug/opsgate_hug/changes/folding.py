@@ -86,12 +86,18 @@ class Fold:
     def effects(self) -> list[str]:
         return [f"give new ids to the commits after it ({len(self.parents) - 1})"] if len(self.parents) > 1 else []
 
-    async def apply(self, repo: Repo, *, takes_message: bool) -> Rewritten:
-        """HEAD is the new commit, on top of `head`. If this fails, HEAD is at `head` again."""
-        newest = await repo.resolve("HEAD")
+    async def apply(self, repo: Repo, *, takes_message: bool, takes_files: bool = True) -> Rewritten:
+        """A new commit is on top of `head`, and on that any that its hooks made. If this fails, HEAD is at `head`."""
+        made = await repo.git.lines("rev-list", "--first-parent", "HEAD", f"^{self.head}", "--")
+        if not made:
+            raise Failed("A hook took the new commit back, so there is nothing to fold.", "repo.status shows the rest.")
+        newest = made[0]
+        if len(made) > 1:
+            fate = "are folded in too" if takes_files else "are staged"
+            repo.context.note(f"A hook made more commits. They are not kept, and any changes of theirs {fate}.")
         try:
-            changes = await self._changes(repo, newest)
-            new = await self._write(repo, changes, newest if takes_message else self.target)
+            changes = await self._changes(repo, newest) if takes_files else {}
+            new = await self._write(repo, changes, made[-1] if takes_message else self.target)
         except BaseException:
             await repo.git.apply("update-ref", "-m", "opsgate: not folded", "HEAD", self.head, newest)
             raise
@@ -114,6 +120,9 @@ class Fold:
                 if (path, own) not in merged:
                     try:
                         version = await merger.merge(path, base, own, fixed)
+                        # A fix that takes a later commit's change back merges well, and would empty that commit.
+                        if await merger.merge(path, own, version, base) != fixed:
+                            raise Overlap
                     except Overlap:
                         raise self._overlap(path) from None
                     merged[path, own] = version if isinstance(version, Blob) else None

@@ -1,5 +1,6 @@
 """Working out what a merge or a rebase would do, before it runs."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -133,12 +134,13 @@ async def prepare_rebase(
         paths_in(repo, head, f"^{start}"),
     )
     base = await (repo.merge_base(head, commit) if after else _merge_base(repo, head, name, commit))
-    folded = await _fixups(repo, head, start) if "--autosquash" in flags else []
+    folded, stray = await _fixups(repo, head, start) if "--autosquash" in flags else ([], [])
+    warnings = [f"Left as they are, as they name no commit that is rebased: {first_few(stray)}"] if stray else []
     if base == start == commit and not folded:
         # Even on top of its target, a branch is rebased if it holds merges, which git then flattens.
         merges = await repo.git.lines("rev-list", "-1", "--merges", head, f"^{commit}", "--")
         if not merges or "--rebase-merges" in flags:
-            return PreparedMerge(commit)
+            return PreparedMerge(commit, warnings=warnings)
     if not autostash.edited:
         await require_no_edits(repo)
     replayed = await read_range(repo, head, f"^{start}")
@@ -155,16 +157,23 @@ async def prepare_rebase(
     # rebase.updateRefs would move branches that no snapshot holds. Its flag is newer than git 2.30.
     args = ["-c", "rebase.updateRefs=false", "rebase", autostash.flag, "--no-autosquash", *flags]
     args += [commit] if start == commit else ["--onto", commit, start]
-    warnings = replayed.rewrite_warnings() + _overlap_warnings(ours & set(theirs))
+    warnings += replayed.rewrite_warnings() + _overlap_warnings(ours & set(theirs))
     return PreparedMerge(
         commit, effects, args, {*theirs, *ours}, warnings, [f"{head}...{commit}"], bool(fork), autostash
     )
 
 
-async def _fixups(repo: Repo, head: str, start: str) -> list[str]:
-    """The ids of the commits that ask to be folded into an earlier one."""
-    lines = await repo.git.lines("log", "--no-merges", "--format=%H %s", head, f"^{start}", "--")
-    return [line[:SHORT] for line in lines if line.partition(" ")[2].startswith(("fixup! ", "squash! ", "amend! "))]
+async def _fixups(repo: Repo, head: str, start: str) -> tuple[list[str], list[str]]:
+    """The commits that ask to be folded into an earlier one of these, and those that name none of them."""
+    lines = await repo.git.lines("log", "--reverse", "--no-merges", "--format=%H %s", head, f"^{start}", "--")
+    commits = [line.partition(" ")[::2] for line in lines]
+    folded: list[str] = []
+    stray: list[str] = []
+    for position, (commit, subject) in enumerate(commits):
+        if (named := re.sub(r"^(?:(?:fixup|squash|amend)! +)+", "", subject)) != subject:
+            is_found = any(text.startswith(named) for earlier in commits[:position] for text in earlier)
+            (folded if is_found else stray).append(commit[:SHORT])
+    return folded, stray
 
 
 async def renamed_since(repo: Repo, base: str | None, paths: Collection[str], commit: str = "HEAD") -> dict[str, str]:

@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
-from opsgate import Plan, together
+from opsgate import Failed, Plan, together
 from opsgate_hug.changes.autostash import NO_AUTOSTASH, Autostash
 from opsgate_hug.git.confinement import record_paths
 from opsgate_hug.git.diffs import CHANGES
-from opsgate_hug.git.filenames import file_effects, printable
+from opsgate_hug.git.filenames import file_effects, first_few, folders_of, printable
 from opsgate_hug.git.repo import HEADS, Repo
 from opsgate_hug.git.stashes import STASH
 from opsgate_hug.undo.affected_files import find_affected_files
@@ -32,6 +32,7 @@ async def plan_change(
     moves_head: bool = False,
     fetches: bool = False,
     parks: bool = False,
+    resets: Collection[str] = (),
     autostash: Autostash = NO_AUTOSTASH,
     drops_stash: str | None = None,
     basis: Sequence[str | None] = (),
@@ -50,6 +51,7 @@ async def plan_change(
     `moves_head`: it may move the current branch, or switch to another.
     `fetches`: it also takes in tags and commits that cannot be known yet.
     `parks`: it commits `writes` first, so that none is lost for being too large to save.
+    `resets`: the files among `writes` that git stashes, and then resets whatever lies in their place.
     `autostash`: the local edits that git puts aside and back. If they conflict then, git keeps them as a stash.
     `drops_stash`: the commit of a stash that it deletes.
 
@@ -70,10 +72,12 @@ async def plan_change(
     meant_to_delete = set(removes)
     ignored = [path for path in affected.ignored if path not in meant_to_delete]
     untracked = [path for path in affected.untracked if path not in meant_to_delete]
+    _require_none_in_place_of([*resets, *autostash.edited], sorted(set(untracked) - set(resets)))
     effects = [*effects, *file_effects("overwrite ignored file", ignored), *affected.protected_effects()]
     destroys = destroys or bool(ignored or affected.protected or autostash.assumed)
     if repo.context.effect == "destroy":  # in other actions, git itself refuses to overwrite an untracked file
         effects += file_effects("overwrite untracked file", untracked)
+        effects += file_effects("delete, as it is in the way:", sorted(set(affected.tracked) - {*writes, *removes}))
     if (destroys or repo.context.effect == "destroy") and not any(repo.root in line for line in effects):
         effects[0] += f" (in {repo.root})"
     branch, moved = await repo.branch(), list(refs)
@@ -110,6 +114,17 @@ async def plan_change(
         compare=watch.compare,
         hazards=affected.warnings() if take_snapshot and not parks else None,
     )
+
+
+def _require_none_in_place_of(stashed: Collection[str], untracked: Sequence[str]) -> None:
+    """An untracked file lies in a stashed one's place if either is at the name of a folder of the other."""
+    files = set(stashed) if untracked else set()
+    folders = {folder for path in files for folder in folders_of(path)}
+    if found := [path for path in untracked if path in folders or files.intersection(folders_of(path))]:
+        raise Failed(
+            f"A stash would delete these untracked files, which lie in a tracked file's place: {first_few(found)}.",
+            "Stage them first, or move them.",
+        )
 
 
 def changed_file_effects(changes: Mapping[str, str], lead: str = "file") -> list[str]:

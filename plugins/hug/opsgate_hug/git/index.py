@@ -46,9 +46,18 @@ class Blob(NamedTuple):
     stage: int = 0
 
 
-async def read_flags(repo: Repo) -> dict[str, str]:
+async def read_flags(repo: Repo, pathspecs: Sequence[str] = ()) -> dict[str, str]:
     """Every tracked path with its letter: S for skip-worktree, and lower case for assume-unchanged."""
-    return {record[2:]: record[0] for record in await repo.git.fields("ls-files", "-v", "-z")}
+    return {record[2:]: record[0] for record in await repo.git.fields("ls-files", "-v", "-z", "--", *pathspecs)}
+
+
+def unseen_files(repo: Repo, flags: Mapping[str, str]) -> list[str]:
+    """The files on disk that git does not look at: assume-unchanged (h, s) and skip-worktree (S) ones.
+
+    In a sparse checkout, S marks only the many files that are not on disk.
+    """
+    letters = "hs" if repo.layout.settings.get("core.sparsecheckout") == "true" else "hsS"
+    return [path for path, flag in flags.items() if flag in letters]
 
 
 async def read_assumed_unchanged(repo: Repo) -> list[str]:
@@ -65,9 +74,9 @@ async def read_index(repo: Repo) -> dict[str, list[Blob]]:
     return index
 
 
-async def read_tree(repo: Repo, commit: str | None) -> dict[str, list[Blob]]:
-    """A commit's files, in the shape of an index."""
-    records = await repo.git.fields("ls-tree", "-r", "-z", commit or repo.empty_tree)
+async def read_tree(repo: Repo, commit: str | None, paths: Sequence[str] = ()) -> dict[str, list[Blob]]:
+    """A commit's files, or just these, in the shape of an index."""
+    records = await repo.git.fields("ls-tree", "-r", "-z", commit or repo.empty_tree, *literal(paths))
     rows = (record.partition("\t") for record in records)
     return {path: [Blob(columns[:6], columns.rpartition(" ")[2])] for columns, _, path in rows}
 

@@ -10,7 +10,7 @@ from opsgate import together
 from opsgate_hug.git.confinement import secret_files
 from opsgate_hug.git.disk import Disk, Stat
 from opsgate_hug.git.filenames import decode
-from opsgate_hug.git.index import Blob, read_flags
+from opsgate_hug.git.index import Blob, read_flags, unseen_files
 from opsgate_hug.git.repo import HEADS, Repo
 from opsgate_hug.git.stashes import STASH, read_stashes
 from opsgate_hug.git.status import GitStatus, read_intent_to_add, read_status
@@ -131,11 +131,7 @@ async def _targets(repo: Repo, refs: Collection[str]) -> dict[str, str | None]:
 async def _capture_work(repo: Repo, paths: Collection[str], scope: Scope, store: bool) -> WorkState:
     status, flags = await read_status(repo), await read_flags(repo)
     others = [entry.path for entry in status.entries] + [path for path in status.untracked if not path.endswith("/")]
-    # `git status` skips assume-unchanged (h, s) and skip-worktree (S) files, so they are added here.
-    # In a sparse checkout S marks only the many files that are not on disk, which need no saving.
-    letters = "hs" if repo.layout.settings.get("core.sparsecheckout") == "true" else "hsS"
-    unseen = [path for path, flag in flags.items() if flag in letters]
-    wanted = list(dict.fromkeys([*scope.writes, *sorted(paths), *others, *unseen]))
+    wanted = list(dict.fromkeys([*scope.writes, *sorted(paths), *others, *unseen_files(repo, flags)]))
     hidden: Collection[str] = ()
     if store:
         # A `path` rule keeps a bystander out of a snapshot. An undo, whose rules are others, saves no bystander.
@@ -172,7 +168,7 @@ async def describe_files(
     found = await repo.disk.lstat(paths)
     present = {path: found[path] for path in paths if path in found and not found[path].is_folder}
     protected = {*await secret_files(repo, present), *hidden}
-    kept = _within_limits((path, seen) for path, seen in present.items() if path not in protected)
+    kept = within_limits((path, seen) for path, seen in present.items() if path not in protected)
     ids = await hash_files(repo, repo.root, kept, store=store)
     files: dict[str, File | None] = {path: None for path in paths if path not in present}
     files |= {path: File(present[path].mode, blob) for path, blob in ids.items()}
@@ -180,7 +176,7 @@ async def describe_files(
     return files, {path: f"{present[path].size} {present[path].modified}" for path in left}
 
 
-def _within_limits(files: Iterable[tuple[str, Stat]]) -> list[str]:
+def within_limits(files: Iterable[tuple[str, Stat]]) -> list[str]:
     kept: list[str] = []
     room = MAX_BYTES
     for path, seen in files:
