@@ -23,7 +23,7 @@ _BY_GROUP = {
     "steps 5, undo 16",
     "hug.remote": "delete 15, fetch 16, list 3, pull 26, push 18",
     "hug.repo": "clone 8, diff 2, init 5, list 4, log 2, lost 4, reflog 3, search 3, show 6, status 2",
-    "hug.stash": "apply 15, drop 12, list 2, pop 18, push 13",
+    "hug.stash": "apply 15, drop 12, list 2, pop 18, push 18",
     "hug.submodule": "list 5, update 15",
     "hug.tag": "create 11, delete 11, list 2",
     "hug.w": "commit 14, conflicts 4, discard 12, get 15, purge 13, resolve 20, stage 11, unstage 9, "
