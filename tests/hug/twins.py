@@ -277,7 +277,15 @@ CHANGES = {
     "zap": Change("w.zap", {"all": True}, "git reset --hard && git clean -fdx", FILES, MESS),
     "stash": Change("stash.push", {"message": "m"}, "git stash push -m m", FILES, MESS),
     "stash untracked files too": Change("stash.push", {"untracked": True}, "git stash -u", FILES, MESS),
-    "stash a file": Change("stash.push", {"paths": ["b.txt"]}, "git stash push b.txt", FILES, MESS),
+    "stash a file": Change("stash.push", {"paths": ["b.txt"]}, "git stash push b.txt", FILES, f"{MESS}; git reset"),
+    # Plain git copies the whole index into the stash, unless the rest is unstaged meanwhile.
+    "stash a file beside staged ones": Change(
+        "stash.push",
+        {"paths": ["b.txt"]},
+        "git reset; git stash push b.txt; code=$?; git -c core.safecrlf=false add a.txt n.txt; exit $code",
+        FILES,
+        MESS,
+    ),
     "pop a stash": Change("stash.pop", {}, "git stash pop", FILES, f"{MESS}; git stash -u"),
     "drop a stash": Change("stash.drop", {"name": "1"}, "git stash drop 1", FILES, f"{MESS}; git stash; git stash -u"),
     "apply a stash": Change(
