@@ -112,6 +112,14 @@ async def test_a_setting_that_takes_a_step_away_is_followed(compare, name, setti
     await compare(CHANGES[name], setting)
 
 
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [("commit hunks", "commit.cleanup=verbatim"), ("squash a branch", "branch.{}.mergeOptions=--no-ff")],
+)
+async def test_a_rare_setting_is_followed_or_named(compare, name, setting):
+    await compare(CHANGES[name], setting)
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("name", CHANGES)
 async def test_a_change_under_each_setting_and_more_mixes(compare, name):

@@ -9,8 +9,8 @@ from opsgate_hug.changes.chosen_hunks import PartialFile, hunk_effects, select_h
 from opsgate_hug.changes.folding import prepare_fold
 from opsgate_hug.changes.plans import plan_change
 from opsgate_hug.changes.staging import SelectedFiles, require_no_conflict_markers, select_files, stage_with_rollback
-from opsgate_hug.git.commits import Head, first_line, read_head, read_range
-from opsgate_hug.git.filenames import encode, file_effects, first_few, literal
+from opsgate_hug.git.commits import Head, first_line, message_file, read_head, read_range
+from opsgate_hug.git.filenames import file_effects, first_few, literal
 from opsgate_hug.git.index import Blob, read_tree, refresh_index, scratch_index, set_index
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.tool import HunksInput, Message, RepoInput, hug
@@ -73,9 +73,9 @@ async def commit(repo: Repo, params: MakeCommitInput) -> Plan:
         async with stage_with_rollback(repo, chosen):
             widened = {}
             if parts:
-                widened = await _commit_versions(repo, args, encode(params.message or ""), chosen, versions)
+                widened = await _commit_versions(repo, args, message_file(params.message), chosen, versions)
             else:
-                await repo.git.apply(*args, stdin=encode(params.message or ""))
+                await repo.git.apply(*args, stdin=message_file(params.message))
             folded = await fold.apply(repo, takes_message=bool(params.message)) if fold else None
         taken = [part for part in parts if part.unstaged.chosen and part.path not in widened]
         await stage_versions(repo, [(part, part.unstaged.with_chosen) for part in taken])
@@ -152,7 +152,8 @@ async def reword(repo: Repo, params: RewordInput) -> Plan:
 
     async def apply() -> Head:
         # The message goes through a commit of its own, so that git cleans it up and its hooks judge it.
-        await repo.git.apply("commit", "--quiet", "--only", "--allow-empty", "--file=-", stdin=encode(params.message))
+        args = ["commit", "--quiet", "--only", "--allow-empty", "--file=-"]
+        await repo.git.apply(*args, stdin=message_file(params.message))
         return await fold.apply(repo, takes_message=True, takes_files=False)
 
     effects = [f"reword {fold.label}", f"change its message to: {first_line(params.message)}", *fold.effects]

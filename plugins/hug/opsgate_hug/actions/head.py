@@ -6,10 +6,10 @@ from pydantic import Field
 
 from opsgate import Failed, InvalidInput, Plan
 from opsgate_hug.changes.plans import changed_file_effects, plan_change
-from opsgate_hug.git.commits import SHORT, Head, first_line, is_root_commit, read_head, read_range
+from opsgate_hug.git.commits import SHORT, Head, first_line, is_root_commit, message_file, read_head, read_range
 from opsgate_hug.git.config import read_config
 from opsgate_hug.git.diffs import changed_paths
-from opsgate_hug.git.filenames import encode, file_effects, first_few
+from opsgate_hug.git.filenames import file_effects, first_few
 from opsgate_hug.git.index import read_assumed_unchanged, read_flags, refresh_index
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.status import read_status, read_work_ahead
@@ -149,7 +149,7 @@ async def squash(repo: Repo, params: SquashInput) -> Plan:
     async def apply() -> Head:
         await repo.git.apply("reset", "--quiet", "--soft", target, "--")
         try:
-            await repo.git.apply("commit", "--quiet", "--file=-", stdin=encode(message))
+            await repo.git.apply("commit", "--quiet", "--file=-", stdin=message_file(message))
         except BaseException:
             await repo.git.apply("reset", "--quiet", "--soft", head, "--")
             raise

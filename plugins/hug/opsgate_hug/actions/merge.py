@@ -87,8 +87,12 @@ async def _plan_squash_merge(repo: Repo, params: MergeInput, config: GitConfig) 
     if prepared.effects:
         prepared.effects.append(f"commit: {first_line(params.message)}" if params.message else "leave it staged")
         prepared.warnings.extend(config.unfollowed("stash any local edits meanwhile", "merge.autoStash"))
-        if fast_forward_flags(config, await repo.branch()) and not params.ff:
-            prepared.warnings.append("Plain git would heed merge.ff and mergeOptions. A squash here does not.")
+        branch = await repo.branch()
+        if fast_forward_flags(config, branch) and not params.ff:
+            keys = ", ".join(filter(config.all, (f"branch.{branch or ''}.mergeOptions", "merge.ff")))
+            prepared.warnings.append(f"Plain git would heed the fast-forward setting ({keys}). A squash here does not.")
+        else:
+            prepared.warnings.extend(merge_warnings(config, branch))
 
     async def apply() -> Head:
         head = await run_squash(repo, prepared, params.message)

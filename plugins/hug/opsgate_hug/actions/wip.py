@@ -11,8 +11,8 @@ from opsgate_hug.changes.merge_rebase import prepare_merge, require_ready_to_mer
 from opsgate_hug.changes.plans import plan_change
 from opsgate_hug.changes.staging import select_files, stage_with_rollback
 from opsgate_hug.changes.unwip_note import write_unwip_note
-from opsgate_hug.git.commits import Head, read_commits, read_head
-from opsgate_hug.git.filenames import encode, file_effects, first_few
+from opsgate_hug.git.commits import Head, message_file, read_commits, read_head
+from opsgate_hug.git.filenames import file_effects, first_few
 from opsgate_hug.git.repo import HEADS, WIP_PREFIX, Repo
 from opsgate_hug.git.status import read_status
 from opsgate_hug.git.worktrees import require_not_checked_out
@@ -42,7 +42,7 @@ async def wip(repo: Repo, params: WipInput) -> Plan:
         await repo.git.apply("switch", "--quiet", "--no-track", "--create", name)
         try:
             async with stage_with_rollback(repo, chosen):
-                await repo.git.apply("commit", "--quiet", "--file=-", stdin=encode(f"[WIP] {params.message}"))
+                await repo.git.apply("commit", "--quiet", "--file=-", stdin=message_file(f"[WIP] {params.message}"))
         except BaseException as error:
             await repo.git.apply("switch", "--quiet", *way_back)
             await repo.git.apply("update-ref", "-d", HEADS + name, head)

@@ -9,9 +9,9 @@ from opsgate import Failed, Plan
 from opsgate_hug.changes.autostash import NO_AUTOSTASH, Autostash
 from opsgate_hug.changes.conflicts import run_reporting_conflicts
 from opsgate_hug.changes.plans import changed_file_effects, plan_change
-from opsgate_hug.git.commits import SHORT, Head, read_range
+from opsgate_hug.git.commits import SHORT, Head, message_file, read_range
 from opsgate_hug.git.diffs import changed_paths, paths_in
-from opsgate_hug.git.filenames import encode, first_few
+from opsgate_hug.git.filenames import first_few
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.status import read_status
 from opsgate_hug.undo.unplanned import Apply
@@ -103,7 +103,7 @@ async def run_squash(repo: Repo, prepared: PreparedMerge, message: str | None) -
             head = await run_reporting_conflicts(repo, "commit", "--quiet", f"--message={message}")
     except Failed:
         if message and (await repo.reopened()).layout.operation:
-            await repo.machine.write_file(f"{folder}/SQUASH_MSG", encode(f"{message}\n"))
+            await repo.machine.write_file(f"{folder}/SQUASH_MSG", message_file(message))
         raise
     return head
 

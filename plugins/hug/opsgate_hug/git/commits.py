@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from opsgate import Offset, Result, Word, together
-from opsgate_hug.git.filenames import Printable
+from opsgate_hug.git.filenames import Printable, encode
 from opsgate_hug.git.repo import Repo
 from opsgate_hug.git.times import parse_time_range
 
@@ -49,6 +49,11 @@ class LogFiltersInput(Offset):
 
 def first_line(message: str) -> str:
     return message.strip().splitlines()[0]
+
+
+def message_file(message: str | None) -> bytes:
+    """For `git commit --file`, which unlike `--message` leaves the last line unended if commit.cleanup is verbatim."""
+    return encode(message.removesuffix("\n") + "\n") if message else b""
 
 
 def parse_commits(fields: Sequence[str]) -> list[Commit]:
