@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 
 from tests.hug.repos import IDENTITY, Folder, Hug
-from tests.hug.twins import CHANGES, FILES, build_world, state_of
+from tests.hug.twins import CHANGES, FILES, PATCH, build_world, state_of
 
 # With fixed dates, equal commits have equal ids.
 DATES = {"GIT_AUTHOR_DATE": "2024-01-01T00:00:00Z", "GIT_COMMITTER_DATE": "2024-01-01T00:00:00Z"}
@@ -26,7 +26,8 @@ NO_CHECKOUT = ("fix up", "reword")
 def mixed(name, seed):
     """Two of a change's own settings, and one other."""
     chance = random.Random(f"{seed} {name}")
-    others = [one for one in FILES if not (name in NO_CHECKOUT and "autocrlf" in one)]
+    usable = PATCH if CHANGES[name].hunks else FILES
+    others = [one for one in usable if not (name in NO_CHECKOUT and "autocrlf" in one)]
     return " ".join([*chance.sample(CHANGES[name].settings, 2), chance.choice(others)])
 
 
