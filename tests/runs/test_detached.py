@@ -104,6 +104,19 @@ async def test_it_is_stopped_with_all_that_it_started(make_gateway, sshd, how):
     assert not runs(pid) and folders(sshd.home) == []
 
 
+async def test_a_request_to_stop_that_comes_while_its_folder_goes_leaves_nothing(make_gateway, sshd):
+    (sshd.home / "bin").mkdir()
+    slow_rm = sshd.home / "bin/rm"
+    slow_rm.write_text('#!/bin/sh\nfor d do :; done\nfind "$d" -type f -delete; sleep 2; rmdir "$d"\n')
+    slow_rm.chmod(0o755)
+    sshd.env["PATH"] = f"{sshd.home}/bin:{sshd.env['PATH']}"
+    gateway = make_gateway(BOX)
+    job = await start(gateway, WAITS)
+    await pid_in(sshd.home)
+    assert (await gateway.call("gateway.job.cancel", id=job)).data["state"] == "cancelled"
+    assert folders(sshd.home) == []
+
+
 async def test_one_whose_host_has_restarted_is_reported_as_interrupted(make_gateway, sshd):
     gateway = make_gateway(BOX)
     job = await start(gateway, WAITS)

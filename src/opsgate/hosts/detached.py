@@ -145,7 +145,8 @@ class Detached:
         return last.output
 
     async def stop(self, machine: "Machine") -> None:
-        await machine.shell('[ ! -d "$1" ] || echo cancelled >"$1/stop"', self.folder)
+        await machine.shell('echo cancelled >"$1/stop" || [ ! -d "$1" ]', self.folder)
 
     async def remove(self, machine: "Machine") -> None:
-        await machine.run(["rm", "-rf", "--", self.folder])
+        """The folder is renamed first, so that a late request to stop cannot put a file into it while it is emptied."""
+        await machine.shell('[ ! -d "$1" ] || { mv "$1" "$1.old" && rm -rf "$1.old"; }', self.folder)
