@@ -48,3 +48,14 @@ async def test_a_detached_command_is_collected(ops, sample):
     for name, text in {"pid": "0\n", "stdout": "slept\n", "stderr": "", "exit": "0\n"}.items():
         (Path(command["folder"]) / name).write_text(text)
     assert (await ops.ok("gateway.job.get", id=sample["detached"]))["result"]["stdout"] == "slept\n"
+
+
+def test_the_migration_to_schema_3_keeps_every_row(ops, home):
+    def dump():
+        with closing(sqlite3.connect(home / "state/state.db")) as database:
+            return set(database.iterdump()), database.execute("PRAGMA user_version").fetchone()
+
+    before, old = dump()
+    ops.gateway.state.database.run("SELECT 1 FROM question")
+    after, new = dump()
+    assert before < after and (old, new) == ((2,), (3,))

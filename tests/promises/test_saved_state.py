@@ -172,7 +172,7 @@ async def test_the_migration_keeps_every_row_and_makes_a_run_of_each_open_questi
 
     before, approvals = rows(), saved.sample["approvals"]
     saved.open().gateway.state.database.run("SELECT 1")
-    assert all(before) and rows() == before and saved.sql("PRAGMA user_version") == [(2,)]
+    assert all(before) and rows() == before and saved.sql("PRAGMA user_version") == [(3,)]
     assert sorted(saved.sql("SELECT id, action, state FROM run")) == sorted(
         (approvals[answer], "scout.exec", "waiting") for answer in ("waiting", "once", "standing")
     )

@@ -78,6 +78,30 @@ MIGRATIONS = (
             AND NOT EXISTS (SELECT 1 FROM audit WHERE audit.approval = approval.id AND effect = 'read');
     INSERT INTO event (at, run, kind, detail) SELECT at, id, 'asked', id FROM run ORDER BY at
     """,
+    # Likewise, this only adds tables. A question that an older gateway asks has no row in `question`.
+    """
+    CREATE TABLE question (
+        id TEXT PRIMARY KEY, at REAL NOT NULL, run TEXT, caller TEXT NOT NULL, action TEXT NOT NULL,
+        hosts TEXT NOT NULL, origin TEXT NOT NULL, answer TEXT, answered_by TEXT, reason TEXT NOT NULL DEFAULT '',
+        sheet TEXT NOT NULL
+    );
+    CREATE INDEX question_at ON question (at);
+    CREATE TABLE message (
+        id TEXT NOT NULL, service TEXT NOT NULL, at REAL NOT NULL, sent INTEGER NOT NULL, message TEXT NOT NULL,
+        PRIMARY KEY (id, service)
+    );
+    CREATE TABLE login (digest TEXT PRIMARY KEY, expires REAL NOT NULL);
+    CREATE TABLE session (
+        id TEXT PRIMARY KEY, digest TEXT NOT NULL UNIQUE, at REAL NOT NULL, expires REAL NOT NULL, device TEXT NOT NULL
+    );
+    CREATE TABLE form (id TEXT PRIMARY KEY, expires REAL NOT NULL);
+    CREATE TABLE finding (
+        id TEXT PRIMARY KEY, source TEXT NOT NULL, since REAL NOT NULL, seen INTEGER NOT NULL, missed INTEGER NOT NULL,
+        told TEXT NOT NULL, finding TEXT NOT NULL
+    );
+    CREATE TABLE mute (id TEXT PRIMARY KEY, expires REAL NOT NULL);
+    CREATE TABLE turn (name TEXT PRIMARY KEY, at REAL NOT NULL, detail TEXT NOT NULL)
+    """,
 )
 
 
@@ -107,7 +131,7 @@ class Database:
         side = self._writing if _in_transaction.get() else self._reading
         return side.use(lambda connection: connection.execute(sql, values).fetchall())
 
-    def prune(self, table: Literal["audit", "undo", "run", "event"], days: float) -> None:
+    def prune(self, table: Literal["audit", "undo", "run", "event", "question"], days: float) -> None:
         """Delete old rows. Age counts to the last call made a day or more ago, since the clock may be wrong today."""
         last_call = "(SELECT max(at) FROM audit WHERE at < ?)"
         self.change(f"DELETE FROM {table} WHERE at < {last_call} - ?", time.time() - 86400, days * 86400)
