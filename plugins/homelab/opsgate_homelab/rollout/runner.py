@@ -10,7 +10,7 @@ from opsgate_homelab.compose.stack import Stack
 from opsgate_homelab.compose.verdicts import last_words
 from opsgate_homelab.compose.watch import OnFailure, Verdict, WatchTimeouts, watch, worst_of
 from opsgate_homelab.docker.client import Engine
-from opsgate_homelab.docker.models import Container, short_id
+from opsgate_homelab.docker.models import Container, Reference, digests_of, short_id
 from opsgate_homelab.rollout.registry import ImageCheck, canonical
 from opsgate_homelab.rollout.rejected import RejectedCheck, reject
 from opsgate_homelab.rollout.results import MemberRow, MemberStatus, UpdateResult
@@ -211,7 +211,7 @@ class Rollout:
         try:
             for name in self._pulls:
                 if canonical(name) not in self._options.rejected:
-                    await engine.pull(name)
+                    await self._pull_as_shown(name)
             tags = await update.tags(engine)
             moved = [
                 member
@@ -240,6 +240,17 @@ class Rollout:
             else:
                 row.status, row.detail = "current", ""
         return moved
+
+    async def _pull_as_shown(self, name: str) -> None:
+        """The name may have moved on since the plan, as while the projects before this one were updated."""
+        engine, checks = self._engine, self._candidate.image_checks
+        shown = next(
+            (check.latest for member, check in checks.items() if self._update.members.get(member) == name), None
+        )
+        if shown not in (None, *digests_of(await engine.pull(name), name)):
+            image = await engine.pull(f"{Reference.parse(name).repository}@{shown}")
+            await engine.tag(image.id, name)
+            engine.machine.context.note(f"{name} has a still newer image than the plan showed. It was not used.")
 
     def _why_kept(self, member: str, ran: Collection[str], starting: Collection[str]) -> str | None:
         """Why a member stays on its new image after a failure, or None if it is rolled back.
