@@ -129,7 +129,7 @@ def _answers() -> Iterator[str]:
     for model in _subclasses(Result):
         if keys := sorted(name for name, field in model.model_fields.items() if not field.exclude):
             yield f"shape {' '.join(keys)}"
-    question = _returned_by(Reply, "question")("a1", "")
+    question = _returned_by(Reply, "question")("a1", "", url="https://ops.example.com")
     full = Reply(error=Problem(kind="failed", message=""), notes=[""], undo="u1", job="j1", question=question)
     yield from (f"every answer may have {key}" for key in full.data)
     yield from (f"error kind {error.kind}" for error in _subclasses(OpsError))

@@ -11,7 +11,7 @@ from opsgate.config.load import Config, ConfigSource, load_config
 from opsgate.config.watching import ConfigWatch
 from opsgate.hosts.context import Context
 from opsgate.hosts.executor import Executor
-from opsgate.model.errors import OpsError, log
+from opsgate.model.errors import Denied, OpsError, log
 from opsgate.model.host import Host
 from opsgate.output.masking import Masker
 from opsgate.output.reply import Reply
@@ -20,11 +20,15 @@ from opsgate.pipeline.call import Call, Services
 from opsgate.pipeline.findings import Findings
 from opsgate.pipeline.jobs import Jobs, Progress
 from opsgate.pipeline.links import Links
+from opsgate.pipeline.notices import Notices
+from opsgate.pipeline.notifying import Notifier
 from opsgate.pipeline.reloading import Reloader
 from opsgate.pipeline.secrets import Secrets
 from opsgate.pipeline.stages import run_call
 from opsgate.safety.policy import LOCAL, Caller
 from opsgate.state.approvals import Answer
+from opsgate.state.database import new_id
+from opsgate.state.questions import Origin
 from opsgate.state.runs import RunEvent
 from opsgate.state.store import State
 from opsgate.tools.plugins import Plugin
@@ -66,7 +70,11 @@ class Gateway:
             from opsgate.upstreams import pool
 
             self.upstreams = pool.UpstreamPool(file.upstreams, self.registry)
-        links = Links(loaded, executor)
+        links, notifier, folder = Links(loaded, executor), Notifier(loaded), os.getcwd()
+        is_as_configured = loaded.path and plugins is None and executor is None
+        origin = Origin(
+            new_id("p"), False, os.path.realpath(loaded.path or "") if is_as_configured else None, folder, []
+        )
         self.services = Services(
             loaded,
             self.registry,
@@ -75,10 +83,13 @@ class Gateway:
             Secrets(loaded, self.masker),
             links,
             Jobs(),
-            AnswerWatch(self.state, loaded.path),
+            AnswerWatch(self.state, loaded.path, origin, notifier.link),
+            notifier,
+            Notices(self.state, notifier),
             Findings(self.state, list(loaded.plugins.loaded.values()), self.registry.write_tool("gateway")),
             self.upstreams,
-            origin=(str(loaded.path), os.getcwd()),
+            origin=(str(loaded.path), folder),
+            id=origin.gateway,
         )
         self._reloader: Reloader | None = None
         if not isinstance(config, Mapping):
@@ -118,14 +129,18 @@ class Gateway:
         """
         await self.services.refresh()
         call = Call(self.services, caller, progress, in_batch=in_batch)
+        call.job.can_ask = self.services.has_terminal or self.services.takes_yes_from(caller)
         seconds = None if wait else self.config.file.limits.inline_seconds
         return await run_call(call, tool, arguments or {}, seconds=seconds, page_bytes=page_bytes)
 
     def approve(self, question: str, *, standing: bool = False, grant: bool = False) -> None:
         """Record a person's yes to `reply.question`: for one call, or with `standing` for that call for 30 minutes.
 
-        With `grant`, it also gives the grant that `question.grant` describes.
+        With `grant`, it also gives the grant that `question.grant` describes. Raises `Denied` where the config
+        says `approvals: owner`.
         """
+        if not self.services.takes_yes_from(LOCAL):
+            raise Denied("With `approvals: owner`, only the console or `opsgate approve` can say yes.", "Use one.")
         answer: Answer = "grant" if grant else "standing" if standing else "once"
         self.state.approvals.answer(question, answer, EMBEDDER)
 
@@ -164,6 +179,8 @@ class Gateway:
                 await self.state.write(self.state.grants.end_all_of, self.services.id)
             except OpsError as error:  # they hold for no other process, and expire
                 log.debug("grants were left listed: %s", error.message)
+        self.services.answers.leave()
+        await self.services.notifier.aclose()
         if self.upstreams:
             await self.upstreams.aclose()
         if self._reloader:

@@ -17,7 +17,7 @@ GUIDE = (ROOT / "docs" / "plugins.md").read_text()
 
 FLOORS = {
     CORE: "version, model, output, safety, hosts, tools, config state, pipeline, upstreams, builtin, gateway, "
-    "__init__, server testing, cli, __main__",
+    "__init__, background web, console, server testing, cli, __main__",
     PLUGINS["homelab"]: "settings prompts, tools, system, logs, ssh, inventories docker, files registries, "
     "compose, backup deploy, rollout health, actions, cli, __init__",
     PLUGINS["hug"]: "prompts, git, tool, undo targets doctor, changes, actions, __init__",

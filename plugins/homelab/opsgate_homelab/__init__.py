@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from opsgate import Check, Context, Executor, Host, Plugin
+from opsgate import Check, Context, Executor, Finding, Host, Plugin
 from opsgate_homelab import tools
 from opsgate_homelab.prompts import PROMPTS
 from opsgate_homelab.settings import HomelabHost, HomelabSettings
@@ -39,6 +39,12 @@ async def _checks(context: Context) -> Sequence[Check]:
     return await check_hosts(context)
 
 
+async def _watch(context: Context, hosts: Sequence[Host], standing: Sequence[Finding]) -> Sequence[Finding]:
+    from opsgate_homelab.health.watching import look
+
+    return await look(context, hosts, standing)
+
+
 plugin = Plugin(
     "homelab",
     [tools.flux, tools.scout],
@@ -49,4 +55,5 @@ plugin = Plugin(
     commands=_commands,
     checks=_checks,
     prompts=PROMPTS,
+    watch=_watch,
 )

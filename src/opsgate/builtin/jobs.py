@@ -13,7 +13,6 @@ from opsgate.output.rendering import Quoted
 from opsgate.pipeline.call import Call
 from opsgate.pipeline.job_views import JobView, record_of
 from opsgate.pipeline.runs import declined
-from opsgate.state.approvals import question_of
 from opsgate.state.runs import RunRecord, RunState
 from opsgate.tools.plans import Plan
 
@@ -90,7 +89,7 @@ async def get_job(call: Call, params: GetJobInput) -> JobState:
             break
         await asyncio.sleep(POLL_SECONDS)
     if _is_to_ask(call, run):
-        call.question = question_of(run)
+        call.question = call.services.answers.question_of(run)
     return await _report(call, view, run)
 
 
@@ -116,7 +115,9 @@ async def _report(call: Call, view: JobView, run: RunRecord) -> JobState:
     await view.mark_delivered(run)
     if run.state in ("declined", "expired"):
         unanswered = Denied("Its approval was not given, or not used, in time. Nothing was changed.", "Call again.")
-        refusal = declined(run.action) if run.state == "declined" else unanswered
+        refusal = (
+            await declined(call.services.state, run.action, run.question) if run.state == "declined" else unanswered
+        )
         refusal.result = state
         raise refusal
     if reply := view.reply(run):
@@ -171,9 +172,7 @@ async def cancel_job(call: Call, params: JobInput) -> Plan:
 
 
 def _is_risky_to_cancel(call: Call, run: RunRecord) -> bool:
-    """The effects of a run of several steps are its steps' actions, numbered."""
-    names = [effect.partition(" ")[2] for effect in run.effects] if run.action == "gateway.run" else [run.action]
-    handlers = call.services.registry.handlers
+    names, handlers = run.actions, call.services.registry.handlers
     tools = [handlers[tool] for tool in {name.partition(".")[0] for name in names} if tool in handlers]
     return any(
         action.risky_to_cancel and action.full_name in names for tool in tools for action in tool.actions.values()

@@ -11,9 +11,10 @@ from opsgate.cli.call import call
 from opsgate.cli.client import client
 from opsgate.cli.common import config_option
 from opsgate.cli.doctor import doctor
+from opsgate.cli.login import login
 from opsgate.cli.plugins import plugins
 from opsgate.cli.secret import secret
-from opsgate.cli.serve import serve
+from opsgate.cli.serve import console, serve
 from opsgate.model.errors import InvalidInput, OpsError
 from opsgate.output.masking import Masker
 from opsgate.output.rendering import printable
@@ -49,7 +50,7 @@ class App(click.Group):
 
 @click.group(
     cls=App,
-    commands=[approve, call, client, doctor, plugins, secret, serve],
+    commands=[approve, call, client, console, doctor, login, plugins, secret, serve],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="opsgate %(version)s")

@@ -4,11 +4,11 @@ import time
 
 import click
 
-from opsgate.cli.common import config_option, open_gateway, person
+from opsgate.cli.common import config_option, open_state, person
 from opsgate.model.errors import Denied, NotFound
 
 POLL_SECONDS = 0.5
-APPROVED = "Approved. If the `opsgate serve` that asked still runs, it applies it. Otherwise, repeat the call."
+APPROVED = "Approved. The `opsgate serve` that asked applies it, or else a console. If neither runs, repeat the call."
 
 
 @click.command()
@@ -24,7 +24,7 @@ def approve(approval: str | None, watch: bool, grants: bool) -> None:
         raise Denied("opsgate approve needs a terminal, because a person must answer.", "Run it in one yourself.")
     from opsgate.cli.terminal import ask
 
-    approvals = open_gateway().state.approvals
+    approvals = open_state()[0].approvals
     questions = [question for question in approvals.waiting() if approval in (None, question.id)]
     if approval and not questions:
         raise NotFound(
@@ -49,7 +49,7 @@ def approve(approval: str | None, watch: bool, grants: bool) -> None:
 
 def _review_grants(to_end: str | None) -> None:
     """Ending a grant only takes leave away, so it needs no terminal."""
-    grants = open_gateway().state.grants
+    grants = open_state()[0].grants
     if to_end:
         if not grants.end(to_end):
             raise NotFound(f"No grant {to_end} holds.", "`opsgate approve --grants` lists them.")

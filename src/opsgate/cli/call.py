@@ -13,6 +13,7 @@ from opsgate.cli.common import config_option, open_gateway, person, show
 from opsgate.gateway import Gateway
 from opsgate.model.errors import OpsError
 from opsgate.output.reply import Reply
+from opsgate.safety.policy import LOCAL
 from opsgate.tools.handler import Action
 from opsgate.tools.registry import WRITE_SUFFIX
 from opsgate.upstreams import SEPARATOR
@@ -56,7 +57,7 @@ def _parameter_offers(gateway: Gateway, action: Action, before: tuple[str, ...],
 @click.argument("words", nargs=-1, metavar="ACTION [SUBACTION] [KEY=VALUE]...", shell_complete=_complete)
 @click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON.")
 @click.option("--dry-run", is_flag=True, help="Show the plan and change nothing.")
-@click.option("--yes", "-y", is_flag=True, help="Approve the plan without being asked.")
+@click.option("--yes", "-y", is_flag=True, help="Approve the plan without being asked, unless `approvals` is owner.")
 @config_option
 def call(tool: str, words: tuple[str, ...], as_json: bool, dry_run: bool, yes: bool) -> None:
     """Run one action. Exits with 0, 1 if it failed, or 2 for bad input.
@@ -75,18 +76,19 @@ def call(tool: str, words: tuple[str, ...], as_json: bool, dry_run: bool, yes: b
     drawn = sys.stdout.isatty() and arguments.get("response_format") != "json"
     gateway = open_gateway()
     gateway.services.offers_grants = False
+    gateway.services.has_terminal = sys.stdin.isatty() and sys.stderr.isatty()
     if tool in gateway.registry.handlers and gateway.registry.handlers[tool].has_help:
         tool += WRITE_SUFFIX
     # Between calls no loop runs, so Ctrl-C at the prompt is an ordinary KeyboardInterrupt.
     with asyncio.Runner() as runner, redirect_stdout(sys.stderr):  # a plugin's print must not spoil JSON
         try:
             reply = runner.run(_call(gateway, tool, arguments, drawn))
-            may_say_yes = yes
+            may_say_yes = yes = yes and gateway.services.takes_yes_from(LOCAL)
             while reply.question and may_say_yes:
                 gateway.state.approvals.answer(reply.question.id, "once", person("with --yes"))
                 reply = runner.run(_call(gateway, tool, arguments, drawn))
                 may_say_yes = bool(reply.job)  # a later step of the same run
-            while reply.question and not yes and sys.stdin.isatty() and sys.stderr.isatty():
+            while reply.question and not yes and gateway.services.has_terminal:
                 from opsgate.cli.terminal import ask
 
                 gateway.state.approvals.answer(reply.question.id, ask(reply.question), person("in a terminal"))
@@ -94,6 +96,8 @@ def call(tool: str, words: tuple[str, ...], as_json: bool, dry_run: bool, yes: b
             if reply.question and reply.job:  # the run cannot outlive this process, so its step gets no answer
                 gateway.state.approvals.withdraw(reply.question.id)
                 reply = runner.run(_call(gateway, tool, arguments, drawn))
+            if reply.question:
+                runner.get_loop().call_soon(gateway.services.notices.plan_waits, reply.question.id)
         except asyncio.CancelledError:
             sys.exit(128 + signal.SIGTERM)
         finally:

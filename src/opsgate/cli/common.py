@@ -1,7 +1,6 @@
 """What every command shares: `--config`, and a gateway built from it."""
 
 import gc
-import logging
 import os
 import pwd
 import sys
@@ -11,9 +10,12 @@ from typing import Any, TypeVar
 
 import click
 
+from opsgate.config.keys import ConfigFile
+from opsgate.config.load import load_state_keys
 from opsgate.gateway import Gateway
-from opsgate.output.masking import Masker
+from opsgate.output.program_log import log_to_stderr
 from opsgate.output.reply import Reply
+from opsgate.state.store import State
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -35,23 +37,18 @@ def config_option(command: F) -> F:
     )(command)
 
 
-class _MaskedLog(logging.Formatter):
-    def __init__(self, masker: Masker) -> None:
-        super().__init__("%(name)s: %(message)s")
-        self._masker = masker
-
-    def format(self, record: logging.LogRecord) -> str:
-        return self._masker.text(super().format(record))
-
-
 def open_gateway() -> Gateway:
     gateway = Gateway(click.get_current_context().obj)
-    handler = logging.StreamHandler()
-    handler.setFormatter(_MaskedLog(gateway.masker))
-    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    log_to_stderr(gateway.masker)
     gc.freeze()
     gc.enable()
     return gateway
+
+
+def open_state() -> tuple[State, ConfigFile]:
+    """The config has only `state_dir`, `limits` and `console`."""
+    file = load_state_keys(click.get_current_context().obj)
+    return State(file.state_folder, file.limits), file
 
 
 def show(reply: Reply) -> None:

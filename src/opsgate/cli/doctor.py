@@ -18,11 +18,12 @@ COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
 @click.command()
+@click.option("--notify", is_flag=True, help="Also send a test message to each URL under `notify`.")
 @config_option
-def doctor() -> None:
-    """Check the config, plugins and hosts, and say how to fix each fault."""
+def doctor(notify: bool) -> None:
+    """Check the config, plugins, hosts and console, and say how to fix each fault."""
     try:
-        checks = asyncio.run(_checks(gateway := open_gateway()))
+        checks = asyncio.run(_checks(gateway := open_gateway(), notify))
         checks = gateway.masker.value(checks)
     except OpsError as error:
         checks = [Check(name="config", status="failed", detail=line) for line in error.message.split("\n")]
@@ -36,15 +37,21 @@ def doctor() -> None:
     sys.exit(any(check.status == "failed" for check in checks))
 
 
-async def _checks(gateway: Gateway) -> list[Check]:
+async def _checks(gateway: Gateway, send_test: bool) -> list[Check]:
+    from opsgate.cli.unattended_checks import unattended_checks
+
     config = gateway.config
     async with gateway:
         of_plugins = [_plugin_checks(plugin, gateway.context()) for plugin in config.plugins.loaded.values()]
-        found = await together([*of_plugins, _upstream_checks(gateway)])
+        found = await together([*of_plugins, _upstream_checks(gateway), unattended_checks(gateway, send_test)])
         state = await gateway.state.read(_state, gateway)
     where = str(config.path) if config.path else f"none at {config_path()}, so opsgate works on this machine only"
     return [
         Check(name="config", status="ok", detail=where),
+        *(
+            Check(name="http", status="warning", detail=problem.message, fix="`opsgate serve --http` needs it set.")
+            for problem in filter(None, [config.http_problem])
+        ),
         state,
         *(
             Check(name="roots", status="warning", detail=f"{root} does not exist", fix="Correct it in the config.")

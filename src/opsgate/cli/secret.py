@@ -3,7 +3,7 @@ from datetime import datetime
 
 import click
 
-from opsgate.cli.common import config_option, open_gateway
+from opsgate.cli.common import config_option, open_state
 from opsgate.model.errors import Denied, InvalidInput, NotFound, suggest
 from opsgate.model.placeholders import check_name
 from opsgate.output.masking import SHORTEST_KNOWN
@@ -63,7 +63,7 @@ def remove_secret(name: str) -> None:
 def _open_store() -> SecretStore:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise Denied("opsgate secret needs a terminal, because it is for a person.", "Run it in one yourself.")
-    return open_gateway().services.secrets.store
+    return SecretStore(open_state()[1].state_folder)
 
 
 def _versions(store: SecretStore, name: str) -> list[SecretVersion]:

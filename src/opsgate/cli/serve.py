@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import click
 
 from opsgate.cli.common import config_option, open_gateway
+from opsgate.gateway import Gateway
 
 log = logging.getLogger("opsgate")
 
@@ -37,7 +38,7 @@ def _collector_paused() -> Iterator[None]:
     "--http",
     metavar="[HOST:]PORT",
     callback=_address,
-    help="Serve Streamable HTTP at /mcp instead, to the holders of http.tokens. HOST is 127.0.0.1 by default.",
+    help="Serve /mcp to the holders of http.tokens instead, and /console. HOST is 127.0.0.1 by default.",
 )
 @config_option
 def serve(http: tuple[str, int] | None) -> None:
@@ -48,8 +49,27 @@ def serve(http: tuple[str, int] | None) -> None:
             from opsgate.server.http import serve_http
         else:
             from opsgate.server.stdio import serve_stdio
+    _start_log(gateway)
+    asyncio.run(serve_http(gateway, *http) if http else serve_stdio(gateway))
+
+
+@click.command()
+@click.argument("address", metavar="[HOST:]PORT", callback=_address)
+@config_option
+def console(address: tuple[str, int]) -> None:
+    """Serve the console alone, with the watcher and schedules, for clients that use stdio.
+
+    HOST is 127.0.0.1 by default. `opsgate serve --http` does all of this too.
+    """
+    from opsgate.console.serving import serve_console
+
+    gateway = open_gateway()
+    _start_log(gateway)
+    asyncio.run(serve_console(gateway, *address))
+
+
+def _start_log(gateway: Gateway) -> None:
     log.setLevel(logging.INFO)
     for plugin in gateway.config.plugins.states:
         if plugin.problem:
             log.warning("the plugin %s was skipped: %s", plugin.name, plugin.problem)
-    asyncio.run(serve_http(gateway, *http) if http else serve_stdio(gateway))

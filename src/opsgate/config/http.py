@@ -5,7 +5,7 @@ import re
 from pydantic import Field, SecretStr, field_validator
 
 from opsgate.model.settings import LocalPath, Names, Settings
-from opsgate.safety.policy import LOCAL, Caller, Policy
+from opsgate.safety.policy import LOCAL, Approver, Caller, Policy
 
 SHORTEST_TOKEN = 16
 MAKE_A_TOKEN = "openssl rand -hex 32"
@@ -16,6 +16,7 @@ class Token(Settings):
     token: SecretStr = Field(description=f"The bearer token, of at least {SHORTEST_TOKEN} characters")
     policy: Policy | None = Field(None, description="Applies on top of the main policy; the stricter answer wins")
     tools: Names | None = Field(None, description="The listed tools that it may use, as globs. Default: all")
+    approvals: Approver = Field("client", description="owner: its holder's own yes does not count")
 
     @field_validator("name")
     @classmethod
@@ -38,7 +39,7 @@ class Token(Settings):
 
     @property
     def caller(self) -> Caller:
-        return Caller(self.name, self.policy, self.tools)
+        return Caller(self.name, self.policy, self.tools, self.approvals)
 
 
 class Tls(Settings):

@@ -11,10 +11,10 @@ from platformdirs import user_config_path, user_state_path
 from opsgate.config.hosts import read_hosts
 from opsgate.config.keys import ConfigFile
 from opsgate.config.validation import validate
-from opsgate.config.variables import expand, secrets_in
+from opsgate.config.variables import expand, expand_at, secrets_in
 from opsgate.config.yamlfile import Document, read_document
 from opsgate.hosts.inventory import Inventory
-from opsgate.model.errors import suggest
+from opsgate.model.errors import ConfigError, suggest
 from opsgate.model.placeholders import PLACEHOLDER
 from opsgate.model.settings import Settings
 from opsgate.tools.plugins import Plugin, Plugins, load_plugins
@@ -38,6 +38,8 @@ class Config:
     secret_variables: frozenset[str]
     secret_names: frozenset[str]
     """Those that it uses as {{secret:NAME}}."""
+    http_problem: ConfigError | None
+    """A token's variable is not set. That stops only a gateway that serves HTTP."""
 
 
 def config_path(given: str | os.PathLike[str] | None = None) -> Path:
@@ -55,6 +57,7 @@ def load_config(source: ConfigSource, given_plugins: Sequence[Plugin] | None = N
     variables: dict[str, str] = {}
     if isinstance(document.data, Mapping):  # as in Compose, x- keys only hold YAML anchors
         document.data = {key: value for key, value in document.data.items() if not key.startswith("x-")}
+    http_problem = _stand_in_for_unset_tokens(document)
     data = expand(document, variables)
     file = validate(ConfigFile, data, document, ())
     plugins = load_plugins(given_plugins, [name for name, section in file.plugins.items() if not section.enabled])
@@ -62,7 +65,7 @@ def load_config(source: ConfigSource, given_plugins: Sequence[Plugin] | None = N
     _check_upstream_names(file, document, plugins)
     _check_placeholders(file, document)
     hosts = read_hosts(file, document, plugins)
-    state_dir = file.state_dir or user_state_path("opsgate")
+    state_dir = file.state_folder
 
     secrets = {*secrets_in([data, file, settings, variables, *(host._keys for host in hosts)])}
     secret_names = {name for secret in secrets for name in PLACEHOLDER.findall(secret)}
@@ -90,7 +93,34 @@ def load_config(source: ConfigSource, given_plugins: Sequence[Plugin] | None = N
         secrets=frozenset(secrets),
         secret_variables=frozenset(hidden - {"HOME", "USER", "PATH"}),
         secret_names=frozenset(secret_names),
+        http_problem=http_problem,
     )
+
+
+def load_state_keys(source: ConfigSource) -> ConfigFile:
+    """For a command that only opens the state, and so runs where the gateway's variables and inventories are not."""
+    _, document = _read(source)
+    if isinstance(document.data, Mapping):
+        unneeded = ConfigFile.model_fields.keys() - {"state_dir", "limits", "console"}
+        document.data = {k: v for k, v in document.data.items() if k not in unneeded and not k.startswith("x-")}
+    return validate(ConfigFile, expand(document, {}), document, ())
+
+
+def _stand_in_for_unset_tokens(document: Document) -> ConfigError | None:
+    """Each gets a value that nobody knows, so the rest of its entry is still checked."""
+    http = document.data.get("http") if isinstance(document.data, Mapping) else None
+    tokens = http.get("tokens") if isinstance(http, Mapping) else None
+    if not isinstance(tokens, list):
+        return None
+    problem, kept = None, list(tokens)
+    for number, entry in enumerate(tokens):
+        try:
+            if isinstance(entry, Mapping):
+                expand_at(document, entry.get("token"), ("http", "tokens", number, "token"), {})
+        except ConfigError as error:
+            problem, kept[number] = problem or error, {**entry, "token": os.urandom(16).hex()}
+    document.data = {**document.data, "http": {**document.data["http"], "tokens": kept}}
+    return problem
 
 
 def _read(source: ConfigSource) -> tuple[Path | None, Document]:
@@ -124,8 +154,8 @@ def _check_upstream_names(file: ConfigFile, document: Document, plugins: Plugins
 
 def _check_placeholders(file: ConfigFile, document: Document) -> None:
     """A token would be that very text, which anyone can guess."""
-    for key, section in (("http", file.http), ("upstreams", file.upstreams)):
-        if any(map(PLACEHOLDER.search, secrets_in(section))):
+    for key in ("http", "upstreams", "notify", "watch"):
+        if any(map(PLACEHOLDER.search, secrets_in(getattr(file, key)))):
             raise document.error((key,), "{{secret:NAME}} works only in a plugin's settings", "Use ${VARIABLE} here.")
 
 

@@ -48,6 +48,8 @@ class ConfigWatch:
         self._retry_at = math.inf
         if old.file.model_fields_set and not new.file.model_fields_set:
             raise ConfigError(f"{self._path} is empty.", "If that is meant, restart opsgate.")
+        if new.http_problem and old.file.http and not old.http_problem:  # it may be serving HTTP
+            raise new.http_problem
         if list(new.plugins.loaded) != list(old.plugins.loaded):
             raise ConfigError(f"{self._path} now has other plugins on.", "That takes a restart of opsgate.")
         if (files := self._files_of(new)) != self._files:

@@ -18,6 +18,15 @@ _CLOCK = re.compile("[0-9]?[0-9]:[0-9]{2}|[0-9]{2}:[0-9]{2}:[0-9]{2}")
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
+def parse_span(text: str) -> int | None:
+    """The seconds in `90m` or `1h 30m`. None for any other text."""
+    words = text.strip().lower()
+    spans = _SPAN.findall(words)
+    if not spans or _SPAN.sub("", words) or any(unit not in _SECONDS for _, unit in spans):
+        return None
+    return sum(int(count) * _SECONDS[unit] for count, unit in spans)
+
+
 def parse_time(text: str, now: datetime | None = None) -> datetime:
     """An age (`90m`, `1h30m`, `2 days ago`), `now`, `today`, `yesterday`, the last `03:00`, or ISO 8601, in UTC.
 
@@ -25,7 +34,6 @@ def parse_time(text: str, now: datetime | None = None) -> datetime:
     """
     now = now or datetime.now(UTC)
     words = text.strip().lower().removeprefix("-").removesuffix("ago")
-    spans = _SPAN.findall(words)
     try:
         if words == "now":
             found = now
@@ -35,12 +43,12 @@ def parse_time(text: str, now: datetime | None = None) -> datetime:
             local = now.astimezone().replace(tzinfo=None)
             found = datetime.combine(local.date(), time.fromisoformat(words.zfill(5)))
             found -= timedelta(days=1 if found > local else 0)
-        elif spans and not _SPAN.sub("", words):
-            found = now - timedelta(seconds=sum(int(count) * _SECONDS[unit] for count, unit in spans))
+        elif (age := parse_span(words)) is not None:
+            found = now - timedelta(seconds=age)
         else:
             found = datetime.fromisoformat(text.strip().upper().replace(" UTC", "Z"))
         return max(found.astimezone(UTC), _EPOCH)
-    except (KeyError, ValueError, OverflowError):
+    except (ValueError, OverflowError):
         raise ValueError(
             "must be an age such as 30m, 2h or 1d, or a time such as 03:00 or 2025-01-31T03:00:00Z"
         ) from None

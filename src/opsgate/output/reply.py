@@ -18,6 +18,8 @@ class Question:
     text: str
     grant: str = ""
     """What a grant would allow, if the person may give one."""
+    url: str = ""
+    """Where the console shows it, if one is configured."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,8 @@ class Reply:
     @cached_property
     def data(self) -> dict[str, Any]:
         """The JSON form."""
-        approval = self.question.id if self.question else None
-        extras = {"error": self.error, "undo": self.undo, "job": self.job, "approval": approval, "notes": self.notes}
+        asked = {"approval": self.question.id, "approval_url": self.question.url} if self.question else {}
+        extras = {"error": self.error, "undo": self.undo, "job": self.job, **asked, "notes": self.notes}
         own: dict[str, Any] = to_json(self.result) or {}
         return own | {key: to_json(value) for key, value in extras.items() if value}
 

@@ -15,6 +15,7 @@ from opsgate.pipeline import detaching
 from opsgate.pipeline.approval import masked_effects
 from opsgate.pipeline.call import Call
 from opsgate.pipeline.proposal import Proposal, outcome_of
+from opsgate.pipeline.runs import Part, PartEnd
 from opsgate.state.undo import UndoStep
 from opsgate.tools.plans import Plan, Undo
 
@@ -29,6 +30,8 @@ class Applier:
         self._state = call.services.state
         self._id = f"{call.run.undo}.{call.turn.number}" if call.turn else call.run.undo
         self._saved: set[int] = set()
+        self._went_back: set[int] = set()
+        self._subjects: dict[int, str] = {}
 
     @property
     def undo(self) -> str | None:
@@ -77,9 +80,14 @@ class Applier:
             error = as_ops_error(raised)
             if isinstance(error.result, HostResult) and not error.result.host:
                 error.result.host = plan.host
+            self._count(number, plan, "went_back" if number in self._went_back else "failed")
             return Outcome(host=plan.host, outcome="failed", result=error.result, error=error.problem())
+        self._count(number, plan, "done")
         outcome.warnings += warnings
         return outcome
+
+    def _count(self, number: int, plan: Plan, end: PartEnd) -> None:
+        self._call.run.parts.append(Part(plan.host, self._subjects.get(number, ""), end))
 
     async def _apply(self, number: int, plan: Plan, warnings: list[str]) -> Result | None:
         self._call.job.raise_if_stopping()
@@ -90,6 +98,7 @@ class Applier:
             return result
         machine = self._call.context.machine(plan.host or "local")
         undo = plan.undo if isinstance(plan.undo, Undo) else await plan.undo()
+        self._subjects[number] = next(iter(undo.subjects()), "")
         before = await undo.fingerprint(machine)
         step = self._undo_step(number, plan, undo, machine)
         await self._save(step)
@@ -102,6 +111,7 @@ class Applier:
             raise  # it may still be running, so no fingerprint taken now would be its last
         except BaseException:
             if await self._record_end(step, undo, machine) == before:
+                self._went_back.add(number)
                 await self._forget(step)
             raise
         ends: list[Awaitable[Any]] = [self._record_end(step, undo, machine), self._compare(plan)]

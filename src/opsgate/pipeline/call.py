@@ -15,12 +15,13 @@ from opsgate.pipeline.findings import Findings
 from opsgate.pipeline.guard import Guard
 from opsgate.pipeline.jobs import Job, Jobs, Progress
 from opsgate.pipeline.links import Links
+from opsgate.pipeline.notices import Notices
+from opsgate.pipeline.notifying import Notifier
 from opsgate.pipeline.runs import Run
 from opsgate.pipeline.secrets import CallSecrets, Secrets
 from opsgate.pipeline.turns import Turn
 from opsgate.safety.policy import Caller
 from opsgate.state.audit import AuditEntry
-from opsgate.state.database import new_id
 from opsgate.state.store import State
 from opsgate.tools.handler import BaseHandler
 from opsgate.tools.registry import Registry
@@ -58,15 +59,19 @@ class Services:
     links: Links
     jobs: Jobs
     answers: AnswerWatch
+    notifier: Notifier
+    notices: Notices
     findings: Findings
     upstreams: Upstreams | None
     origin: tuple[str, str]
     """The gateway's config file and starting folder."""
-    id: str = field(default_factory=lambda: new_id("p"))
+    id: str
     """Grants are bound to it."""
     offers_grants: bool = True
     """Off in a process that ends with its call."""
     has_offered_grants: bool = False
+    has_terminal: bool = False
+    """If so, a person is asked there, whatever `approvals` says."""
     observers: list[Callable[[AuditEntry], None]] = field(default_factory=list)
     """Each sees every call as it ends. A call of no known tool has the action `unknown`."""
     reload_config: Callable[[], Awaitable[None]] = _no_file_to_watch
@@ -74,6 +79,10 @@ class Services:
     """Why the config in use is not the one on disk."""
     told_of_config: set[str] = field(default_factory=set)
     """The callers who have been told that."""
+
+    def takes_yes_from(self, caller: Caller) -> bool:
+        """Whether this caller's client may answer its own questions."""
+        return "owner" not in (self.config.file.approvals, caller.approvals)
 
     async def refresh(self) -> None:
         """Take up a changed config, and new secrets. Await it before making a `Call`."""

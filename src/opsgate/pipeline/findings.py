@@ -1,18 +1,22 @@
 """What needs attention: runs that were interrupted, and whatever plugins report."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 from opsgate.hosts.context import Context
 from opsgate.model.errors import OpsError, as_ops_error
 from opsgate.model.findings import Finding, NextCall
-from opsgate.model.host import Host
 from opsgate.model.tasks import together
 from opsgate.safety.policy import Caller
 from opsgate.state.runs import RunRecord
 from opsgate.state.store import State
 from opsgate.tools.plugins import Plugin
+
+LOOK_SECONDS = 300
+
+Ask = Callable[[], Awaitable[Sequence[Finding]]]
 
 
 class Findings:
@@ -26,8 +30,27 @@ class Findings:
         hosts = context.hosts(selector)
         names = {host.name for host in hosts}
         own = [found for found in await self.interrupted(context, caller) if not selector or found.host in names]
-        theirs = await together(_of_plugin(plugin, context, hosts) for plugin in self._plugins if plugin.findings)
-        return [*own, *(finding for findings in theirs for finding in findings)]
+        asked = [(plugin.name, plugin.findings) for plugin in self._plugins if plugin.findings]
+        seconds = context.limits.timeout
+        theirs = await together(_of_plugin(name, partial(ask, context, hosts), context, seconds) for name, ask in asked)
+        return [*own, *(finding for findings in theirs for finding in findings or ())]
+
+    async def watch(self, context: Context, standing: Mapping[str, list[Finding]]) -> dict[str, list[Finding]]:
+        """Everything, by its source. A source that fails is taken to have what stands."""
+        hosts, asks = context.hosts(), dict[str, tuple[str, Ask, float]]()
+        for plugin in self._plugins:
+            if plugin.findings:
+                asks[plugin.name] = plugin.name, partial(plugin.findings, context, hosts), context.limits.timeout
+            if plugin.watch:
+                source = f"{plugin.name} watch"
+                asks[source] = (
+                    plugin.name,
+                    partial(plugin.watch, context, hosts, standing.get(source, [])),
+                    LOOK_SECONDS,
+                )
+        answers = await together(_of_plugin(name, ask, context, seconds) for name, ask, seconds in asks.values())
+        found = {s: standing.get(s, []) if answer is None else answer for s, answer in zip(asks, answers, strict=True)}
+        return found | {"": await self._state.read(self._interrupted, None)}
 
     async def interrupted(self, context: Context, caller: Caller) -> list[Finding]:
         try:
@@ -61,12 +84,12 @@ class Findings:
         )
 
 
-async def _of_plugin(plugin: Plugin, context: Context, hosts: Sequence[Host]) -> Sequence[Finding]:
+async def _of_plugin(name: str, ask: Ask, context: Context, seconds: float) -> list[Finding] | None:
     try:
-        async with asyncio.timeout(context.limits.timeout):
-            found = await plugin.findings(context, hosts) if plugin.findings else ()
+        async with asyncio.timeout(seconds):
+            found = await ask()
         return [Finding.model_validate(finding) for finding in found]
     except Exception as error:
         why = "It took too long." if isinstance(error, TimeoutError) else as_ops_error(error).message
-        context.note(f"The plugin {plugin.name} could not report its findings. {why}")
-        return []
+        context.note(f"The plugin {name} could not report its findings. {why}")
+        return None

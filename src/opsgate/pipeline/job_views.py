@@ -71,7 +71,7 @@ class JobView:
             if run.state == "declined" and run.question:
                 state.approvals.spend(run.question)
 
-        if run.ended and run.question and not run.delivered and run.caller == self._call.caller.name:
+        if run.ended and not run.delivered and run.caller == self._call.caller.name:
             await state.write_soon(write)
 
     async def stop(self, run: RunRecord) -> RunRecord:

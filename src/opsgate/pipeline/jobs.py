@@ -45,6 +45,8 @@ class Job:
         self.is_recorded = False
         self.is_awaited = True
         """Whether its request is still there to take the reply."""
+        self.can_ask = True
+        """Whether its front end puts a question to a person. If not, the owner gets a message."""
         self.only_watches = False
         """If so, it waits for another call's run, and ends with its request."""
         self.is_idle = False

@@ -9,6 +9,7 @@ from opsgate.model.results import to_json
 from opsgate.output.masking import hide
 from opsgate.output.paging import dumps
 from opsgate.output.rendering import one_line, printable
+from opsgate.output.sheets import Sheet, ShownPlan
 from opsgate.pipeline.call import Call
 from opsgate.pipeline.proposal import Proposal, effect_of
 from opsgate.safety.policy import LOCAL
@@ -42,18 +43,21 @@ class Wording:
         """What `call` leaves out, for where there is no plan yet."""
         return [" " + printable(word).replace("\n", "\n    | ") for word in self._arguments() if len(word) > _SHORT]
 
-    async def plans(self, proposal: Proposal) -> str:
-        lines = []
-        for plan in proposal.pending:
-            way_back = "can be undone" if plan.undo else "cannot be undone"
-            limit = self._time_limit(plan)
-            lines.append(f"{f'On {plan.host}' if plan.host else 'Here'} ({effect_of(plan)}, {way_back}{limit}):")
-            lines += [f"  {one_line(self.masked(effect, narrow=True))}" for effect in plan.effects]
-            lines += [f"  Warning: {one_line(self.masked(warning))}" for warning in plan.warnings]
-            if diff := await self._diff(plan):
-                lines.append(printable(diff).rstrip("\n"))
-        lines += [f"Not on {host}: {one_line(self.masked(error.message))}" for host, error in proposal.errors.items()]
-        return "\n".join(lines)
+    async def plans(self, proposal: Proposal) -> Sheet:
+        plans = [
+            ShownPlan(
+                host=plan.host,
+                effect=effect_of(plan),
+                can_undo=bool(plan.undo),
+                time_limit=self._time_limit(plan),
+                effects=[one_line(self.masked(effect, narrow=True)) for effect in plan.effects],
+                warnings=[one_line(self.masked(warning)) for warning in plan.warnings],
+                diff=printable(await self._diff(plan)).rstrip("\n"),
+            )
+            for plan in proposal.pending
+        ]
+        gaps = [f"Not on {host}: {one_line(self.masked(error.message))}" for host, error in proposal.errors.items()]
+        return Sheet(plans=plans, gaps=gaps)
 
     def masked(self, text: str, *, narrow: bool = False) -> str:
         spans = self._call.masker.spans(text, narrow=narrow)
@@ -78,8 +82,8 @@ class Wording:
         if seconds is None:
             return ""
         if math.isinf(seconds):
-            return ", no time limit"
-        return f", time limit {seconds:g} s" if seconds < 120 or seconds % 60 else f", time limit {seconds / 60:g} min"
+            return "no time limit"
+        return f"time limit {seconds:g} s" if seconds < 120 or seconds % 60 else f"time limit {seconds / 60:g} min"
 
 
 def _texts(value: Any) -> Iterator[str]:

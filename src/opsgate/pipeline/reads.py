@@ -8,6 +8,7 @@ from typing import Any
 from opsgate.model.errors import Denied, OpsError
 from opsgate.model.results import Result
 from opsgate.output.rendering import printable
+from opsgate.output.sheets import Sheet
 from opsgate.pipeline.approval import Matter, require_approval
 from opsgate.pipeline.call import Call, CoreHandler
 from opsgate.pipeline.dispatch import dispatch, join
@@ -52,11 +53,12 @@ class ReadStages:
                 pass
         return self._judge()
 
-    async def describe(self, wording: Wording) -> str:
+    async def describe(self, wording: Wording) -> Sheet:
         if isinstance(self._handler, SelfListed):
-            return printable(wording.masked("\n".join(self._handler.effects(self._request.params)), narrow=True))
+            effects = "\n".join(self._handler.effects(self._request.params))
+            return Sheet(notes=[printable(wording.masked(effects, narrow=True))])
         lines = [" ".join(["Read", *map(repr, paths), "on", host]) for host, paths in self.places.items()]
-        return "\n".join(lines) or "Read only"
+        return Sheet(notes=lines or ["Read only"])
 
     async def _read(self) -> Result:
         async with self._call.job.stoppable():

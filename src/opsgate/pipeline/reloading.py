@@ -56,6 +56,7 @@ class Reloader:
             except OpsError as error:
                 log.warning("grants were not ended: %s", error.message)
         services.masker.know(config.secrets)
+        services.notifier.config = config
         services.registry.policy = config.file.policy
         services.config, services.links = config, old_links.successor(config)
         users = services.jobs.tasks

@@ -7,19 +7,18 @@ is applied twice, and nothing is planned on a state that is half changed.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from opsgate.hosts.detached import Detached
 from opsgate.model.errors import ApprovalRequired, Denied, OpsError, log
 from opsgate.model.results import to_json
 from opsgate.output.paging import dumps
 from opsgate.output.reply import Reply
-from opsgate.pipeline.answers import AnswerWatch
+from opsgate.pipeline.answers import CLIENT, AnswerWatch
 from opsgate.pipeline.jobs import Job, still_running
 from opsgate.pipeline.recall import recalled, state_after, stored
-from opsgate.state.approvals import question_of
 from opsgate.state.audit import AuditEntry
 from opsgate.state.database import new_id
 from opsgate.state.locks import Claim
@@ -30,9 +29,30 @@ JOIN_POLL_SECONDS = 0.05
 REPORT_SECONDS = 0.5
 """How often a running change stores its output, and looks whether another process has asked it to stop."""
 
+PartEnd = Literal["done", "failed", "went_back"]
 
-def declined(action: str) -> Denied:
-    return Denied(f"The user declined {action}. Nothing was changed.", "Ask them what they want instead.")
+
+async def declined(state: State, what: str, question: str | None, *, is_step: bool = False) -> Denied:
+    asked = await state.read(state.questions.get, question or "")
+    message = f"The user declined {what}." + ("" if is_step else " Nothing was changed.")
+    if asked and asked.reason:
+        return Denied(f"{message} Their reason: {asked.reason}", "Go by that reason.")
+    hint = "Ask them what they want instead."
+    if asked and asked.answered_by == CLIENT:
+        hint += (
+            " A client that runs unattended may decline by itself, with nobody asked. With `approvals: owner` in "
+            "opsgate's config, the user answers in its console or with `opsgate approve` instead."
+        )
+    return Denied(message, hint)
+
+
+@dataclass(frozen=True)
+class Part:
+    """How one of a run's plans ended."""
+
+    host: str
+    subject: str
+    end: PartEnd
 
 
 class Joined(Exception):
@@ -52,6 +72,7 @@ class Run:
         self.detached: list[Detached] = []
         self.continues: str | None = None
         """The run whose question this request brings the answer to. It can then start no other."""
+        self.parts: list[Part] = []
         self.has_steps = False
         self.is_half_done = False
         """Set when it is stopped between steps, and leaves some of them standing."""
@@ -69,6 +90,10 @@ class Run:
     def is_open(self) -> bool:
         """Whether the call is a change, and no dry run."""
         return bool(self._key or self._claim)
+
+    @property
+    def has_asked(self) -> bool:
+        return self._question is not None
 
     async def open(
         self, key: str, request: tuple[str, Mapping[str, Any]], collect: Callable[[str], Awaitable[object]]
@@ -116,27 +141,21 @@ class Run:
                 await self._take_or_join(other.id)
             self.approver = f"the answer to {question}"
 
-    async def ask(self, key: str, plan: str, *, hosts: list[str], effects: list[str], offer: str | None) -> str:
-        """Store a question, and return its id. It takes the place of any that the run asked before."""
+    def wait_for(self, question: str, plan: str, *, hosts: list[str], effects: list[str], offer: str | None) -> None:
+        """It takes the place of any question that the run asked before. Call it in the transaction that asks."""
         state, job = self._state, self._job
-
-        def write() -> str:
-            question = state.approvals.ask(key, job.caller, plan)
-            if question == self._question:
-                if offer:
-                    state.runs.update(job.id, offer=offer)
-            elif other := state.runs.asking(question):  # the same call, made at the same moment
-                self._let_go()
-                job.id, job.is_recorded = other.id, True
-            else:
-                self._drop_question()
-                shown = {} if job.applying else {"hosts": hosts, "effects": effects, "approver": None}
-                self._save(state="waiting", question=question, plan=plan, offer=offer, answered=None, **shown)
-                state.runs.announce(job.id, "asked", question)
-                self._question = question
-            return question
-
-        return await state.write(state.database.atomically, write)
+        if question == self._question:
+            if offer:
+                state.runs.update(job.id, offer=offer)
+        elif other := state.runs.asking(question):  # the same call, made at the same moment
+            self._let_go()
+            job.id, job.is_recorded = other.id, True
+        else:
+            self._drop_question()
+            shown = {} if job.applying else {"hosts": hosts, "effects": effects, "approver": None}
+            self._save(state="waiting", question=question, plan=plan, offer=offer, answered=None, **shown)
+            state.runs.announce(job.id, "asked", question)
+            self._question = question
 
     async def answer_to(self, question: str) -> str | None:
         """Between two steps: wait for a person. None if the question expires or is withdrawn."""
@@ -261,7 +280,7 @@ class Run:
         record = await self._state.run(run)
         if record and record.state == "declined":
             await self._state.write(self._state.approvals.spend, record.question or "")
-            return declined(record.action)
+            return await declined(self._state, record.action, record.question)
         return Denied("Its question was withdrawn or has expired. Nothing was changed.", "Make the call again.")
 
     async def _reply_of(self, record: RunRecord) -> Reply | None:
@@ -270,7 +289,7 @@ class Run:
                 await self._state.write(self._state.runs.update, record.id, delivered=True)
             return reply
         if record.started and record.state == "waiting" and not record.answered:
-            question = question_of(record)
+            question = self._answers.question_of(record)
             hint = self._answers.hint(question.id, is_watched=True)
             problem = ApprovalRequired(f"A step of {record.action} needs a person's approval.", hint).problem()
             return Reply(error=problem, job=record.id, question=question)

@@ -9,18 +9,17 @@ from opsgate.model.errors import Denied, OpsError
 from opsgate.model.results import Effect, Problem, Result, to_json
 from opsgate.model.tasks import together
 from opsgate.output.reply import Reply
+from opsgate.output.sheets import Sheet
 from opsgate.pipeline.approval import Matter, masked_effects, require_approval
 from opsgate.pipeline.call import Call
 from opsgate.pipeline.proposal import Files, Procedure
 from opsgate.pipeline.questions import Wording
+from opsgate.pipeline.runs import declined
 from opsgate.pipeline.stages import Stages
 from opsgate.pipeline.steps import Step, StepAnswer, StepCall
 from opsgate.pipeline.taking_back import Taken, take_back
 from opsgate.pipeline.turns import Forward
 from opsgate.tools.handler import Request
-
-LONG_QUESTION = 4000
-"""A question longer than this starts with a list of its steps, since a client may show only the start."""
 
 
 class RunReport(Result):
@@ -59,8 +58,10 @@ class Sequence(Procedure):
             entry.outcome = "planned"
             return Reply(report)
 
-        async def describe(_: Wording) -> str:
-            return await self._question(steps)
+        async def describe(_: Wording) -> Sheet:
+            ending = "the earlier ones are taken back" if self.undo_on_failure else "the earlier ones stay done"
+            parts = [await step.describe(len(steps)) for step in steps]
+            return Sheet(notes=[f"If a step fails, the run stops, and {ending}."], steps=parts)
 
         effects = [f"{step.number}. {step.action}" for step in steps]
         if asks:
@@ -88,14 +89,6 @@ class Sequence(Procedure):
             with _as_step(step.number):
                 step.follow(steps[: step.number - 1])
         return steps
-
-    async def _question(self, steps: list[Step]) -> str:
-        parts = [await step.describe(len(steps)) for step in steps]
-        ending = "the earlier ones are taken back" if self.undo_on_failure else "the earlier ones stay done"
-        lines = [f"If a step fails, the run stops, and {ending}."]
-        if sum(map(len, parts)) > LONG_QUESTION:
-            lines += [part.partition("\n")[0][:200] for part in parts]
-        return "\n\n".join(["\n".join(lines), *parts])
 
     async def _go(self, steps: list[Step], report: RunReport, *, is_approved: bool) -> Reply:
         call = self.call
@@ -150,7 +143,7 @@ class Sequence(Procedure):
         except OpsError as error:
             return error
         if answer == "refused":
-            return Denied("The user declined this step.", "Ask them what they want instead.")
+            return await declined(call.services.state, "this step", question, is_step=True)
         return None if answer else Denied("Nobody answered the question about this step.", "Call it again by itself.")
 
     async def _fail(self, taken: list[Taken], report: RunReport, cause: Problem, is_approved: bool) -> Reply:
@@ -161,7 +154,9 @@ class Sequence(Procedure):
         # While a step may still be running, nothing can safely be taken from under it.
         if self.undo_on_failure and cause.kind != "outcome_unknown" and not call.run.detached:
             call.job.go_back()
+            failures = [part for part in call.run.parts if part.end != "done"]
             notes = await take_back(call, taken, is_approved)
+            call.run.parts = failures
             for each in taken[:-1]:
                 if each.is_undone:
                     report.steps[each.step.number - 1] = each.step.answer("undone")

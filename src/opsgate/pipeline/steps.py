@@ -11,6 +11,7 @@ from opsgate.model.inputs import split_command
 from opsgate.model.results import Result
 from opsgate.output.rendering import one_line
 from opsgate.output.reply import Reply
+from opsgate.output.sheets import Sheet
 from opsgate.pipeline.call import Call
 from opsgate.pipeline.changes import ChangeStages
 from opsgate.pipeline.dispatch import select
@@ -108,23 +109,24 @@ class Step:
         if preview.depends and not (preview.proposal and preview.proposal.pending):
             self._judge_bounds()
 
-    async def describe(self, of: int) -> str:
+    async def describe(self, of: int) -> Sheet:
         """For the question."""
         preview, request = self.preview, self.preview.request
-        wording, has_plan = Wording(request, self._call), bool(preview.proposal and preview.proposal.pending)
-        lines = [f"Step {self.number} of {of}: {wording.call()}"]
+        wording, sheet = Wording(request, self._call), Sheet()
         if request.action.effect == "read":
             if preview.verdict == "ask":
-                lines.append(await ReadStages(self._handler, request, self._call).describe(wording))
+                sheet = await ReadStages(self._handler, request, self._call).describe(wording)
         elif request.dry_run:
-            lines.append("A dry run, which changes nothing.")
+            sheet.notes = ["A dry run, which changes nothing."]
         else:
-            lines += [] if has_plan else wording.long_arguments()
-            if preview.proposal and has_plan:
-                lines.append(await wording.plans(preview.proposal))
-            if preview.depends or not has_plan:
-                lines.append(one_line(wording.masked(self._bounds())))
-        return "\n".join(lines)
+            if preview.proposal and preview.proposal.pending:
+                sheet = await wording.plans(preview.proposal)
+            else:
+                sheet.arguments, sheet.is_open_ended = wording.long_arguments(), preview.depends
+            if preview.depends or not sheet.plans:
+                sheet.notes = [one_line(wording.masked(self._bounds()))]
+        sheet.action, sheet.heading = self.action, f"Step {self.number} of {of}: {wording.call()}"
+        return sheet
 
     async def planned(self) -> StepAnswer:
         """For the caller, while nothing has started."""

@@ -17,6 +17,7 @@ from opsgate.model.results import Effect
 from opsgate.model.settings import Names, Settings
 
 Verdict = Literal["allow", "ask", "deny"]
+Approver = Literal["client", "owner"]
 _STRICTNESS: tuple[Verdict, ...] = ("allow", "ask", "deny")
 _UP = re.compile(r"(?<![^/=:])\.\.(?![^/])")
 
@@ -167,6 +168,7 @@ class Caller:
     policy: Policy | None = None
     tools: Sequence[str] | None = None
     """Globs over listed tool names."""
+    approvals: Approver = "client"
 
     def may_use(self, tool: str) -> bool:
         return self.tools is None or any(fnmatchcase(tool, pattern) for pattern in self.tools)
@@ -174,7 +176,14 @@ class Caller:
     @property
     def owner(self) -> str | None:
         """Whose jobs, undos and audit rows this caller sees. None is everyone's: the user owns the state file."""
-        return None if self == LOCAL else self.name
+        return None if self == LOCAL or self.name == CONSOLE.name else self.name
 
 
 LOCAL = Caller()
+CONSOLE = Caller("owner:console")
+SCHEDULE_PREFIX = "schedule:"
+
+
+def is_own(caller: str) -> bool:
+    """Whether opsgate makes these calls itself, for a schedule or the console. No token's name holds a colon."""
+    return ":" in caller

@@ -47,9 +47,8 @@ async def answer(
 
     async def call(after: RunRecord | None = None) -> Reply:
         try:
-            await gateway.services.refresh()
             own, page_bytes = Call(gateway.services, caller, progress), WHOLE_BYTES if whole else None
-            own.run.continues = after.id if after else None
+            own.run.continues, own.job.can_ask = after.id if after else None, may_ask
             return await run_call(own, tool, arguments, seconds=clock.left(), page_bytes=page_bytes)
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():
@@ -58,8 +57,10 @@ async def answer(
                 error=Unreachable("The gateway is stopping, and ended this call.", "Try again soon.").problem()
             )
 
-    may_ask, run = asking.can_ask(request), None
-    if params.request_state:
+    await gateway.services.refresh()
+    yes_counts = gateway.services.takes_yes_from(caller)
+    may_ask, run = yes_counts and asking.can_ask(request), None
+    if params.request_state and yes_counts:
         question, arrived = asking.read_state(params.request_state)
         clock.go_on_from(arrived)
         given, run = (params.input_responses or {}).get("ok"), await gateway.state.run(question)
@@ -78,7 +79,10 @@ async def answer(
             return Reply(job=reply.question.id, notes=[note], as_json=reply.as_json)
         if not is_answered:
             break
+        await gateway.services.refresh()
         reply = await call(await gateway.state.run(reply.question.id))
+    if reply.question:
+        gateway.services.notices.plan_waits(reply.question.id)
     return reply
 
 

@@ -4,9 +4,6 @@ import asyncio
 import hashlib
 import hmac
 import logging
-import math
-import re
-import time
 from collections import defaultdict
 
 from mcp.server.auth.middleware.auth_context import AuthContextMiddleware, get_access_token
@@ -20,12 +17,13 @@ from opsgate.config.http import Http
 from opsgate.config.load import Config
 from opsgate.gateway import Gateway
 from opsgate.model.json_size import has_too_many_values
+from opsgate.model.rates import RateLimit
 from opsgate.safety.policy import Caller
 from opsgate.tools.parameters import MAX_VALUES
+from opsgate.web.names import host_and_origin, is_known_host
 
 log = logging.getLogger("opsgate")
 
-LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 SERVER_ERROR = -32000
 
 
@@ -60,30 +58,14 @@ class Tokens:
         return self._callers[token.client_id]
 
 
-class RateLimit:
-    """A token bucket that holds a minute's worth."""
-
-    def __init__(self, per_minute: int) -> None:
-        self._most = self._left = float(per_minute)
-        self._at = time.monotonic()
-
-    def take(self) -> int:
-        """0, or else the seconds until there is one to take."""
-        now = time.monotonic()
-        self._left, self._at = min(self._most, self._left + (now - self._at) * self._most / 60), now
-        if self._left < 1:
-            return math.ceil((1 - self._left) * 60 / self._most)
-        self._left -= 1
-        return 0
-
-
 class Gate:
-    def __init__(self, app: ASGIApp, settings: Http, tokens: Tokens, bound_name: str) -> None:
+    def __init__(self, app: ASGIApp, gateway: Gateway, settings: Http, tokens: Tokens, bound_name: str) -> None:
         self.stopping = False
         self._app = AuthContextMiddleware(app)
         self._settings = settings
         self._tokens = tokens
-        self._hosts = {*LOOPBACK, in_url(bound_name).lower(), *settings.allowed_hosts}
+        self._gateway = gateway
+        self._bound_name = bound_name
         self._rate_limits = defaultdict[str, RateLimit](lambda: RateLimit(settings.requests_per_minute))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -123,9 +105,8 @@ class Gate:
         if scope["path"] == "/healthz":
             return PlainTextResponse("ok\n")
         headers = Headers(scope=scope)
-        host, origin = (",".join(headers.getlist(name)).lower() for name in ("host", "origin"))
-        # DNS rebinding needs a name, so the address that the client connected to is always safe.
-        if not {host, re.sub(r":\d+$", "", host)} & {*self._hosts, in_url(scope["server"][0])}:
+        host, origin = host_and_origin(scope)
+        if not is_known_host(scope, self._gateway.config.file, self._bound_name):
             return _refusal(421, f"The Host {host[:100]!r} is not allowed. Add it to http.allowed_hosts in the config.")
         if origin and origin not in (f"http://{host}", f"https://{host}", *self._settings.allowed_origins):
             return _refusal(403, f"The Origin {origin[:100]!r} is not allowed. Add it to http.allowed_origins.")
@@ -143,10 +124,6 @@ class Gate:
         # The SDK binds sessions, and the answers to its questions, to this identity.
         scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=name, scopes=[]))
         return None
-
-
-def in_url(host: str) -> str:
-    return f"[{host}]" if ":" in host else host
 
 
 def _refusal(status: int, message: str, headers: dict[str, str] | None = None) -> Response:

@@ -43,7 +43,7 @@ async def hold(
 
 
 class Claim:
-    """The right to work on one run. Its file is there only while it is held."""
+    """The right to work on one thing, such as a run. Its file is there only while it is held."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self._path = path
@@ -60,6 +60,14 @@ class Claim:
             if not is_free:
                 return None
 
+    @classmethod
+    def is_held(cls, folder: Path, name: str) -> bool:
+        if (folder / name).exists():
+            if (claim := cls.take(folder, name)) is None:
+                return True
+            claim.release()
+        return False
+
     def release(self) -> None:
         if not self._file.closed:
             self._path.unlink(missing_ok=True)
@@ -75,6 +83,7 @@ class Claim:
 def _open(folder: Path, name: str) -> int:
     try:
         if not folder.is_dir():
+            folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             folder.mkdir(mode=0o700, exist_ok=True)
         return os.open(folder / name, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:

@@ -58,6 +58,12 @@ class RunRecord:
     plan: str = ""
     """The text of its latest question. Only a person may see it."""
 
+    @property
+    def actions(self) -> list[str]:
+        """The effects of a run of several steps are its steps' actions, numbered."""
+        steps = [effect.partition(" ")[2] for effect in self.effects] if self.action == "gateway.run" else []
+        return steps or [self.action]
+
 
 @dataclass(frozen=True)
 class RunEvent:
@@ -91,6 +97,9 @@ class RunStore:
     def claim(self, run: str) -> Claim | None:
         """None while another task or process works on it."""
         return Claim.take(self._database.folder / "claims", run)
+
+    def is_claimed(self, run: str) -> bool:
+        return Claim.is_held(self._database.folder / "claims", run)
 
     def add(self, run: str, caller: str, action: str, **columns: Any) -> None:
         now = time.time()
@@ -131,6 +140,10 @@ class RunStore:
                 "UPDATE run SET delivered = 1 WHERE question NOT NULL AND NOT delivered AND undo = ?", undo
             )
 
+    def deliver_all(self, caller: str) -> None:
+        undelivered = "question NOT NULL AND NOT delivered AND ended NOT NULL"
+        self._database.change(f"UPDATE run SET delivered = 1 WHERE {undelivered} AND caller = ?", caller)
+
     def sweep(self) -> None:
         """End the runs that nobody else will: those whose gateway died, and those whose question expired."""
         # A detached command goes on without a gateway, but the steps after it do not.
@@ -165,6 +178,11 @@ class RunStore:
         [(total,)] = self._database.run(f"SELECT count(*) FROM run WHERE {own}", owner)
         return self._select(_BRIEF, f"{own} ORDER BY at DESC LIMIT ?", owner, limit), total
 
+    def before(self, run: str | None, limit: int) -> list[RunRecord]:
+        """Newest first, from the one before that run. It takes no longer for being far back."""
+        older = "(at, rowid) < (SELECT at, rowid FROM run WHERE id = ?)" if run else "? IS NULL"
+        return self._select(_BRIEF, f"{older} ORDER BY at DESC, rowid DESC LIMIT ?", run, limit)
+
     def started_since(self, owner: str | None, since: float, limit: int) -> list[RunRecord]:
         where = "caller = coalesce(?, caller) AND started >= ? ORDER BY started DESC LIMIT ?"
         return self._select(_BRIEF, where, owner, since, limit)
@@ -178,6 +196,13 @@ class RunStore:
 
     def unended(self) -> list[RunRecord]:
         return self._select(_BRIEF, "ended IS NULL")
+
+    def approved(self) -> list[RunRecord]:
+        """Those that have a yes, and have not started."""
+        return self._select(_BRIEF, "ended IS NULL AND started IS NULL AND answered NOT NULL")
+
+    def left_on_hosts(self) -> list[RunRecord]:
+        return self._select(_BRIEF, "ended IS NULL AND detached != '[]'")
 
     def asking(self, question: str) -> RunRecord | None:
         return next(iter(self._select(_BRIEF, "ended IS NULL AND state = 'waiting' AND question = ?", question)), None)

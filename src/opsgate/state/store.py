@@ -15,8 +15,12 @@ from opsgate.state.audit import Audit
 from opsgate.state.database import RETRY_SECONDS, Database, queued_at
 from opsgate.state.grants import Grants
 from opsgate.state.outputs import Outputs
+from opsgate.state.questions import Questions
 from opsgate.state.runs import RunRecord, RunStore
+from opsgate.state.sessions import Sessions
+from opsgate.state.turns import Turns
 from opsgate.state.undo import UndoStore
+from opsgate.state.watchlist import Watchlist
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -30,7 +34,11 @@ class State:
         self.audit = Audit(self.database, limits.audit_days)
         self.runs = RunStore(self.database, limits.audit_days)
         self.grants = Grants(self.database)
-        self.approvals = Approvals(self.database, self.runs, self.grants)
+        self.questions = Questions(self.database, limits.audit_days)
+        self.approvals = Approvals(self.database, self.runs, self.grants, self.questions)
+        self.sessions = Sessions(self.database)
+        self.watchlist = Watchlist(self.database)
+        self.turns = Turns(self.database)
         self.undos = UndoStore(self.database, limits.undo_days)
         self.outputs = Outputs(self.database)
         self.lock_folder = folder / "locks"

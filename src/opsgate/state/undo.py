@@ -9,6 +9,8 @@ from typing import Any
 
 from opsgate.state.database import Database
 
+_WITH_PARTS = "(id = ? OR id BETWEEN ? || '.' AND ? || '/')"
+
 
 @dataclass
 class UndoStep:
@@ -43,9 +45,13 @@ class UndoStore:
 
     def steps(self, undo: str, owner: str | None) -> list[UndoStep]:
         """With those of its parts. The last step comes first."""
-        ids = "(id = ? OR id BETWEEN ? || '.' AND ? || '/')"
-        steps = self._select("*", f"{ids} AND caller = coalesce(?, caller)", undo, undo, undo, owner)
+        steps = self._select("*", f"{_WITH_PARTS} AND caller = coalesce(?, caller)", undo, undo, undo, owner)
         return sorted(steps, key=lambda step: (int(step.id.partition(".")[2] or 0), step.step), reverse=True)
+
+    def uses(self, undo: str) -> list[bool]:
+        """For each of its steps and parts that is still kept, whether it has been used."""
+        rows = self._database.run(f"SELECT used, at FROM undo WHERE {_WITH_PARTS}", undo, undo, undo)
+        return [bool(used) for used, at in rows if at >= self._oldest()]
 
     def unused(self, owner: str | None) -> list[UndoStep]:
         """Newest first, without their state."""

@@ -57,7 +57,9 @@ class Plugin:
     checks: Callable[[Context], Awaitable[Sequence[Check]]] | None = None
     prompts: Sequence[Prompt] = ()
     findings: Callable[[Context, Sequence[Host]], Awaitable[Sequence[Finding]]] | None = None
-    """What needs attention on these hosts, for triage."""
+    """What needs attention on these hosts, for triage and the watcher."""
+    watch: Callable[[Context, Sequence[Host], Sequence[Finding]], Awaitable[Sequence[Finding]]] | None = None
+    """Findings for the watcher alone. It is also given those that stand, and returns again any it cannot check."""
 
 
 class PluginState(Result):

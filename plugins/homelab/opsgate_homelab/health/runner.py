@@ -36,9 +36,10 @@ GROUPS: dict[CheckGroup, Sequence[HostCheck]] = {
     "processes": (doctor_checks.PROCESSES,),
     "network": (doctor_checks.NETWORK,),
 }
+TRIAGE: Sequence[CheckGroup] = ("containers", "services", "resources")
 
 
-async def check_host(machine: Machine, groups: Sequence[CheckGroup]) -> Checkup:
+async def check_host(machine: Machine, groups: Sequence[CheckGroup] = TRIAGE) -> Checkup:
     checkup = Checkup(machine)
     work = [run_checks(checkup, [check for group in dict.fromkeys(groups) for check in GROUPS.get(group, ())])]
     if "containers" in groups or "docker" in groups:

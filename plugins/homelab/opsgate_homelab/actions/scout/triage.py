@@ -22,7 +22,7 @@ async def triage(context: Context, params: TriageInput) -> HealthReport:
     lines and its host's disks and memory.
     """
     if params.name is None:
-        return await examine(context, params.host, partial(check_host, groups=["containers", "services", "resources"]))
+        return await examine(context, params.host, check_host)
     hosts = context.hosts(params.host)
     known_names: set[str] = set()
     checkups, problems = await context.each(hosts, partial(check_by_name, name=params.name, known_names=known_names))

@@ -1,0 +1,1 @@
+"""What `opsgate serve --http` and `opsgate console` do by themselves."""

@@ -1,0 +1,1 @@
+"""The web page on which the owner approves plans and follows runs."""

@@ -1,0 +1,1 @@
+"""What serving MCP and serving the console over HTTP share."""
