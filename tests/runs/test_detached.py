@@ -11,6 +11,7 @@ import time
 import pytest
 
 from opsgate import CallerCommand
+from opsgate.hosts.detached import Detached
 from tests.runs.calls import ended, findings, shell
 from tests.server.serving import until
 from tests.support.client import OPSGATE, cli
@@ -115,6 +116,14 @@ async def test_a_request_to_stop_that_comes_while_its_folder_goes_leaves_nothing
     await pid_in(sshd.home)
     assert (await gateway.call("gateway.job.cancel", id=job)).data["state"] == "cancelled"
     assert folders(sshd.home) == []
+
+
+async def test_a_repeated_request_to_stop_does_not_write_its_file_again(gateway, home):
+    command, machine = Detached("local", str(home), "true", str(home), 0), gateway.gateway.context().machine("local")
+    await command.stop(machine)
+    os.utime(home / "stop", (1, 1))
+    await command.stop(machine)
+    assert (home / "stop").read_text() == "cancelled\n" and (home / "stop").stat().st_mtime == 1
 
 
 async def test_one_whose_host_has_restarted_is_reported_as_interrupted(make_gateway, sshd):

@@ -145,7 +145,8 @@ class Detached:
         return last.output
 
     async def stop(self, machine: "Machine") -> None:
-        await machine.shell('echo cancelled >"$1/stop" || [ ! -d "$1" ]', self.folder)
+        """A repeat leaves the file alone. A look that found it just emptied would take the command for lost."""
+        await machine.shell('[ -s "$1/stop" ] || echo cancelled >"$1/stop" || [ ! -d "$1" ]', self.folder)
 
     async def remove(self, machine: "Machine") -> None:
         """The folder is renamed first, so that a late request to stop cannot put a file into it while it is emptied."""
