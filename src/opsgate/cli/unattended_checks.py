@@ -30,7 +30,7 @@ async def unattended_checks(gateway: Gateway, send_test: bool) -> list[Check]:
     config, file = gateway.config, gateway.config.file
     checks = []
     if file.console:
-        checks += [await asyncio.to_thread(_reach, config, file.console), *_exposure(config, file.console)]
+        checks += [await asyncio.to_thread(_reach, config, file.console), *exposure(config, file.console)]
     link = gateway.services.notifier.link("")
     for number, url in enumerate(gateway.services.notifier.urls):
         checks.append(await asyncio.to_thread(_service, f"notify[{number}]", url, link, send_test))
@@ -63,7 +63,7 @@ def _reach(config: Config, console: ConsoleSettings) -> Check:
     return check(status="ok", detail=url)
 
 
-def _exposure(config: Config, console: ConsoleSettings) -> list[Check]:
+def exposure(config: Config, console: ConsoleSettings) -> list[Check]:
     name, warning = urlsplit(console.url).hostname or "", partial(Check, name="console", status="warning")
     address = None
     with suppress(ValueError):

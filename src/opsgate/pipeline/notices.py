@@ -7,7 +7,7 @@ from opsgate.model.errors import log
 from opsgate.model.rates import RateLimit
 from opsgate.pipeline.notifying import Message, Notifier
 from opsgate.pipeline.runs import Part
-from opsgate.safety.policy import SCHEDULE_PREFIX, is_own
+from opsgate.safety.policy import LOCAL, SCHEDULE_PREFIX, is_own
 from opsgate.state.questions import Asked
 from opsgate.state.runs import RunRecord
 from opsgate.state.store import State
@@ -69,8 +69,8 @@ class Notices:
 def _about_plan(asked: Asked, *, has_link: bool) -> Message:
     actions = [step.action for step in asked.sheet.steps] or [asked.action]
     lines = [_what(actions, asked.hosts, asked.caller)]
-    if any(not plan.can_undo for part in asked.sheet.parts() for plan in part.plans):
-        lines.append("It cannot be undone.")
+    if not all(can_undo := [plan.can_undo for part in asked.sheet.parts() for plan in part.plans]):
+        lines.append(f"{'Part of it' if any(can_undo) else 'It'} cannot be undone.")
     if not has_link:
         lines.append(f"To read it, run: opsgate approve {asked.id}")
     return Message(f"Approval needed: {_name(asked.caller, asked.action)}", "\n".join(lines), f"plans/{asked.id}")
@@ -97,7 +97,7 @@ def _name(caller: str, action: str) -> str:
 
 def _what(actions: Sequence[str], hosts: Sequence[str], caller: str) -> str:
     where = f" on {listed(hosts)}" if hosts else ""
-    return f"{listed(actions)}{where}{'' if is_own(caller) else f', for {caller}'}."
+    return f"{listed(actions)}{where}{'' if is_own(caller) or caller == LOCAL.name else f', for {caller}'}."
 
 
 def listed(names: Sequence[str]) -> str:

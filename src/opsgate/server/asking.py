@@ -12,6 +12,7 @@ from opsgate.gateway import Gateway
 from opsgate.model.errors import InvalidInput, NotFound
 from opsgate.output.reply import Question
 from opsgate.pipeline.answers import CLIENT
+from opsgate.safety.policy import Caller
 from opsgate.state.approvals import Answer
 
 Request = ServerRequestContext[Any, Any]
@@ -43,19 +44,20 @@ def read_state(request_state: str) -> tuple[str, float]:
     return question, float(arrived)
 
 
-async def ask_now(gateway: Gateway, request: Request, question: Question) -> bool:
+async def ask_now(gateway: Gateway, caller: Caller, request: Request, question: Question) -> bool:
     """Ask, and `record` the answer."""
     try:
         form = _form(question)
         answer = await request.session.elicit_form(_message(question), form, related_request_id=request.request_id)
     except MCPError:
         return False
-    return await record(gateway, question.id, answer)
+    return await record(gateway, caller, question.id, answer)
 
 
-async def record(gateway: Gateway, question: str, given: object) -> bool:
-    """False if no person gave a yes or a no, which leaves the plan waiting for `opsgate approve`."""
-    if not (answer := answer_in(given)):
+async def record(gateway: Gateway, caller: Caller, question: str, given: object) -> bool:
+    """False if no person gave a yes or a no that counts, which leaves the plan waiting for its owner."""
+    await gateway.services.refresh()
+    if not (answer := answer_in(given)) or not gateway.services.takes_yes_from(caller):
         return False
     state = gateway.state
     with suppress(NotFound):  # already answered: by `opsgate approve`, or this is a replay

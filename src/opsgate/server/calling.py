@@ -58,13 +58,12 @@ async def answer(
             )
 
     await gateway.services.refresh()
-    yes_counts = gateway.services.takes_yes_from(caller)
-    may_ask, run = yes_counts and asking.can_ask(request), None
-    if params.request_state and yes_counts:
+    may_ask, run = gateway.services.takes_yes_from(caller) and asking.can_ask(request), None
+    if params.request_state:
         question, arrived = asking.read_state(params.request_state)
         clock.go_on_from(arrived)
         given, run = (params.input_responses or {}).get("ok"), await gateway.state.run(question)
-        may_ask &= await asking.record(gateway, question, given)
+        may_ask &= await asking.record(gateway, caller, question, given)
         if run and _is_replay(run, asking.answer_in(given)):
             run = None
     reply = await call(run)
@@ -73,7 +72,7 @@ async def answer(
         asked += 0 if reply.job else 1
         if asking.asks_by_reply(request):
             return asking.as_result(reply.question, clock.arrived)
-        is_answered = await _ask(gateway, request, reply, reply.question, clock)
+        is_answered = await _ask(gateway, caller, request, reply, reply.question, clock)
         if is_answered is None:
             note = f"The user has been asked, and their yes is enough. To wait, call {how_to_wait(reply.question.id)}."
             return Reply(job=reply.question.id, notes=[note], as_json=reply.as_json)
@@ -110,13 +109,13 @@ class Clock:
 
 
 async def _ask(
-    gateway: Gateway, request: asking.Request, reply: Reply, question: Question, clock: Clock
+    gateway: Gateway, caller: Caller, request: asking.Request, reply: Reply, question: Question, clock: Clock
 ) -> bool | None:
     """Whether a person answered, here or elsewhere. None if the client's time is up, and a run will take the answer."""
     state = gateway.state
     run, left = await state.read(state.runs.asking, question.id), clock.left()
     deadline = time.monotonic() + left if run and left else math.inf
-    asked = asyncio.create_task(asking.ask_now(gateway, request, question))
+    asked = asyncio.create_task(asking.ask_now(gateway, caller, request, question))
     try:
         while not asked.done() and time.monotonic() < deadline:
             await asyncio.wait([asked], timeout=min(POLL_SECONDS, deadline - time.monotonic()))

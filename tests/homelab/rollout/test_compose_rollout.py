@@ -1,5 +1,9 @@
+import asyncio
+from unittest.mock import patch
+
 import pytest
 
+from opsgate_homelab.docker.client import Engine
 from tests.homelab.compose.stacks import CRASHING, GOOD, by_name, image_id, release, service
 from tests.support.lab import IMAGE
 
@@ -56,6 +60,23 @@ async def test_an_update_recreates_what_changed_and_is_undone_even_after_a_prune
     undone = await ops.call(UNDO, id=done["undo"])  # nothing has changed since, so nobody is asked
     assert undone.data["effects"][0].startswith("pull "), undone.text
     assert shop.images() == old and shop.up().images() == old
+
+
+async def test_an_update_runs_the_digest_that_it_showed_though_the_name_has_moved_on(ops, project, docker):
+    shop = project("shop").define({"web": service(docker.build("web", GOOD))}).up()
+    shown = release(docker, "web", GOOD, "ENV V=2")
+    pull, later = Engine.pull, []
+
+    async def release_first(engine, name):
+        if not later:
+            later.append(await asyncio.to_thread(release, docker, "web", GOOD, "ENV V=3"))
+        return await pull(engine, name)
+
+    with patch.object(Engine, "pull", release_first):
+        done = await ops.ok(UPDATE, **shop.at, wait_seconds=1)
+    assert shop.up().images()["web"] == shown != later[0] and "still newer" in done["notes"][0]
+    assert by_name(await ops.ok(UPDATE, **shop.at, wait_seconds=1)) == {"web": "updated"}
+    assert shop.images()["web"] == later[0]
 
 
 async def test_a_bad_image_is_rolled_back_for_good_but_not_under_data(ops, project, docker):
