@@ -58,4 +58,14 @@ plugins:
 #     - {name: laptop, token: "${OPSGATE_TOKEN}"}
 #     - {name: viewer, token: "${VIEWER_TOKEN}", policy: {write: deny, destroy: deny}}
 
+# For approving from a phone: see docs/console.md.
+# approvals: owner                  # a client's own yes does not count
+# console: {url: "https://ops.example.com"}
+# notify: ["ntfys://ntfy.example.com/ops?mode=private"]
+# watch: {every: 5m}
+# schedules:
+#   - name: weekly updates
+#     cron: "0 9 * * 0"
+#     steps: [{tool: flux_write, arguments: {action: compose, subaction: update, host: all, all: true}}]
+
 state_dir: ~/.local/state/opsgate

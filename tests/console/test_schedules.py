@@ -79,7 +79,7 @@ async def test_one_that_cannot_start_is_a_failed_run_and_one_with_nothing_to_do_
     failed = await ntfy.message(1)
     assert "Policy denies scout.exec" in site.http().get(failed["click"].partition("/console/")[2]).text
     site.stop()
-    assert ntfy.titles() == ["Failed: chores"]
+    assert ntfy.titles() == ["Failed: chores", "New sign-in to the console"]
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ async def audit(call: Call, reply: Reply | None, *, tool_is_known: bool) -> str 
     is_unawaited = bool(end_run and reply and not reply.question) and not (call.job.is_awaited or call.job.only_watches)
     try:
         await state.write_soon(write)
-        if is_unawaited and entry.outcome != "unchanged":
+        if is_unawaited and call.job.is_recorded and entry.outcome != "unchanged":
             services.notices.run_ended(call.job.id, call.run.parts)
     except OpsError as error:
         log.warning("call not audited: %s", error.message)
