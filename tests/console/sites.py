@@ -16,6 +16,8 @@ from tests.server.serving import Served, free_port
 from tests.support.client import OPSGATE, stdio_client, write_config
 
 NAME = "ops.test"
+WITHOUT_DOCKER = {"name": "local", "docker": False}
+"""The watcher and doctor would otherwise ask the user's own engine."""
 
 
 def wait_until_up(url, process, log):
@@ -67,7 +69,7 @@ class Site:
         self.folder, self.port, self.process = folder, free_port(), None
         self.url, self.direct = f"http://{NAME}:{self.port}", f"http://127.0.0.1:{self.port}"
         self.log = folder / f"console-{self.port}.log"
-        self.config = {"console": {"url": self.url}, **config}
+        self.config = {"console": {"url": self.url}, "hosts": [WITHOUT_DOCKER], **config}
         self.file = write_config(folder, self.config)
         keys = load_state_keys(self.file)
         self.state = State(keys.state_folder, keys.limits)
