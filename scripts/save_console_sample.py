@@ -12,6 +12,7 @@ from pathlib import Path
 from opsgate import Finding, Gateway, NextCall
 from opsgate.background.scheduler import Scheduler
 from opsgate.background.watcher import Watcher
+from opsgate.state.outbox import Message
 from opsgate.testing import Harness
 from opsgate_homelab import plugin as homelab
 from tests.promises.samples import SAMPLE_HOME, SAVED
@@ -46,6 +47,7 @@ async def record() -> dict[str, object]:
         await Scheduler(gateway.services).tick()
         state.watchlist.mute(state.watchlist.all()[0].id, 3600)
         cookie = state.sessions.sign_in(state.sessions.new_link(), "Firefox on Android", 3600)
+        state.outbox.add("m1", Message("A title", "A body", "health", "warning"), ["service"])
         with closing(sqlite3.connect("state/state.db")) as database:
             (SAVED / "console.sql").write_text("\n".join([*database.iterdump(), "PRAGMA user_version = 3;\n"]))
         asked = {"waiting": waiting.question.id, "text": waiting.question.text, "declined": declined.question.id}

@@ -70,7 +70,7 @@ class Gateway:
             from opsgate.upstreams import pool
 
             self.upstreams = pool.UpstreamPool(file.upstreams, self.registry)
-        links, notifier, folder = Links(loaded, executor), Notifier(loaded), os.getcwd()
+        links, notifier, folder = Links(loaded, executor), Notifier(loaded, self.state), os.getcwd()
         is_as_configured = loaded.path and plugins is None and executor is None
         origin = Origin(
             new_id("p"), False, os.path.realpath(loaded.path or "") if is_as_configured else None, folder, []

@@ -6,6 +6,7 @@ import re
 import subprocess
 import time
 from contextlib import suppress
+from datetime import datetime
 
 import httpx2
 
@@ -139,6 +140,11 @@ class Site:
         for _ in range(count):
             last = self.state.turns.last("watch")
             await eventually(lambda last=last: self.state.turns.last("watch") != last)
+
+
+def monthly(*steps, name="chores"):
+    """Its next turn by the clock is over a week away."""
+    return {"name": name, "cron": f"0 3 {(datetime.now().day + 13) % 28 + 1} * *", "steps": list(steps)}
 
 
 async def data(client, step):

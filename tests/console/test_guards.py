@@ -185,3 +185,9 @@ def test_behind_a_tls_proxy_the_cookie_is_secure(make_site):
 def test_login_needs_a_terminal(make_site):
     done = cli("login", "--config", make_site(start=False).file)
     assert done.returncode == 1 and "needs a terminal" in done.stderr and not done.stdout
+
+
+async def test_taking_the_console_out_of_the_config_signs_every_browser_out(site):
+    owner = site.http()
+    site.change(console=None)
+    await eventually(lambda: owner.get("").status_code == 401)

@@ -1,11 +1,15 @@
 """When the owner gets a message, and what it holds."""
 
+import asyncio
+import sqlite3
+from contextlib import closing
+
 import mcp
 import pytest
 
 from opsgate.pipeline import notices, notifying
 from opsgate.server.endpoint import Endpoint
-from tests.console.sites import data, eventually
+from tests.console.sites import data, eventually, monthly
 from tests.runs.calls import shell, step
 from tests.support.client import Person, cli, write_config
 
@@ -58,6 +62,50 @@ async def test_the_console_tells_of_a_detached_command_whose_gateway_has_gone(ma
     await site.ended(job)
     site.stop()
     assert ntfy.titles() == ["Done: scout.exec"]
+
+
+async def test_a_run_that_is_cut_short_by_its_clients_leaving_or_by_a_kill_is_told_once(make_site, ntfy, home):
+    site = make_site({"notify": ntfy.url}, start=False)
+    async with site.agent() as agent:
+        question = (await data(agent, shell("touch begun; sleep 25")))["approval"]
+        await ntfy.message(1)
+        site.state.approvals.answer(question, "once", "the owner")
+        await eventually((home / "begun").exists)
+    assert (await ntfy.message(2))["title"] == "Stopped: scout.exec"
+    site.change(policy={"destroy": "allow"}, schedules=[monthly(shell("touch again; sleep 25"))])
+    await site.start().miss_turn("chores")
+    await eventually((home / "again").exists)
+    site.process.kill()
+    site.process.wait()
+    for _ in range(2):
+        site.start()
+        await ntfy.message(3)
+        site.stop()
+    assert ntfy.titles()[2:] == ["Interrupted: chores"]
+
+
+async def test_the_console_sends_what_a_gateway_could_not_unless_its_plan_has_been_answered(make_site, ntfy):
+    site = make_site({"notify": ntfy.url}, start=False)
+    ntfy.stop()
+    async with site.agent() as agent:
+        answered, waiting = [await data(agent, shell(f"echo {number}")) for number in range(2)]
+    site.state.approvals.answer(answered["approval"], "refused", "the owner")
+    ntfy.start()
+    site.start()
+    assert (await ntfy.message(1))["click"] == waiting["approval_url"]
+
+
+async def test_a_runs_end_is_told_though_another_process_holds_the_database(make_site, ntfy, home):
+    waits = shell("touch begun; until [ -e go ]; do sleep 0.1; done; touch ended")
+    site = make_site({"notify": ntfy.url, "policy": {"destroy": "allow"}, "schedules": [monthly(waits)]})
+    await site.miss_turn("chores")
+    await eventually((home / "begun").exists)
+    with closing(sqlite3.connect(site.state.database.path, timeout=30)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        (home / "go").touch()
+        await eventually((home / "ended").exists)
+        await asyncio.sleep(1.5)
+    assert (await ntfy.message(1))["title"] == "Done: chores"
 
 
 def test_a_script_sends_its_message_before_it_exits_and_needs_no_console(ntfy, tmp_path):

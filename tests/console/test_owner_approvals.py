@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -156,3 +157,34 @@ async def test_a_console_that_is_stopped_lets_such_a_run_finish(site, home):
     await eventually((home / "begun").exists)
     assert await asyncio.to_thread(site.stop) == 0
     assert site.state.runs.get(question).state == "done" and (home / "ended").exists()
+
+
+async def test_a_console_that_stops_as_it_takes_such_a_run_up_leaves_it_to_the_next(site, home):
+    async with site.agent() as agent:
+        question = (await data(agent, LOGGED))["approval"]
+    approve(site, question)
+    tasks = Path(f"/proc/{site.process.pid}/task")
+    await eventually(lambda: any(file.read_text() for file in tasks.glob("*/children")) or (home / "log").exists())
+    await asyncio.to_thread(site.stop)
+    assert (await site.start().ended(question)).state == "done" and (home / "log").read_text() == "x\n"
+
+
+@pytest.mark.parametrize("has_roots", [False, True])
+async def test_the_console_undoes_a_change_in_another_folder_unless_the_config_now_bars_it(
+    make_site, tmp_path, monkeypatch, has_roots
+):
+    site, file = make_site({"policy": {"destroy": "allow"}}), tmp_path / "project/file"
+    file.parent.mkdir()
+    file.write_text("1\n")
+    monkeypatch.chdir(file.parent)
+    async with site.agent() as agent:
+        await data(agent, edit(file, "1", "2"))
+    if has_roots:
+        site.change(roots=["~"])
+    owner, path = site.http(), f"runs/{site.runs()[0].id}"
+    page = owner.post(path, data=hidden_fields(owner.get(path)) | {"do": "undo"}, follow_redirects=True)
+    if has_roots:
+        assert "outside the roots" in page.text and file.read_text() == "2\n"
+    else:
+        approve(site, page.url.path.rpartition("/")[2])
+        await eventually(lambda: file.read_text() == "1\n")

@@ -1,20 +1,17 @@
 """Runs that start by themselves."""
 
+import asyncio
+import shutil
 from datetime import datetime
 from itertools import islice
 
 import pytest
 
 from opsgate.config.unattended import Schedule
-from tests.console.sites import eventually
+from tests.console.sites import eventually, monthly
 from tests.runs.calls import shell, step
 
 ALLOWED = {"policy": {"destroy": "allow"}}
-
-
-def monthly(*steps, name="chores"):
-    """Its next turn by the clock is over a week away."""
-    return {"name": name, "cron": f"0 3 {(datetime.now().day + 13) % 28 + 1} * *", "steps": list(steps)}
 
 
 async def test_a_new_one_waits_for_its_turn_and_turns_that_were_missed_run_once(make_site, ntfy, home):
@@ -50,6 +47,37 @@ async def test_a_risky_one_waits_for_a_day_or_until_its_next_turn_and_outlives_a
     await next_question(third)
     assert [run.state for run in site.runs()] == ["expired", "declined", "done", "waiting"]
     assert (home / "log").read_text() == "x\n"
+
+
+async def test_a_turn_or_a_yes_is_not_lost_when_the_console_stops_while_it_plans(make_site, sshd, home):
+    """The plan reads a file on a host whose `stat` can be held up."""
+    (sshd.home / "bin").mkdir()
+    slow = sshd.home / "bin/stat"
+    slow.write_text(
+        f'#!/bin/sh\nwhile [ -e ~/hold ]; do touch ~/held; sleep 0.1; done\nexec {shutil.which("stat")} "$@"\n'
+    )
+    slow.chmod(0o755)
+    sshd.env["PATH"] = f"{sshd.home}/bin:{sshd.env['PATH']}"
+    (sshd.home / "file").write_text("1\n")
+    change = step("scout.edit", target="box:~/file", old="1", new="2")
+    site = make_site({"hosts": ["box"], "schedules": [monthly(change)]})
+
+    async def restart_while_planning():
+        await eventually((sshd.home / "held").exists)
+        assert await asyncio.to_thread(site.stop) == 0
+        (sshd.home / "hold").unlink()
+        await asyncio.sleep(0.3)
+        (sshd.home / "held").unlink()
+        site.start()
+
+    (sshd.home / "hold").touch()
+    await site.miss_turn("chores")
+    await restart_while_planning()
+    [asked] = await eventually(lambda: site.state.questions.waiting(9, 0))
+    (sshd.home / "hold").touch()
+    site.state.approvals.answer(asked.id, "once", "the owner")
+    await restart_while_planning()
+    assert (await site.ended(asked.run)).state == "done" and (sshd.home / "file").read_text() == "2\n"
 
 
 async def test_none_overlaps_itself(make_site, home):

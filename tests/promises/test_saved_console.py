@@ -38,6 +38,8 @@ def test_questions_sessions_findings_and_turns_open(open_site):
         [watched] = state.watchlist.all()
         assert (watched.finding.evidence, watched.told) == ("93% used", "warning") and watched.is_confirmed
         assert list(state.watchlist.mutes()) == [watched.id]
+        state.database.change("UPDATE message SET at = ?", time.time())
+        assert state.outbox.next_for("service")[1].title == "A title"
         turn = next_turn(state, Schedule(**SAMPLE["schedule"]))
         assert 0 < turn.timestamp() - state.turns.last("schedule:chores").at <= 7 * 86_400
 

@@ -21,6 +21,7 @@ from opsgate.pipeline.call import Call, Services
 from opsgate.pipeline.job_views import JobView
 from opsgate.pipeline.recall import stored
 from opsgate.safety.policy import LOCAL, Caller
+from opsgate.state.outbox import FRESH_SECONDS
 from opsgate.state.questions import Asked
 from opsgate.state.store import State
 
@@ -57,6 +58,8 @@ class Adopter:
         self._workers: dict[str, asyncio.Task[None]] = {}
         self._processes: set[Process] = set()
         self._collected = -float("inf")
+        self._told: set[str] = set()
+        self._is_closing = False
 
     async def apply_approved(self) -> None:
         state, config = self._state, self._services.config
@@ -66,10 +69,17 @@ class Adopter:
             if asked and asked.origin and await state.read(applier_of, asked, state, config) == "this_process":
                 self._workers[run.id] = asyncio.create_task(self._apply(run.id, asked.id, asked.origin.folder))
 
-    async def collect_detached(self) -> None:
+    async def see_to_the_rest(self) -> None:
+        """Unsent messages, runs that were cut short, and detached commands."""
         if time.monotonic() - self._collected < COLLECT_EVERY:
             return
         self._collected = time.monotonic()
+        self._services.notifier.flush()
+        await self._state.read(self._state.runs.sweep)
+        for run in await self._state.read(self._state.runs.unsettled, None):
+            if run.id not in self._told and time.time() - (run.ended or 0) < FRESH_SECONDS:
+                self._told.add(run.id)
+                self._services.notices.run_ended(run.id)
         for run in await self._state.read(self._state.runs.left_on_hosts):
             if not await self._state.read(self._state.runs.is_claimed, run.id):
                 call = Call(self._services, LOCAL)
@@ -78,6 +88,7 @@ class Adopter:
 
     async def aclose(self) -> None:
         """Each worker stops as a gateway that serves HTTP does, at a first call of this and at a second."""
+        self._is_closing = True
         for process in self._processes:
             with suppress(ProcessLookupError):
                 process.send_signal(signal.SIGTERM)
@@ -94,7 +105,8 @@ class Adopter:
         else:
             self._processes.add(process)
             code = await process.wait()
-            why = f"the process for it ended with code {code}" if code else ""
+            # One that was stopped as it started leaves its run to the next console.
+            why = f"the process for it ended with code {code}" if code and not self._is_closing else ""
             self._processes.discard(process)
         try:
             has_failed = await self._state.write(self._give_up, run, question, why) if why else False

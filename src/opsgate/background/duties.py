@@ -32,7 +32,7 @@ class Duties:
         ticks: list[Tick] = [
             services.refresh,
             self._adopter.apply_approved,
-            self._adopter.collect_detached,
+            self._adopter.see_to_the_rest,
             partial(self._in_one_process, "watch", Watcher(services).tick),
             partial(self._in_one_process, "schedules", Scheduler(services).tick),
         ]

@@ -47,12 +47,13 @@ class Scheduler:
             self._names = names
         for schedule in schedules:
             name = schedule.caller.name
-            if await state.read(_last_turn, state, schedule) is None:
+            if (last := await state.read(_last_turn, state, schedule)) is None:
                 await state.write(state.turns.record, name, _times(schedule))
             elif (turn := await state.read(next_turn, state, schedule)) and turn.timestamp() <= time.time():
-                await self._take_turn(schedule)
+                await self._take_turn(schedule, last)
 
-    async def _take_turn(self, schedule: Schedule) -> None:
+    async def _take_turn(self, schedule: Schedule, last: float) -> None:
+        """The turn is recorded first, so that a run which takes the gateway down is not repeated for ever."""
         state, name = self._state, schedule.caller.name
         earlier = [run for run in await state.read(state.runs.unended) if run.caller == name]
         if asking := [run.question or "" for run in earlier if run.state == "waiting" and not run.answered]:
@@ -63,10 +64,19 @@ class Scheduler:
         if earlier or (name in self._calls and not self._calls[name].done()):
             log.warning("the schedule %s skips a turn, since its last run has not ended", schedule.name)
         else:
-            self._calls[name] = asyncio.create_task(self._call(schedule))
+            self._calls[name] = asyncio.create_task(self._call(schedule, last))
 
-    async def _call(self, schedule: Schedule) -> None:
+    async def _call(self, schedule: Schedule, last: float) -> None:
+        state, name, began = self._state, schedule.caller.name, time.time()
+
+        def give_turn_back() -> None:
+            if not state.runs.started_since(name, began, 1):
+                state.turns.record(name, _times(schedule), last)
+
         try:
             await call_gateway(self._services, schedule.caller, _run_arguments(schedule), title=schedule.name)
+        except asyncio.CancelledError:  # the gateway stopped while it planned
+            await state.write(give_turn_back)
+            raise
         except Exception as error:
             log.warning("the schedule %s could not start: %s", schedule.name, as_ops_error(error).message)

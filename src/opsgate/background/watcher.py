@@ -13,8 +13,8 @@ from opsgate.model.findings import Finding, Severity
 from opsgate.output.rendering import one_line
 from opsgate.output.reply import Reply
 from opsgate.pipeline.call import Call, Services
-from opsgate.pipeline.notifying import Message
 from opsgate.safety.policy import LOCAL
+from opsgate.state.outbox import Message
 from opsgate.state.watchlist import LOOKS_TO_CLEAR, Watched, id_of
 
 SEVERITIES = get_args(Severity)
@@ -40,7 +40,8 @@ class Watcher:
             await _beat(settings.heartbeat.get_secret_value())
 
     async def _look(self, call: Call) -> Reply:
-        state, hosts = self._state, {"", "local", *(host.name for host in call.config.inventory.all)}
+        state, notifier = self._state, self._services.notifier
+        hosts = {"", "local", *(host.name for host in call.config.inventory.all)}
         before = [each for each in await state.read(state.watchlist.all) if each.finding.host in hosts]
         standing = defaultdict[str, list[Finding]](list)
         for each in before:
@@ -57,12 +58,13 @@ class Watcher:
         def write() -> None:
             state.watchlist.replace(watched)
             state.turns.record("watch", json.dumps(call.masker.value(list(call.context.notes))))
+            if ended := [each.finding for each in cleared if each.told and each.id not in muted]:
+                notifier.store(_about(ended, has_cleared=True))
+            if news:
+                notifier.store(_about([each.finding for each in news], has_cleared=False))
 
         await state.write(state.database.atomically, write)
-        if ended := [each.finding for each in cleared if each.told and each.id not in muted]:
-            self._services.notifier.send(_about(ended, has_cleared=True))
-        if news:
-            self._services.notifier.send(_about([each.finding for each in news], has_cleared=False))
+        notifier.flush()
         return Reply()
 
 
@@ -90,9 +92,9 @@ def _is_dead_host(finding: Finding) -> bool:
 
 
 def _is_news(each: Watched) -> bool:
-    """A finding that is only info never is. One that gets worse is again."""
+    """A finding that is only info never is, nor an interrupted run, which has had its message. A worse one is again."""
     is_worse = SEVERITIES.index(each.finding.severity) < SEVERITIES.index(each.told or "info")
-    return each.is_confirmed and not each.missed and is_worse
+    return each.is_confirmed and not each.missed and is_worse and each.finding.kind != "interrupted"
 
 
 def headline(finding: Finding) -> str:

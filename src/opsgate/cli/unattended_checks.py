@@ -17,8 +17,9 @@ from opsgate.gateway import Gateway
 from opsgate.model.errors import OpsError
 from opsgate.model.tasks import together
 from opsgate.pipeline.call import Call
-from opsgate.pipeline.notifying import Message, deliver, is_known
+from opsgate.pipeline.notifying import deliver, is_known
 from opsgate.pipeline.stages import Stages
+from opsgate.state.outbox import Message
 from opsgate.state.turns import Duty
 from opsgate.tools.plugins import Check
 

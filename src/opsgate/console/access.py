@@ -13,7 +13,7 @@ from opsgate.console.guards import COOKIE, WrongLinks, read_form
 from opsgate.console.visits import Form, Visit, go_to, page, services_of
 from opsgate.model.errors import NotFound, log
 from opsgate.output.rendering import one_line
-from opsgate.pipeline.notifying import Message
+from opsgate.state.outbox import Message
 
 # The first that a User-Agent holds counts: most name several.
 _BROWSERS = {"Edg": "Edge", "Firefox": "Firefox", "FxiOS": "Firefox", "CriOS": "Chrome", "Chrome": "Chrome"}
@@ -42,7 +42,7 @@ async def sign_in(request: Request) -> Response:
     if not (cookie := await state.write(state.sessions.sign_in, link, device, seconds)):
         raise wrong
     warning = f"{device} can now approve plans. If that was not you, end it under Access."
-    services.notifier.send(Message("New sign-in to the console", warning, "access", "warning"))
+    await services.notifier.send(Message("New sign-in to the console", warning, "access", "warning"))
     response = go_to("")
     # Behind a proxy, only Origin tells what the browser sees. Over plain HTTP it would drop a Secure cookie.
     is_https = request.headers.get("origin", f"{request.url.scheme}:").startswith("https:")

@@ -1,9 +1,6 @@
 """What ran and what runs, and cancelling or undoing it."""
 
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
@@ -11,46 +8,15 @@ from starlette.responses import Response
 from opsgate.background.adopting import applier_of
 from opsgate.background.own_calls import ASKING_CONSOLE, call_gateway
 from opsgate.background.scheduler import next_turn
+from opsgate.console.endings import endings_of
 from opsgate.console.visits import Form, Visit, go_to, page
 from opsgate.model.errors import Failed, InvalidInput, NotFound
-from opsgate.model.results import to_json
 from opsgate.pipeline.recall import recalled
 from opsgate.safety.policy import CONSOLE
 
 PER_PAGE = 20
 CANCEL_SECONDS = 2
 """A change may take long to go back, and the page shows that meanwhile."""
-
-
-@dataclass
-class Ending:
-    """How one plan, or one step that had none, ended."""
-
-    name: str
-    outcome: str
-    effects: list[str]
-    warnings: list[str]
-    error: str
-
-
-def endings_in(values: dict[str, Any], step: str = "") -> Iterator[Ending]:
-    """`values` is the JSON form of a change's answer."""
-    error = (values.get("error") or {}).get("message", "")
-    if "outcome" in values and "effects" in values:
-        subject = " on ".join(str(part) for part in (values.get("name"), values.get("host")) if part)
-        name = ": ".join(filter(None, [step, subject]))
-        yield Ending(name, values["outcome"], values["effects"], values.get("warnings", []), error)
-    elif "outcome" in values and "steps" in values:
-        for each in values["steps"]:
-            name = f"Step {each['number']}" if len(values["steps"]) > 1 else ""
-            own = [] if each["outcome"] == "undone" else list(endings_in(each["result"], name))
-            why = (each["result"].get("error") or {}).get("message", "")
-            yield from own or [Ending(f"Step {each['number']}: {each['action']}", each["outcome"], [], [], why)]
-    else:
-        for item in values.get("items", ()):
-            yield from endings_in(item, step) if isinstance(item, dict) and "outcome" in item else ()
-        for problem in values.get("errors", ()):
-            yield Ending(problem.get("host", ""), "failed", [], [], problem["message"])
 
 
 async def show_runs(visit: Visit) -> Response:
@@ -73,8 +39,6 @@ async def run_page(visit: Visit, name: str) -> Response:
         raise HTTPException(404, "There is no such run. One is kept for `limits.audit_days`.")
     asked = await state.read(state.questions.get, run.question) if run.question else None
     is_approved = bool(asked and run.answered and not run.started and not run.ended)
-    reply = recalled(run)
-    endings = list(endings_in(to_json(reply.result))) if reply and reply.result else []
     return await visit.page(
         "run.html",
         at=f"runs/{run.id}",
@@ -82,8 +46,8 @@ async def run_page(visit: Visit, name: str) -> Response:
         asked=asked,
         applier=await state.read(applier_of, asked, state, visit.services.config) if asked and is_approved else None,
         seconds=(run.ended or time.time()) - (run.started or run.at),
-        reply=reply,
-        endings=sorted(endings, key=lambda ending: ending.outcome != "failed"),
+        reply=recalled(run),
+        endings=endings_of(run),
         undo_uses=await state.read(state.undos.uses, run.undo) if run.undo else [],
     )
 

@@ -77,7 +77,8 @@ def page(path: str, show: Show, act: Act | None = None) -> Route:
     async def endpoint(request: Request) -> Response:
         services, cookie = services_of(request), request.cookies.get(COOKIE, "")
         state = services.state
-        if not (session := await state.read(state.sessions.find, cookie)):
+        session = await state.read(state.sessions.find, cookie)
+        if session is None or services.config.file.console is None:
             return await asyncio.to_thread(draw, "signed_out.html", 401, {})
         visit = Visit(request, services, session)
         if act and request.method == "POST":

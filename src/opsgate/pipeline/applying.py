@@ -15,7 +15,7 @@ from opsgate.pipeline import detaching
 from opsgate.pipeline.approval import masked_effects
 from opsgate.pipeline.call import Call
 from opsgate.pipeline.proposal import Proposal, outcome_of
-from opsgate.pipeline.runs import Part, PartEnd
+from opsgate.pipeline.recall import Part, PartEnd
 from opsgate.state.undo import UndoStep
 from opsgate.tools.plans import Plan, Undo
 
@@ -80,14 +80,15 @@ class Applier:
             error = as_ops_error(raised)
             if isinstance(error.result, HostResult) and not error.result.host:
                 error.result.host = plan.host
-            self._count(number, plan, "went_back" if number in self._went_back else "failed")
+            self._count(number, plan, "went_back" if number in self._went_back else "failed", error.message)
             return Outcome(host=plan.host, outcome="failed", result=error.result, error=error.problem())
         self._count(number, plan, "done")
         outcome.warnings += warnings
         return outcome
 
-    def _count(self, number: int, plan: Plan, end: PartEnd) -> None:
-        self._call.run.parts.append(Part(plan.host, self._subjects.get(number, ""), end))
+    def _count(self, number: int, plan: Plan, end: PartEnd, error: str = "") -> None:
+        mask = self._call.masker.text
+        self._call.run.parts.append(Part(plan.host, mask(self._subjects.get(number, "")), end, mask(error)[:1000]))
 
     async def _apply(self, number: int, plan: Plan, warnings: list[str]) -> Result | None:
         self._call.job.raise_if_stopping()

@@ -52,10 +52,10 @@ async def audit(call: Call, reply: Reply | None, *, tool_is_known: bool) -> str 
             if not call.is_step:
                 call.run.release()
 
-    is_unawaited = bool(end_run and reply and not reply.question) and not (call.job.is_awaited or call.job.only_watches)
+    is_unheard = bool(end_run) and _is_unheard(call, reply)
     try:
         await state.write_soon(write)
-        if is_unawaited and call.job.is_recorded and entry.outcome != "unchanged":
+        if is_unheard:
             services.notices.run_ended(call.job.id, call.run.parts)
     except OpsError as error:
         log.warning("call not audited: %s", error.message)
@@ -64,3 +64,12 @@ async def audit(call: Call, reply: Reply | None, *, tool_is_known: bool) -> str 
     except asyncio.CancelledError:
         pass  # the call has already ended as its row says, and the row is still written
     return None
+
+
+def _is_unheard(call: Call, reply: Reply | None) -> bool:
+    """Whether its run has come to an end that nobody waits for. A request that is cancelled had someone at it."""
+    job, outcome = call.job, call.entry.outcome
+    if job.is_awaited or job.only_watches or not job.is_recorded or (reply and reply.question):
+        return False
+    was_attended = job.can_ask and job.id not in call.services.jobs.detached
+    return outcome != "unchanged" and not (outcome == "cancelled" and was_attended)

@@ -133,7 +133,7 @@ class Call:
             self.guard,
             self.job,
             self.run,
-            caller.owner,
+            caller,
             CallSecrets(services.secrets),
         )
 

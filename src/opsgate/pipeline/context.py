@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from opsgate.config.load import Config
 from opsgate.hosts.attempts import attempt
 from opsgate.hosts.context import Context, S, Search, T, U
 from opsgate.hosts.detached import Detached
+from opsgate.hosts.link import Link
 from opsgate.hosts.lookup import Answers, locate
 from opsgate.hosts.machine import Machine
 from opsgate.model.errors import ConnectionLost, OpsError, all_failed, as_ops_error, log
@@ -26,6 +28,7 @@ from opsgate.pipeline.jobs import Job
 from opsgate.pipeline.links import Links
 from opsgate.pipeline.runs import Run
 from opsgate.pipeline.secrets import CallSecrets
+from opsgate.safety.policy import CONSOLE, Caller
 from opsgate.state.store import State
 
 PROGRESS_SECONDS = 0.25
@@ -44,7 +47,7 @@ class CallContext(Context):
         guard: Guard,
         job: Job,
         run: Run,
-        owner: str | None,
+        caller: Caller,
         secrets: CallSecrets,
     ) -> None:
         self.limits = config.file.limits
@@ -58,7 +61,7 @@ class CallContext(Context):
         self._gather = gather
         self._run = run
         self._state = state
-        self._owner = owner
+        self._caller = caller
         self._secrets = secrets
         self._guard = guard
         self._job = job
@@ -81,8 +84,15 @@ class CallContext(Context):
             # A change may look at a host where it is denied. Otherwise it could pick a namesake on another host.
             if self.effect == "read" and self._guard.denies_host(host):
                 raise self._guard.denial(host)
-            self.machines[host.name] = Machine(self, self._links.to(host), self._guard)
+            self.machines[host.name] = Machine(self, self._link_to(host), self._guard)
         return self.machines[host.name]
+
+    def _link_to(self, host: Host) -> Link:
+        """The console only undoes and cancels. What it undoes lay within the default roots of another gateway."""
+        link = self._links.to(host)
+        if host.is_local and self._caller.name == CONSOLE.name and self._config.file.roots is None:
+            return replace(link, default_roots=["/"], roots=None)
+        return link
 
     async def each(
         self, hosts: Iterable[Host], work: Callable[[Machine], Awaitable[T]], *, need_one: bool = False
@@ -145,7 +155,9 @@ class CallContext(Context):
         named = ("id", "caller", "action", "hosts", "state", "title", "effects", "undo")
         return [
             PastChange(at=datetime.fromtimestamp(int(run.started or 0), UTC), **{n: getattr(run, n) for n in named})
-            for run in await state.read(state.runs.started_since, self._owner, since.timestamp(), MOST_PAST_CHANGES)
+            for run in await state.read(
+                state.runs.started_since, self._caller.owner, since.timestamp(), MOST_PAST_CHANGES
+            )
         ]
 
     def note(self, text: str) -> None:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 
 from opsgate.model.errors import log
 from opsgate.model.rates import RateLimit
-from opsgate.pipeline.notifying import Message, Notifier
-from opsgate.pipeline.runs import Part
+from opsgate.pipeline.notifying import Notifier
+from opsgate.pipeline.recall import Part
 from opsgate.safety.policy import LOCAL, SCHEDULE_PREFIX, is_own
+from opsgate.state.outbox import Message
 from opsgate.state.questions import Asked
 from opsgate.state.runs import RunRecord
 from opsgate.state.store import State
@@ -18,7 +19,7 @@ COLLECT_SECONDS = 15
 """An agent that polls has this long to take a result or a question, before nobody is thought to wait for it."""
 MOST_NAMES = 6
 
-_ENDS = {"done": "Done", "failed": "Failed", "interrupted": "Interrupted"}
+_ENDS = {"done": "Done", "failed": "Failed", "interrupted": "Interrupted", "cancelled": "Stopped"}
 _PARTS = {"went_back": "Failed, and back as before", "failed": "Failed", "done": "Done"}
 
 
@@ -47,23 +48,33 @@ class Notices:
             await self._notifier.pause(COLLECT_SECONDS)
             if unless_shown():
                 return
-        asked = await state.read(state.questions.get, question)
-        if not (asked and asked.expires and await state.write(state.questions.mark_told, question)):
+        await state.write(self._store_plan, question)
+        self._notifier.flush()
+
+    def _store_plan(self, question: str) -> None:
+        asked, about = self._state.questions.get(question), f"plan {question}"
+        if not (asked and asked.expires) or self._state.outbox.has(about):
             return
         if is_own(asked.caller) or not self._plans.take():
-            self._notifier.send(_about_plan(asked, has_link=bool(self._notifier.link(""))))
+            self._notifier.store(_about_plan(asked, has_link=bool(self._notifier.link(""))), about)
         else:
             log.warning("no message for the plan %s: over %d a minute", question, PLANS_A_MINUTE)
 
     async def _tell_of_run(self, id_: str, parts: Sequence[Part]) -> None:
         state = self._state
-        run = await state.read(state.runs.get, id_)
+        run = await state.write(state.runs.get, id_)  # behind its end, which may still be queued
         if run and not is_own(run.caller):
             await self._notifier.pause(COLLECT_SECONDS)
             run = await state.read(state.runs.get, id_)
-        if run and run.state in _ENDS and not run.delivered:
+        if run and _is_news(run):
             written = "" if is_own(run.caller) else json.dumps(await state.read(state.runs.request, id_))
-            self._notifier.send(_about_run(run, parts, written.lower()))
+            await self._notifier.send(_about_run(run, parts, written.lower()), f"run {id_}")
+
+
+def _is_news(run: RunRecord) -> bool:
+    """Whoever cancelled a run knows of that."""
+    is_asked_for = run.action == "gateway.job.cancel" or (run.state == "cancelled" and run.stop_requests)
+    return run.state in _ENDS and not run.delivered and not is_asked_for
 
 
 def _about_plan(asked: Asked, *, has_link: bool) -> Message:
@@ -73,7 +84,8 @@ def _about_plan(asked: Asked, *, has_link: bool) -> Message:
         lines.append(f"{'Part of it' if any(can_undo) else 'It'} cannot be undone.")
     if not has_link:
         lines.append(f"To read it, run: opsgate approve {asked.id}")
-    return Message(f"Approval needed: {_name(asked.caller, asked.action)}", "\n".join(lines), f"plans/{asked.id}")
+    title = f"Approval needed: {_name(asked.caller, asked.action)}"
+    return Message(title, "\n".join(lines), f"plans/{asked.id}", question=asked.id)
 
 
 def _about_run(run: RunRecord, parts: Sequence[Part], written: str) -> Message:

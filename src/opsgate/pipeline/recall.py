@@ -1,6 +1,9 @@
 """A run's reply, in the form in which it is stored and as a later call gives it again."""
 
 import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Literal
 
 from opsgate.model.errors import OutcomeUnknown
 from opsgate.model.results import Problem, Recalled, to_json
@@ -9,11 +12,28 @@ from opsgate.output.rendering import as_text
 from opsgate.output.reply import Reply
 from opsgate.state.runs import RunRecord, RunState
 
+PartEnd = Literal["done", "failed", "went_back"]
 
-def stored(reply: Reply) -> str:
-    """The reply must have been masked."""
+
+@dataclass(frozen=True)
+class Part:
+    """How one of a run's plans ended."""
+
+    host: str
+    subject: str
+    end: PartEnd
+    error: str = ""
+
+
+def stored(reply: Reply, parts: Sequence[Part] = ()) -> str:
+    """Both must have been masked. The parts that failed are kept too, since a long reply is cut."""
     result = reply.result and {"values": to_json(reply.result), "shown": as_text(reply.result)}
-    return dumps({"result": result, "error": to_json(reply.error), "notes": reply.notes, "undo": reply.undo})
+    own = {"result": result, "error": to_json(reply.error), "notes": reply.notes, "undo": reply.undo}
+    return dumps(own | {"failures": [asdict(part) for part in parts if part.end != "done"]})
+
+
+def failures(run: RunRecord) -> list[Part]:
+    return [Part(**part) for part in json.loads(run.answer or "{}").get("failures", ())]
 
 
 def recalled(run: RunRecord) -> Reply | None:

@@ -7,9 +7,9 @@ is applied twice, and nothing is planned on a state that is half changed.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from opsgate.hosts.detached import Detached
 from opsgate.model.errors import ApprovalRequired, Denied, OpsError, log
@@ -18,7 +18,7 @@ from opsgate.output.paging import dumps
 from opsgate.output.reply import Reply
 from opsgate.pipeline.answers import CLIENT, AnswerWatch
 from opsgate.pipeline.jobs import Job, still_running
-from opsgate.pipeline.recall import recalled, state_after, stored
+from opsgate.pipeline.recall import Part, recalled, state_after, stored
 from opsgate.state.audit import AuditEntry
 from opsgate.state.database import new_id
 from opsgate.state.locks import Claim
@@ -28,8 +28,6 @@ from opsgate.state.store import State
 JOIN_POLL_SECONDS = 0.05
 REPORT_SECONDS = 0.5
 """How often a running change stores its output, and looks whether another process has asked it to stop."""
-
-PartEnd = Literal["done", "failed", "went_back"]
 
 
 async def declined(state: State, what: str, question: str | None, *, is_step: bool = False) -> Denied:
@@ -44,15 +42,6 @@ async def declined(state: State, what: str, question: str | None, *, is_step: bo
             "opsgate's config, the user answers in its console or with `opsgate approve` instead."
         )
     return Denied(message, hint)
-
-
-@dataclass(frozen=True)
-class Part:
-    """How one of a run's plans ended."""
-
-    host: str
-    subject: str
-    end: PartEnd
 
 
 class Joined(Exception):
@@ -72,6 +61,8 @@ class Run:
         self.detached: list[Detached] = []
         self.continues: str | None = None
         """The run whose question this request brings the answer to. It can then start no other."""
+        self.is_resumed = False
+        """If so, no request is behind it. Should its gateway stop before it begins, its yes is left for another."""
         self.parts: list[Part] = []
         self.has_steps = False
         self.is_half_done = False
@@ -221,12 +212,14 @@ class Run:
 
     def _write_end(self, reply: Reply | None, undo: str | None, is_awaited: bool) -> None:
         runs, job = self._state.runs, self._job
+        if reply is None and self.is_resumed and not job.applying:
+            return
         if self._claim and self.detached:
             runs.update(job.id, output=job.shown_output())
         elif self._claim and not (reply and reply.question):
             if reply is None:
                 self._drop_question()
-            result = {"answer": stored(reply), "undo": undo, "delivered": is_awaited} if reply else {}
+            result = {"answer": stored(reply, self.parts), "undo": undo, "delivered": is_awaited} if reply else {}
             runs.end(job.id, self._state_after(reply), output=job.shown_output(), **result)
         if self._key and reply and not (reply.error or self.detached or job.only_watches):
             runs.settle(self._key, self.undone)

@@ -53,7 +53,7 @@ async def resume(services: Services, run: str, caller: Caller) -> None:
     """Make an approved run's call again, with nobody waiting for it."""
     await services.refresh()
     state, call = services.state, Call(services, caller)
-    call.job.can_ask = False
+    call.job.can_ask, call.run.is_resumed = False, True
     request = await state.read(state.runs.request, run)
     if request and (record := await call.run.take(run)):
         if record.answered:

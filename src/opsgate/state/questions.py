@@ -64,17 +64,12 @@ class Questions:
         sql = "UPDATE question SET answer = ?, answered_by = ?, reason = ? WHERE id = ?"
         self._database.change(sql, answer, by, reason, question)
 
-    def mark_told(self, question: str) -> bool:
-        """True for only the first process that asks."""
-        return bool(self._database.change("UPDATE question SET told = 1 WHERE id = ? AND NOT told", question).rowcount)
-
     def get(self, question: str) -> Asked | None:
         waiting = self._database.run(
             f"SELECT expires FROM approval WHERE id = ? AND {_IS_WAITING}", question, time.time()
         )
         expires = waiting[0]["expires"] if waiting else None
         for row in map(dict, self._database.run("SELECT * FROM question WHERE id = ?", question)):
-            del row["told"]
             origin, sheet = json.loads(row["origin"]), Sheet.model_validate_json(row["sheet"])
             row |= {"hosts": json.loads(row["hosts"]), "origin": origin and Origin(**origin), "sheet": sheet}
             return Asked(**row, expires=expires)

@@ -14,6 +14,7 @@ from opsgate.state.approvals import Approvals
 from opsgate.state.audit import Audit
 from opsgate.state.database import RETRY_SECONDS, Database, queued_at
 from opsgate.state.grants import Grants
+from opsgate.state.outbox import Outbox
 from opsgate.state.outputs import Outputs
 from opsgate.state.questions import Questions
 from opsgate.state.runs import RunRecord, RunStore
@@ -38,6 +39,7 @@ class State:
         self.approvals = Approvals(self.database, self.runs, self.grants, self.questions)
         self.sessions = Sessions(self.database)
         self.watchlist = Watchlist(self.database)
+        self.outbox = Outbox(self.database)
         self.turns = Turns(self.database)
         self.undos = UndoStore(self.database, limits.undo_days)
         self.outputs = Outputs(self.database)

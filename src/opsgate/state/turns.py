@@ -31,8 +31,8 @@ class Turns:
         rows = self._database.run("SELECT at, detail FROM turn WHERE name = ?", name)
         return LastTurn(*rows[0]) if rows else None
 
-    def record(self, name: str, detail: str) -> None:
-        self._database.change("INSERT OR REPLACE INTO turn VALUES (?, ?, ?)", name, time.time(), detail)
+    def record(self, name: str, detail: str, at: float | None = None) -> None:
+        self._database.change("INSERT OR REPLACE INTO turn VALUES (?, ?, ?)", name, at or time.time(), detail)
 
     def forget_others(self, prefix: str, names: list[str]) -> None:
         for (name,) in self._database.run("SELECT name FROM turn"):
