@@ -147,6 +147,7 @@ def test_a_plain_start_imports_nothing_for_http_or_upstreams():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "opsgate.server.endpoint" in imported
     assert not imported & {"opsgate.server.http", "opsgate.server.relay", "opsgate.upstreams.pool", "prometheus_client"}
+    assert not imported & {"opsgate.console", "opsgate.background", "apprise", "cronsim", "jinja2", "segno"}
 
 
 def test_listing_tools_and_prompts_imports_no_action_and_writes_nothing(home):
