@@ -1,6 +1,7 @@
 """When the owner gets a message, and what it holds."""
 
 import asyncio
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -53,11 +54,16 @@ async def test_a_run_that_nobody_waits_for_sends_its_end(make_ops, ntfy):
     assert message["message"] == f"scout.exec on local.\nhttps://ops.test/console/runs/{job}"
 
 
-async def test_the_console_tells_of_a_detached_command_whose_gateway_has_gone(make_site, ntfy, home):
+async def test_the_console_tells_of_a_detached_command_whose_gateway_has_gone(make_site, ntfy, home, monkeypatch):
     site = make_site({"notify": ntfy.url, "policy": {"destroy": "allow"}}, start=False)
     async with site.agent() as agent:
         job = (await data(agent, shell("until [ -e go ]; do sleep 0.1; done", detach=True)))["job"]
     (home / "go").touch()
+    slow_mv = home / "bin/mv"  # so that the console is stopped while it clears the command's folder away
+    slow_mv.parent.mkdir()
+    slow_mv.write_text(f'#!/bin/sh\nsleep 5\nexec {shutil.which("mv")} "$@"\n')
+    slow_mv.chmod(0o755)
+    monkeypatch.setenv("PATH", str(slow_mv.parent), prepend=":")
     site.start()
     await site.ended(job)
     site.stop()

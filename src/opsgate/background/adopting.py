@@ -82,9 +82,15 @@ class Adopter:
                 self._services.notices.run_ended(run.id)
         for run in await self._state.read(self._state.runs.left_on_hosts):
             if not await self._state.read(self._state.runs.is_claimed, run.id):
-                call = Call(self._services, LOCAL)
-                if (await JobView(call, run.id).read()).ended:
-                    self._services.notices.run_ended(run.id)
+                await self._collect(run.id)
+
+    async def _collect(self, run: str) -> None:
+        may_have_ended = True  # if the console stops meanwhile, the end may already be stored
+        try:
+            may_have_ended = bool((await JobView(Call(self._services, LOCAL), run).read()).ended)
+        finally:
+            if may_have_ended:
+                self._services.notices.run_ended(run)
 
     async def aclose(self) -> None:
         """Each worker stops as a gateway that serves HTTP does, at a first call of this and at a second."""
