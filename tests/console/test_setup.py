@@ -1,6 +1,8 @@
 """Mistakes in the config, and what doctor says of the set-up."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -89,3 +91,10 @@ def test_doctor_warns_of_a_name_that_other_services_share(url, warnings):
     config = Gateway({"console": {"url": url}, "hosts": ["nas"], "notify": "ntfys://push.test/a?mode=private"}).config
     checks = exposure(config, config.file.console)
     assert len(checks) == len(warnings) and all(map(str.__contains__, (check.detail for check in checks), warnings))
+
+
+def test_a_command_that_only_opens_the_state_collects_garbage_again():
+    """`approve --watch` may run for days, and start-up turns the collector off."""
+    script = "import atexit, gc; from opsgate.cli import main; atexit.register(lambda: print(gc.isenabled())); main()"
+    done = subprocess.run([sys.executable, "-c", script, "approve", "--grants"], capture_output=True, text=True)
+    assert done.stdout == "No grant holds.\nTrue\n"

@@ -48,6 +48,7 @@ def open_gateway() -> Gateway:
 def open_state() -> tuple[State, ConfigFile]:
     """The config has only `state_dir`, `limits` and `console`."""
     file = load_state_keys(click.get_current_context().obj)
+    gc.enable()
     return State(file.state_folder, file.limits), file
 
 
