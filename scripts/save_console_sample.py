@@ -2,12 +2,7 @@
 
 import asyncio
 import json
-import os
-import shutil
-import sqlite3
-from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 from opsgate import Finding, Gateway, NextCall
 from opsgate.background.scheduler import Scheduler
@@ -15,7 +10,7 @@ from opsgate.background.watcher import Watcher
 from opsgate.state.outbox import Message
 from opsgate.testing import Harness
 from opsgate_homelab import plugin as homelab
-from tests.promises.samples import SAMPLE_HOME, SAVED
+from tests.promises.samples import SAVED, dump_state, in_sample_home
 from tests.runs.calls import edit, shell
 
 SCHEDULE = {"name": "chores", "cron": "0 9 * * 0", "timezone": "UTC", "steps": [shell("true")]}
@@ -48,18 +43,11 @@ async def record() -> dict[str, object]:
         state.watchlist.mute(state.watchlist.all()[0].id, 3600)
         cookie = state.sessions.sign_in(state.sessions.new_link(), "Firefox on Android", 3600)
         state.outbox.add("m1", Message("A title", "A body", "health", "warning"), ["service"])
-        with closing(sqlite3.connect("state/state.db")) as database:
-            (SAVED / "console.sql").write_text("\n".join([*database.iterdump(), "PRAGMA user_version = 3;\n"]))
+        (SAVED / "console.sql").write_text(dump_state("state/state.db"))
         asked = {"waiting": waiting.question.id, "text": waiting.question.text, "declined": declined.question.id}
         return {**asked, "cookie": cookie, "schedule": SCHEDULE}
 
 
-home = Path(SAMPLE_HOME)
-home.mkdir()
-try:
-    os.environ["HOME"] = str(home)
-    os.chdir(home)
+with in_sample_home() as home:
     (home / "file").write_text("1\n")
     (SAVED / "console.json").write_text(json.dumps(asyncio.run(record()), indent=1) + "\n")
-finally:
-    shutil.rmtree(home)

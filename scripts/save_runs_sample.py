@@ -2,15 +2,10 @@
 
 import asyncio
 import json
-import os
-import shutil
-import sqlite3
-from contextlib import closing
-from pathlib import Path
 
 from opsgate import Gateway
 from opsgate.testing import Harness
-from tests.promises.samples import SAMPLE_HOME, SAVED
+from tests.promises.samples import SAVED, dump_state, in_sample_home
 from tests.runs.calls import edit, shell
 
 
@@ -28,17 +23,10 @@ async def record() -> dict[str, object]:
         await ops.ok("scout.exec", command="sleep 1", detach=True)
         runs = [row["id"] for row in (await ops.ok("gateway.job.list"))["items"]]
         answers: dict[str, object] = {run: (await ops.call("gateway.job.get", id=run)).data for run in runs[1:]}
-        with closing(sqlite3.connect("state/state.db")) as database:
-            (SAVED / "runs.sql").write_text("\n".join([*database.iterdump(), "PRAGMA user_version = 2;\n"]))
+        (SAVED / "runs.sql").write_text(dump_state("state/state.db"))
         return {"detached": runs[0], "answers": answers}
 
 
-home = Path(SAMPLE_HOME)
-home.mkdir()
-try:
-    os.environ["HOME"] = str(home)
-    os.chdir(home)
+with in_sample_home() as home:
     (home / "file").write_text("1\n")
     (SAVED / "runs.json").write_text(json.dumps(asyncio.run(record()), indent=1) + "\n")
-finally:
-    shutil.rmtree(home)

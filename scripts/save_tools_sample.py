@@ -3,13 +3,12 @@
 import asyncio
 import json
 import os
-import shutil
 from dataclasses import asdict
 from pathlib import Path
 
 from opsgate import Gateway
 from opsgate.testing import Harness
-from tests.promises.samples import SAMPLE_HOME, SAVED, build_wheels
+from tests.promises.samples import SAVED, build_wheels, in_sample_home
 from tests.uv.support import UV, SampleProject, build_wheel, offline_config
 
 
@@ -29,14 +28,9 @@ async def record(home: Path) -> dict[str, object]:
     return {"python": python, "undos": undos, "steps": steps}
 
 
-home = Path(SAMPLE_HOME)
-home.mkdir()
-try:
+with in_sample_home() as home:
     (home / "programs").mkdir()
     (home / "programs/uv").symlink_to(UV)
     os.environ.clear()
     os.environ.update(HOME=str(home), PATH=f"{home}/programs:/usr/bin:/bin", UV_CONFIG_FILE=f"{home}/uv.toml")
-    os.chdir(home)
     (SAVED / "tools.json").write_text(json.dumps(asyncio.run(record(home)), indent=1) + "\n")
-finally:
-    shutil.rmtree(home)

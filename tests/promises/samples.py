@@ -4,9 +4,12 @@ import hashlib
 import io
 import json
 import os
+import shutil
+import sqlite3
 import stat
 import subprocess
 import tarfile
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from tests.uv.support import build_wheel
@@ -18,6 +21,25 @@ SAMPLE_HOME = "/tmp/opsgate-sample"
 STACKS = "/srv/saved-sample"
 IMAGE = "localhost:5000/saved-sample:latest"
 BUSYBOX = "/usr/bin/busybox:/busybox:ro"
+
+
+@contextmanager
+def in_sample_home():
+    """For a script that writes a sample: a new home and working folder, which goes afterwards."""
+    home = Path(SAMPLE_HOME)
+    home.mkdir()
+    try:
+        os.environ["HOME"] = str(home)
+        os.chdir(home)
+        yield home
+    finally:
+        shutil.rmtree(home)
+
+
+def dump_state(path):
+    with closing(sqlite3.connect(path)) as database:
+        [version] = database.execute("PRAGMA user_version").fetchone()
+        return "\n".join([*database.iterdump(), f"PRAGMA user_version = {version};\n"])
 
 
 def variables(address, ssh_config):

@@ -27,11 +27,11 @@ from opsgate.state.store import State
 
 COLLECT_EVERY = 15
 
-Applier = Literal["its_gateway", "this_process", "its_repeat", "other_config", "unknown_caller"]
+WhoApplies = Literal["its_gateway", "this_process", "its_repeat", "other_config", "unknown_caller"]
 """What applies a plan after a yes. With the last two, nothing does unless its call is repeated."""
 
 
-def applier_of(asked: Asked, state: State, config: Config) -> Applier:
+def applier_of(asked: Asked, state: State, config: Config) -> WhoApplies:
     """It blocks."""
     origin = asked.origin
     if not (origin and asked.run):

@@ -15,7 +15,11 @@ from opsgate.state.store import State
 def next_turn(state: State, schedule: Schedule) -> datetime | None:
     """It is in the past if one was missed. It blocks."""
     since = _last_turn(state, schedule)
-    return next(schedule.turns_after(time.time() if since is None else since), None)
+    return _turn_after(schedule, time.time() if since is None else since)
+
+
+def _turn_after(schedule: Schedule, since: float) -> datetime | None:
+    return next(schedule.turns_after(since), None)
 
 
 def _last_turn(state: State, schedule: Schedule) -> float | None:
@@ -49,7 +53,7 @@ class Scheduler:
             name = schedule.caller.name
             if (last := await state.read(_last_turn, state, schedule)) is None:
                 await state.write(state.turns.record, name, _times(schedule))
-            elif (turn := await state.read(next_turn, state, schedule)) and turn.timestamp() <= time.time():
+            elif (turn := await state.read(_turn_after, schedule, last)) and turn.timestamp() <= time.time():
                 await self._take_turn(schedule, last)
 
     async def _take_turn(self, schedule: Schedule, last: float) -> None:

@@ -1,7 +1,7 @@
 """Finding the config, and loading it together with the plugins that it configures."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,8 +55,7 @@ def _usual_path() -> Path:
 def load_config(source: ConfigSource, given_plugins: Sequence[Plugin] | None = None) -> Config:
     path, document = _read(source)
     variables: dict[str, str] = {}
-    if isinstance(document.data, Mapping):  # as in Compose, x- keys only hold YAML anchors
-        document.data = {key: value for key, value in document.data.items() if not key.startswith("x-")}
+    _leave_out(document)
     http_problem = _stand_in_for_unset_tokens(document)
     data = expand(document, variables)
     file = validate(ConfigFile, data, document, ())
@@ -100,10 +99,14 @@ def load_config(source: ConfigSource, given_plugins: Sequence[Plugin] | None = N
 def load_state_keys(source: ConfigSource) -> ConfigFile:
     """For a command that only opens the state, and so runs where the gateway's variables and inventories are not."""
     _, document = _read(source)
-    if isinstance(document.data, Mapping):
-        unneeded = ConfigFile.model_fields.keys() - {"state_dir", "limits", "console"}
-        document.data = {k: v for k, v in document.data.items() if k not in unneeded and not k.startswith("x-")}
+    _leave_out(document, ConfigFile.model_fields.keys() - {"state_dir", "limits", "console"})
     return validate(ConfigFile, expand(document, {}), document, ())
+
+
+def _leave_out(document: Document, keys: Collection[str] = ()) -> None:
+    """These, and the x- keys, which as in Compose only hold YAML anchors."""
+    if isinstance(document.data, Mapping):
+        document.data = {k: v for k, v in document.data.items() if k not in keys and not k.startswith("x-")}
 
 
 def _stand_in_for_unset_tokens(document: Document) -> ConfigError | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from opsgate.background.adopting import Applier, applier_of
+from opsgate.background.adopting import applier_of
 from opsgate.console.runs import run_page
 from opsgate.console.visits import Form, Visit, go_to, page
 from opsgate.model.errors import InvalidInput, NotFound
@@ -34,7 +34,7 @@ class Card:
 
     @property
     def plans(self) -> list[ShownPlan]:
-        return [plan for part in self.asked.sheet.parts() for plan in part.plans]
+        return self.asked.sheet.all_plans()
 
     @property
     def lasting(self) -> int:
@@ -48,7 +48,7 @@ class Card:
     @property
     def warnings(self) -> list[str]:
         own = [warning for plan in self.plans for warning in plan.warnings]
-        return [*own, *(gap for part in self.asked.sheet.parts() for gap in part.gaps)]
+        return [*own, *self.asked.sheet.all_gaps()]
 
     @property
     def effects(self) -> list[str]:
@@ -79,7 +79,7 @@ async def show_plan(visit: Visit) -> Response:
         raise HTTPException(404, "There is no such plan. It may belong to a gateway with another state folder.")
     if not asked.expires and asked.run:
         return await run_page(visit, asked.run) if visit.refusal else go_to(f"runs/{asked.run}")
-    applier: Applier = await state.read(applier_of, asked, state, visit.services.config)
+    applier = await state.read(applier_of, asked, state, visit.services.config)
     card = await state.read(Card.of, asked, visit)
     return await visit.page("plan.html", card=card, applier=applier, longest_reason=LONGEST_REASON)
 

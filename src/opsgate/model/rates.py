@@ -9,14 +9,11 @@ class RateLimit:
         self._most = self._left = float(per_minute)
         self._at = time.monotonic()
 
-    def wait(self) -> int:
-        """The seconds until there is one to take."""
-        now = time.monotonic()
-        self._left, self._at = min(self._most, self._left + (now - self._at) * self._most / 60), now
-        return math.ceil(max(1 - self._left, 0) * 60 / self._most)
-
     def take(self) -> int:
         """0, or else the seconds until there is one to take."""
-        if not (wait := self.wait()):
-            self._left -= 1
-        return wait
+        now = time.monotonic()
+        self._left, self._at = min(self._most, self._left + (now - self._at) * self._most / 60), now
+        if self._left < 1:
+            return math.ceil((1 - self._left) * 60 / self._most)
+        self._left -= 1
+        return 0

@@ -3,8 +3,6 @@
 It is stored as JSON, so a new field needs a default. Its texts are masked and printable.
 """
 
-from collections.abc import Iterator
-
 from pydantic import BaseModel, ConfigDict, Field
 
 from opsgate.model.results import Effect
@@ -57,6 +55,9 @@ class Sheet(BaseModel):
             lines += [step.heading[:200] for step in self.steps]
         return "\n\n".join(["\n".join(lines), *steps])
 
-    def parts(self) -> Iterator["Sheet"]:
-        yield self
-        yield from self.steps
+    def all_plans(self) -> list[ShownPlan]:
+        """With those of its steps, as is the next."""
+        return [plan for part in (self, *self.steps) for plan in part.plans]
+
+    def all_gaps(self) -> list[str]:
+        return [gap for part in (self, *self.steps) for gap in part.gaps]

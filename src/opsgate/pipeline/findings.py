@@ -37,20 +37,23 @@ class Findings:
 
     async def watch(self, context: Context, standing: Mapping[str, list[Finding]]) -> dict[str, list[Finding]]:
         """Everything, by its source. A source that fails is taken to have what stands."""
-        hosts, asks = context.hosts(), dict[str, tuple[str, Ask, float]]()
+        hosts = context.hosts()
+
+        async def look(source: str, plugin: Plugin, ask: Ask, seconds: float) -> tuple[str, list[Finding]]:
+            found = await _of_plugin(plugin.name, ask, context, seconds)
+            return source, standing.get(source, []) if found is None else found
+
+        looks = []
         for plugin in self._plugins:
             if plugin.findings:
-                asks[plugin.name] = plugin.name, partial(plugin.findings, context, hosts), context.limits.timeout
+                looks.append(
+                    look(plugin.name, plugin, partial(plugin.findings, context, hosts), context.limits.timeout)
+                )
             if plugin.watch:
                 source = f"{plugin.name} watch"
-                asks[source] = (
-                    plugin.name,
-                    partial(plugin.watch, context, hosts, standing.get(source, [])),
-                    LOOK_SECONDS,
-                )
-        answers = await together(_of_plugin(name, ask, context, seconds) for name, ask, seconds in asks.values())
-        found = {s: standing.get(s, []) if answer is None else answer for s, answer in zip(asks, answers, strict=True)}
-        return found | {"": await self._state.read(self._interrupted, None)}
+                ask = partial(plugin.watch, context, hosts, standing.get(source, []))
+                looks.append(look(source, plugin, ask, LOOK_SECONDS))
+        return dict(await together(looks)) | {"": await self._state.read(self._interrupted, None)}
 
     async def interrupted(self, context: Context, caller: Caller) -> list[Finding]:
         try:

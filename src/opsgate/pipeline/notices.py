@@ -80,7 +80,7 @@ def _is_news(run: RunRecord) -> bool:
 def _about_plan(asked: Asked, *, has_link: bool) -> Message:
     actions = [step.action for step in asked.sheet.steps] or [asked.action]
     lines = [_what(actions, asked.hosts, asked.caller)]
-    if not all(can_undo := [plan.can_undo for part in asked.sheet.parts() for plan in part.plans]):
+    if not all(can_undo := [plan.can_undo for plan in asked.sheet.all_plans()]):
         lines.append(f"{'Part of it' if any(can_undo) else 'It'} cannot be undone.")
     if not has_link:
         lines.append(f"To read it, run: opsgate approve {asked.id}")
@@ -98,7 +98,7 @@ def _about_run(run: RunRecord, parts: Sequence[Part], written: str) -> Message:
             if part.end == end and part.host
         ]
         if names and (end == "went_back" or len({(part.host, part.subject) for part in parts}) > 1):
-            lines.append(f"{words}: {listed(names)}.")
+            lines.append(f"{words}: {_listed(names)}.")
     title = f"{_ENDS[run.state]}: {_name(run.caller, run.action)}"
     return Message(title, "\n".join(lines), f"runs/{run.id}", "success" if run.state == "done" else "failure")
 
@@ -108,10 +108,10 @@ def _name(caller: str, action: str) -> str:
 
 
 def _what(actions: Sequence[str], hosts: Sequence[str], caller: str) -> str:
-    where = f" on {listed(hosts)}" if hosts else ""
-    return f"{listed(actions)}{where}{'' if is_own(caller) or caller == LOCAL.name else f', for {caller}'}."
+    where = f" on {_listed(hosts)}" if hosts else ""
+    return f"{_listed(actions)}{where}{'' if is_own(caller) or caller == LOCAL.name else f', for {caller}'}."
 
 
-def listed(names: Sequence[str]) -> str:
+def _listed(names: Sequence[str]) -> str:
     names = list(dict.fromkeys(names))
     return ", ".join(names[:MOST_NAMES]) + (f" and {len(names) - MOST_NAMES} more" if len(names) > MOST_NAMES else "")

@@ -118,7 +118,7 @@ class Database:
     """
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.claim_folder = folder / "claims"
         self.path = folder / "state.db"
         self._reading, self._writing = _Connection(self.path), _Connection(self.path)
 

@@ -51,4 +51,4 @@ class Outbox:
 
     def claim(self, service: str) -> Claim | None:
         """One process at a time sends to a service, which keeps its messages in order."""
-        return Claim.take(self._database.folder / "claims", f"notify-{service}")
+        return Claim.take(self._database.claim_folder, f"notify-{service}")

@@ -87,10 +87,10 @@ class Questions:
 
     def presence(self, gateway: str) -> Claim | None:
         """A gateway holds this from its first question until it ends."""
-        return Claim.take(self._database.folder / "claims", gateway)
+        return Claim.take(self._database.claim_folder, gateway)
 
     def is_present(self, origin: Origin) -> bool:
-        return Claim.is_held(self._database.folder / "claims", origin.gateway)
+        return Claim.is_held(self._database.claim_folder, origin.gateway)
 
     def _of_earlier_release(self, question: str, expires: float | None) -> Asked | None:
         run = "(SELECT run FROM event WHERE kind = 'asked' AND detail = approval.id ORDER BY id DESC)"

@@ -96,10 +96,10 @@ class RunStore:
 
     def claim(self, run: str) -> Claim | None:
         """None while another task or process works on it."""
-        return Claim.take(self._database.folder / "claims", run)
+        return Claim.take(self._database.claim_folder, run)
 
     def is_claimed(self, run: str) -> bool:
-        return Claim.is_held(self._database.folder / "claims", run)
+        return Claim.is_held(self._database.claim_folder, run)
 
     def add(self, run: str, caller: str, action: str, **columns: Any) -> None:
         now = time.time()

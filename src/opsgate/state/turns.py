@@ -22,10 +22,10 @@ class Turns:
 
     def claim(self, duty: Duty) -> Claim | None:
         """None while another process does it."""
-        return Claim.take(self._database.folder / "claims", duty)
+        return Claim.take(self._database.claim_folder, duty)
 
     def is_claimed(self, duty: Duty) -> bool:
-        return Claim.is_held(self._database.folder / "claims", duty)
+        return Claim.is_held(self._database.claim_folder, duty)
 
     def last(self, name: str) -> LastTurn | None:
         rows = self._database.run("SELECT at, detail FROM turn WHERE name = ?", name)
